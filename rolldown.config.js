@@ -1,0 +1,38 @@
+import { readFileSync } from 'node:fs';
+import { basename } from 'node:path';
+import { defineConfig } from 'rolldown';
+
+const ADDONS = [
+  `node_modules/@koromix/koffi-linux-${process.arch}/linux_${process.arch}/koffi.node`,
+  'node_modules/better-sqlite3/build/Release/better_sqlite3.node',
+];
+
+const copyAddons = {
+  name: 'copy-addons',
+  generateBundle() {
+    for (const path of ADDONS) this.emitFile({ type: 'asset', fileName: basename(path), source: readFileSync(path) });
+  },
+};
+
+const shared = {
+  platform: 'node',
+  transform: { target: 'node20.19' },
+  resolve: { alias: { koffi: `${import.meta.dirname}/src/core/koffi-bundled.ts` } },
+};
+
+// The build needs nothing outside dist/, so that set-up can copy it to where root keeps it.
+export default defineConfig([
+  {
+    ...shared,
+    input: {
+      cli: 'src/cli/main.ts',
+      root: 'src/main/root.ts',
+      server: 'src/main/server.ts',
+      jailer: 'src/jailer/main.ts',
+    },
+    output: { dir: 'dist', entryFileNames: '[name].mjs', chunkFileNames: '[name]-[hash].mjs' },
+    plugins: [copyAddons],
+  },
+  // One small CommonJS file starts fastest, and every sandbox waits for it.
+  { ...shared, input: 'src/guest/main.ts', output: { file: 'dist/agent.cjs', format: 'cjs', comments: false } },
+]);
