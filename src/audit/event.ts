@@ -1,0 +1,37 @@
+export type EventType =
+  | 'server.start'
+  | 'server.stop'
+  | 'sandbox.create'
+  | 'sandbox.connect'
+  | 'sandbox.deadline'
+  | 'sandbox.end'
+  | 'sandbox.limit'
+  | 'command.start'
+  | 'command.attach'
+  | 'command.input'
+  | 'command.signal'
+  | 'command.end'
+  | 'file.read'
+  | 'file.write'
+  | 'file.change'
+  | 'file.inspect'
+  | 'refusal'
+  | 'key.create'
+  | 'key.revoke'
+  | 'project.set';
+
+export interface AuditEvent {
+  type: EventType;
+  project?: string;
+  sandbox?: string;
+  /** The id of a key, `token` for a sandbox's own token, or nothing for the server itself. */
+  actor?: string;
+  /** One line for people. */
+  message: string;
+  /** Never a key, a token, the value of a variable, or the content of a file. */
+  details?: Record<string, unknown>;
+}
+
+export function clip(text: string, maxLength: number): string {
+  return text.length <= maxLength ? text : `${text.slice(0, maxLength)}… (${text.length} characters in all)`;
+}

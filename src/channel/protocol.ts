@@ -1,0 +1,77 @@
+import type { z } from 'zod';
+import { KiB, MiB } from '../core/units.ts';
+import type { REPLIES } from './replies.ts';
+
+/**
+ * The channel is an HTTP/2 session in which the host opens one stream for each call. The host sends a `message` frame
+ * with the request, then any input, closed by `done`. The agent sends `message` and byte frames, then `done` with the
+ * result, or `error`. The host ends its half of the stream only to say that it has stopped listening.
+ *
+ * Agents outlive the servers that started them, so this is a stored format: change it by adding, or raise the version.
+ */
+export const CHANNEL_VERSION = 1;
+
+export const HTTP2_SETTINGS = { initialWindowSize: 512 * KiB, maxFrameSize: 256 * KiB, enablePush: false };
+export const SESSION_WINDOW_BYTES = 8 * MiB;
+export const MAX_REQUEST_BYTES = 5 * MiB;
+export const MAX_REPLY_BYTES = MiB;
+
+export type ProcessSelector = { pid: number } | { tag: string };
+
+export interface TerminalSize {
+  cols: number;
+  rows: number;
+}
+
+export interface CommandConfig {
+  cmd: string;
+  args: string[];
+  envs: Record<string, string>;
+  cwd?: string;
+}
+
+/** `~` and relative paths start at the user's home. */
+interface AtPath {
+  user: string;
+  path: string;
+}
+
+export interface WatchRequest extends AtPath {
+  recursive: boolean;
+  includeEntry: boolean;
+}
+
+export interface Requests {
+  hello: object;
+  bind: { env: Record<string, string> };
+  env: object;
+  start: { user: string; config: CommandConfig; stdin: boolean; pty?: TerminalSize; tag?: string; timeoutMs?: number };
+  attach: { process: ProcessSelector };
+  processes: object;
+  input: { process: ProcessSelector; to: 'stdin' | 'pty' };
+  closeStdin: { process: ProcessSelector };
+  signal: { process: ProcessSelector; signal: 'SIGKILL' | 'SIGTERM' | 'SIGINT' | 'SIGHUP' };
+  resize: { process: ProcessSelector; size: TerminalSize };
+  stat: AtPath;
+  list: AtPath & { depth: number };
+  makeDir: AtPath;
+  move: AtPath & { destination: string };
+  remove: AtPath;
+  /** A range is as in HTTP: `last` is inclusive, and a negative `first` counts from the end. */
+  read: AtPath & { range?: { first: number; last?: number } };
+  write: AtPath & { metadata: Record<string, string> };
+  watch: WatchRequest;
+  createWatcher: WatchRequest;
+  watcherEvents: { watcherId: string };
+  removeWatcher: { watcherId: string };
+  packTree: AtPath;
+  /** If `path` is a directory and `name` is given, the tree goes inside it under that name. */
+  unpackTree: AtPath & { name?: string };
+}
+
+export type Operation = keyof Requests;
+export type Message<O extends Operation> = z.infer<(typeof REPLIES)[O]['message']>;
+export type Result<O extends Operation> = z.infer<(typeof REPLIES)[O]['result']>;
+export type FileEntry = Result<'stat'>;
+export type FileEvent = Message<'watcherEvents'>;
+export type CommandExit = Result<'start'>;

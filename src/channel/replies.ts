@@ -1,0 +1,98 @@
+import { z } from 'zod';
+
+/** What an agent may say in each call. It is as hostile as the code beside it, so all else is a violation. */
+const nothing = z.object({});
+const name = z.string().max(8192);
+const count = z.int().nonnegative();
+const pid = z
+  .int()
+  .positive()
+  .max(2 ** 31);
+const strings = z.record(z.string(), z.string());
+
+const entry = z.object({
+  name,
+  path: name,
+  /** For a link, the type of what it leads to. A dangling link has none. */
+  type: z.enum(['file', 'directory']).optional(),
+  size: z
+    .number()
+    .nonnegative()
+    .max(2 ** 63),
+  mode: count.max(0o7777),
+  owner: name,
+  group: name,
+  /** From year 1 to 9999, which is all that protobuf's time can hold. */
+  modifiedMs: z.number().min(-62_135_596_800_000).max(253_402_300_799_000),
+  symlinkTarget: name.optional(),
+  metadata: strings.optional(),
+});
+
+const event = z.object({
+  name,
+  type: z.enum(['create', 'write', 'remove', 'rename', 'chmod']),
+  entry: entry.optional(),
+});
+
+const started = z.object({ pid, terminal: z.boolean() });
+
+const exit = z.object({
+  code: count.max(255).optional(),
+  signal: count.min(1).max(64).optional(),
+  timedOut: z.boolean(),
+});
+
+const listedProcess = z.object({
+  pid,
+  tag: name.optional(),
+  config: z.object({ cmd: z.string(), args: z.array(z.string()), envs: strings, cwd: name.optional() }),
+});
+
+const treeEntry = z.object({ path: name, type: name, mode: count, mtimeMs: z.number(), target: name.optional() });
+
+const unary = <T extends z.ZodType>(result: T) => ({ message: z.never(), result });
+
+export const REPLIES = {
+  hello: unary(z.object({ version: count })),
+  bind: unary(nothing),
+  env: unary(z.object({ env: strings })),
+  start: { message: started, result: exit },
+  attach: { message: started, result: exit },
+  processes: { message: listedProcess, result: nothing },
+  input: unary(nothing),
+  closeStdin: unary(nothing),
+  signal: unary(nothing),
+  resize: unary(nothing),
+  stat: unary(entry),
+  list: { message: entry, result: nothing },
+  makeDir: unary(entry),
+  move: unary(entry),
+  remove: unary(nothing),
+  /** `length` is absent where the kernel makes the content up as it is read. */
+  read: { message: z.object({ size: count, start: count, length: count.optional() }), result: nothing },
+  write: unary(z.object({ path: name })),
+  /** The first message has no event, and says that the watch is in place. */
+  watch: { message: z.object({ event: event.optional() }), result: nothing },
+  createWatcher: unary(z.object({ watcherId: name })),
+  watcherEvents: { message: event, result: nothing },
+  removeWatcher: unary(nothing),
+  packTree: { message: treeEntry, result: nothing },
+  unpackTree: unary(nothing),
+};
+
+/** A guest cannot claim, say, that the server is broken or that the sandbox is gone. */
+export const GUEST_ERROR = z.object({
+  code: z.enum([
+    'invalid_argument',
+    'command_not_found',
+    'not_executable',
+    'unauthenticated',
+    'denied',
+    'not_found',
+    'already_exists',
+    'exhausted',
+    'disk_full',
+    'internal',
+  ]),
+  message: z.string().transform((text) => text.slice(0, 2000)),
+});

@@ -1,0 +1,41 @@
+/** Where root keeps things. Nothing under these is writable by a server. */
+const LIB = '/var/lib/stockade';
+const RUN = '/run/stockade';
+
+export const hostPaths = {
+  lib: LIB,
+  run: RUN,
+  images: `${LIB}/images`,
+  runtimes: `${LIB}/runtimes`,
+  programs: `${LIB}/programs`,
+  idRanges: `${RUN}/id-ranges`,
+  setupLock: `${RUN}/setup.lock`,
+} as const;
+
+/** An instance is one data directory's server, jailer and sandboxes. */
+export const INSTANCE_PATTERN = /^[0-9a-f]{12}$/;
+
+export function instancePaths(instance: string) {
+  const run = `${RUN}/${instance}`;
+  return {
+    run,
+    disks: `${LIB}/disks/${instance}`,
+    slots: `${run}/slots`,
+    runcState: `${run}/runc`,
+    /** The server's state, bound here in its own mount namespace when it cannot reach the data directory. */
+    state: `${run}/state`,
+    jailerSocket: `${run}/jailer.sock`,
+    jailerLock: `${run}/jailer.lock`,
+    jailerIdentity: `${run}/jailer.json`,
+    jailerLog: `${run}/jailer.log`,
+    channel: (slot: string): string => `${run}/slots/${slot}/channel.sock`,
+  };
+}
+
+export type InstancePaths = ReturnType<typeof instancePaths>;
+
+/** Where the agent, with its Node and libraries, is mounted in a sandbox. */
+export const GUEST_BUNDLE = '/.stockade';
+
+/** The account that commands run as unless they name another. Every image has it. */
+export const GUEST_USER = { name: 'user', uid: 1000, gid: 1000, home: '/home/user' } as const;

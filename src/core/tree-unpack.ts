@@ -1,0 +1,140 @@
+import * as fs from 'node:fs';
+import { StockadeError } from './errors.ts';
+import type { Frame } from './frames.ts';
+import { rawName, rawPath, type TreeEntry } from './tree-pack.ts';
+
+export interface Owner {
+  uid: number;
+  gid: number;
+}
+
+/**
+ * Writes a tree from a sender that may be hostile. Nothing lands outside `root`: an entry's parent must be a
+ * directory on the path that this tree is now in, and whatever holds an entry's name is replaced, never followed.
+ */
+export async function unpackTree(frames: AsyncIterable<Frame>, root: string, owner?: Owner): Promise<void> {
+  const writer = new TreeWriter(rawName(root), owner);
+  try {
+    for await (const frame of frames) {
+      if (frame.kind === 'message') writer.add(parseEntry(frame.value));
+      else if (frame.kind === 'data') writer.write(frame.bytes);
+      else if (frame.kind === 'done') return writer.finish();
+      else throw refused(`it holds a frame of kind "${frame.kind}"`);
+    }
+    throw new StockadeError('unavailable', 'The transfer was cut short');
+  } finally {
+    writer.abandon();
+  }
+}
+
+function parseEntry(value: unknown): TreeEntry {
+  const { path, type, mode, mtimeMs, target } = (value ?? {}) as Partial<TreeEntry>;
+  // A wider character would lose its high byte when written, and could become a slash or a dot.
+  const isRaw = (text: unknown): text is string => typeof text === 'string' && !/[\0\u0100-\uffff]/.test(text);
+  if (!isRaw(path) || (path !== '' && path.split('/').some((name) => ['', '.', '..'].includes(name)))) {
+    throw refused('an entry has a path that does not stay inside the tree');
+  }
+  const typed = type === 'file' || type === 'directory' || (type === 'symlink' && isRaw(target));
+  if (!typed || typeof mode !== 'number' || typeof mtimeMs !== 'number') throw refused('an entry is malformed');
+  return { path, type, mode: mode & 0o777, mtimeMs, target };
+}
+
+function refused(why: string): StockadeError {
+  return new StockadeError('invalid_argument', `The file tree was refused: ${why}`);
+}
+
+class TreeWriter {
+  readonly #root: string;
+  readonly #owner: Owner | undefined;
+  /** The directories from the root down to the last entry. `made` ones get their mode once they are left. */
+  readonly #trail: { entry: TreeEntry; made: boolean }[] = [];
+  #file: { fd: number; entry: TreeEntry; draft: Buffer | undefined } | undefined;
+  #started = false;
+
+  constructor(root: string, owner: Owner | undefined) {
+    this.#root = root;
+    this.#owner = owner;
+  }
+
+  add(entry: TreeEntry): void {
+    this.#closeFile();
+    if ((entry.path === '') === this.#started) throw refused('it must have one root, which comes first');
+    this.#started = true;
+    if (entry.path !== '') {
+      this.#leaveUntil(entry.path.slice(0, Math.max(entry.path.lastIndexOf('/'), 0)));
+      if (this.#trail.length === 0) throw refused('an entry is not inside a directory of the tree');
+    }
+    const location = this.#locate(entry);
+    const existing = fs.lstatSync(location, { throwIfNoEntry: false });
+    if (existing?.isDirectory()) {
+      if (entry.type !== 'directory') {
+        throw new StockadeError(
+          'invalid_argument',
+          `${location} is a directory, and a ${entry.type} cannot replace it`,
+        );
+      }
+      this.#trail.push({ entry, made: false });
+    } else if (entry.type === 'file') {
+      // A file that is being replaced stays whole until its successor is.
+      const draft =
+        existing && Buffer.concat([parentOf(location), Buffer.from(`.stockade-${process.pid}-${Date.now()}`)]);
+      this.#file = { fd: fs.openSync(draft ?? location, 'wx', 0o600), entry, draft };
+      if (this.#owner) fs.fchownSync(this.#file.fd, this.#owner.uid, this.#owner.gid);
+    } else {
+      if (existing?.isFile() && entry.type === 'directory') {
+        throw new StockadeError('invalid_argument', `${location} is a file, and a directory cannot replace it`);
+      }
+      if (existing) fs.unlinkSync(location);
+      if (entry.type === 'symlink') fs.symlinkSync(rawPath(entry.target as string), location);
+      else fs.mkdirSync(location, 0o700);
+      if (entry.type === 'directory') this.#trail.push({ entry, made: true });
+      if (this.#owner) fs.lchownSync(location, this.#owner.uid, this.#owner.gid);
+    }
+  }
+
+  write(bytes: Buffer): void {
+    if (!this.#file) throw refused('it holds data that belongs to no file');
+    fs.writeFileSync(this.#file.fd, bytes);
+  }
+
+  finish(): void {
+    if (!this.#started) throw refused('it is empty. Only files, directories and links can be copied');
+    this.#closeFile();
+    this.#leaveUntil(undefined);
+  }
+
+  /** Removes a file that is only partly written. */
+  abandon(): void {
+    if (!this.#file) return;
+    fs.closeSync(this.#file.fd);
+    fs.rmSync(this.#file.draft ?? this.#locate(this.#file.entry), { force: true });
+    this.#file = undefined;
+  }
+
+  #locate({ path }: TreeEntry): Buffer {
+    return rawPath(path ? `${this.#root}/${path}` : this.#root);
+  }
+
+  #closeFile(): void {
+    if (!this.#file) return;
+    const { fd, entry, draft } = this.#file;
+    fs.fchmodSync(fd, entry.mode);
+    fs.futimesSync(fd, new Date(), new Date(entry.mtimeMs));
+    if (draft) fs.renameSync(draft, this.#locate(entry));
+    this.#file = undefined;
+    fs.closeSync(fd);
+  }
+
+  #leaveUntil(path: string | undefined): void {
+    for (let last = this.#trail.at(-1); last && last.entry.path !== path; last = this.#trail.at(-1)) {
+      this.#trail.pop();
+      if (!last.made) continue;
+      fs.utimesSync(this.#locate(last.entry), new Date(), new Date(last.entry.mtimeMs));
+      fs.chmodSync(this.#locate(last.entry), last.entry.mode);
+    }
+  }
+}
+
+function parentOf(location: Buffer): Buffer {
+  return location.subarray(0, location.lastIndexOf('/') + 1);
+}

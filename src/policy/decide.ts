@@ -1,0 +1,62 @@
+import { StockadeError } from '../core/errors.ts';
+import { GUEST_USER } from '../core/host-paths.ts';
+import { formatBytes, formatDuration } from '../core/units.ts';
+import type { Limits, Policy } from './policy.ts';
+
+export type Action =
+  /** To have these resources. A lifetime is counted from the sandbox's start. */
+  | { type: 'use'; limits: Partial<Limits> }
+  /** To run a command, or reach files, as this user. */
+  | { type: 'act-as'; user: string };
+
+export interface Decision {
+  verdict: 'allow' | 'deny';
+  policy: string;
+  /** The key of the policy that settled it. */
+  rule: string;
+  reason: string;
+}
+
+export const LIMIT_NAMES: Record<keyof Limits, { key: string; format(value: number): string }> = {
+  cpus: { key: 'cpus', format: String },
+  memoryBytes: { key: 'memory', format: formatBytes },
+  diskBytes: { key: 'disk', format: formatBytes },
+  processes: { key: 'processes', format: String },
+  lifetimeMs: { key: 'lifetime', format: formatDuration },
+};
+
+/** The one decider. It is pure, every enforcement point calls it, and what it returns goes to the audit log. */
+export function decide(policy: Policy, action: Action): Decision {
+  const allow = (rule: string, reason: string): Decision => ({ verdict: 'allow', policy: policy.name, rule, reason });
+  const deny = (rule: string, reason: string): Decision => ({ verdict: 'deny', policy: policy.name, rule, reason });
+  switch (action.type) {
+    case 'use':
+      for (const [limit, asked] of Object.entries(action.limits) as [keyof Limits, number | undefined][]) {
+        if (asked === undefined || asked <= policy.limits[limit]) continue;
+        const { key, format } = LIMIT_NAMES[limit];
+        return deny(
+          `limits.${key}`,
+          `Policy "${policy.name}" limits ${key} to ${format(policy.limits[limit])}, and this asks for ${format(asked)}. ` +
+            `Ask for less, or use a policy with:  limits: { ${key}: ${format(asked)} }`,
+        );
+      }
+      return allow('limits', 'It is within the limits');
+    case 'act-as':
+      if (action.user === GUEST_USER.name) return allow('filesystem.sudo', 'It acts as the ordinary user');
+      if (policy.filesystem.sudo === true) return allow('filesystem.sudo', 'The policy allows every user');
+      return deny(
+        'filesystem.sudo',
+        `Policy "${policy.name}" allows only the user "${GUEST_USER.name}", and this asks for "${action.user}". ` +
+          'Leave the user out, or use a policy with:  filesystem: { sudo: true }',
+      );
+    default:
+      return deny('none', 'No rule covers this action');
+  }
+}
+
+/** Gives the decision if it allows. A denial is thrown, with the decision as its cause. */
+export function enforce(policy: Policy, action: Action): Decision {
+  const decision = decide(policy, action);
+  if (decision.verdict !== 'allow') throw new StockadeError('denied', decision.reason, { cause: decision });
+  return decision;
+}

@@ -1,0 +1,49 @@
+import { closeSync, fdatasync, openSync } from 'node:fs';
+import { promisify } from 'node:util';
+import Database from 'better-sqlite3';
+import { Kysely, SqliteDialect } from 'kysely';
+import { migrate } from './migrations.ts';
+import type { Tables } from './tables.ts';
+
+export interface Store {
+  db: Kysely<Tables>;
+  /** A commit survives `kill -9` at once, and a power cut once this has resolved. */
+  sync(): Promise<void>;
+  /** Does housekeeping that would otherwise fall on a request. Call it when little is going on. */
+  tidy(): void;
+  close(): Promise<void>;
+}
+
+const MAX_CACHED_STATEMENTS = 256;
+
+/** `nativeBinding` is the path of SQLite's addon, where it does not lie in its package. */
+export async function openStore(path: string, nativeBinding?: string): Promise<Store> {
+  const sqlite = new Database(path, { nativeBinding });
+  for (const pragma of [
+    'journal_mode = WAL',
+    'synchronous = NORMAL',
+    'foreign_keys = ON',
+    'wal_autocheckpoint = 8192',
+  ]) {
+    sqlite.pragma(pragma);
+  }
+  // Kysely prepares each query anew, which costs more than running it.
+  const statements = new Map<string, Database.Statement>();
+  const prepare = (text: string): Database.Statement => {
+    if (statements.size === MAX_CACHED_STATEMENTS) statements.clear();
+    return statements.get(text) ?? (statements.set(text, sqlite.prepare(text)).get(text) as Database.Statement);
+  };
+  const db = new Kysely<Tables>({ dialect: new SqliteDialect({ database: { prepare, close: () => sqlite.close() } }) });
+  await migrate(db);
+  // Syncing the log ourselves, on another thread, keeps the disk's latency out of the event loop.
+  const wal = openSync(`${path}-wal`, 'r');
+  return {
+    db,
+    sync: () => promisify(fdatasync)(wal),
+    tidy: () => void (sqlite.inTransaction || sqlite.pragma('wal_checkpoint(PASSIVE)')),
+    async close() {
+      await db.destroy();
+      closeSync(wal);
+    },
+  };
+}

@@ -1,0 +1,50 @@
+/** Times are milliseconds since 1970. Columns of JSON are text, which SQLite and PostgreSQL both hold. */
+export interface Tables {
+  projects: {
+    id: string;
+    default_policy: string | null;
+    max_sandboxes: number | null;
+    max_memory_bytes: number | null;
+    max_cpus: number | null;
+    created_at: number;
+  };
+  keys: {
+    id: string;
+    /** SHA-256 of the key, which is random enough to need no slow hash. */
+    hash: string;
+    project: string;
+    name: string;
+    role: string;
+    /** JSON: a list of names, in which `*` stands for all. */
+    policies: string;
+    default_policy: string | null;
+    created_at: number;
+    expires_at: number | null;
+    revoked_at: number | null;
+  };
+  sandboxes: {
+    id: string;
+    project: string;
+    deadline_at: number;
+    /** JSON: all that does not change in the sandbox's life. */
+    record: string;
+  };
+  audit_entries: {
+    writer: string;
+    seq: number;
+    at: number;
+    type: string;
+    project: string | null;
+    sandbox: string | null;
+    actor: string | null;
+    payload_hash: string;
+    hash: string;
+  };
+  /** Apart from the chain, so that a payload can be erased and the chain still hold. */
+  audit_payloads: {
+    writer: string;
+    seq: number;
+    salt: string;
+    payload: string;
+  };
+}
