@@ -1,0 +1,142 @@
+import { statSync } from 'node:fs';
+import { resolve } from 'node:path';
+import type { ProcessSelector, Requests } from '../channel/protocol.ts';
+import { type ErrorCode, errnoOf, StockadeError, tolerating } from '../core/errors.ts';
+import { KiB } from '../core/units.ts';
+import { type Accounts, resolvePath } from './accounts.ts';
+import { Command } from './command.ts';
+import { FIRST_MARK, signalTree } from './process-tree.ts';
+import { reap, type Spawned, Spawner, type SpawnRequest } from './spawn.ffi.ts';
+
+const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
+
+/** For this long after its end, a client that attaches still learns how a command ended. */
+const REMEMBER_MS = 30_000;
+const MAX_REMEMBERED = 256;
+const MAX_MARKS = 4096;
+
+const SPAWN_FAILURES: Record<string, [ErrorCode, string]> = {
+  ENOENT: ['command_not_found', 'it, or its interpreter, does not exist in the sandbox'],
+  EACCES: ['not_executable', 'permission denied'],
+  ENOEXEC: ['not_executable', 'it is neither a program nor a script that starts with #!'],
+  E2BIG: [
+    'invalid_argument',
+    'Linux allows 128KiB in one argument or variable, and 2MiB in all. Put the text in a file',
+  ],
+  EAGAIN: ['exhausted', "the sandbox's process limit was reached. Kill a command first"],
+  ENOMEM: ['exhausted', "the sandbox's memory limit was reached. Kill a command first"],
+  ENOSPC: ['exhausted', 'the sandbox has 64 terminals open, which is the limit'],
+};
+
+/** The commands that the API has started. */
+export class Commands {
+  /** The sandbox's own variables. */
+  env: Record<string, string> = {};
+  readonly #accounts: Accounts;
+  readonly #spawner = new Spawner();
+  readonly #scratch = Buffer.allocUnsafeSlow(64 * KiB);
+  readonly #running = new Map<number, Command>();
+  readonly #recent = new Map<number, { command: Command; expiry: NodeJS.Timeout }>();
+  /** By pid, kept long after the end, so that what a command left behind can still be killed through it. */
+  readonly #marks = new Map<number, number>();
+  #nextMark = FIRST_MARK;
+
+  constructor(accounts: Accounts) {
+    this.#accounts = accounts;
+    process.on('SIGCHLD', () => {
+      for (const { pid, ...status } of reap()) this.#exited(pid, status);
+    });
+  }
+
+  /** Begins the sandbox's life. What warmed the agent up before is forgotten. */
+  bind(env: Record<string, string>): void {
+    this.env = env;
+    for (const pid of this.#recent.keys()) this.#forget(pid);
+  }
+
+  start({ user, config, stdin, pty, tag, timeoutMs }: Requests['start']): Command {
+    const account = this.#accounts.find(user);
+    const cwd = resolvePath(account, config.cwd ?? '');
+    if (!isType(cwd, 'isDirectory')) throw new StockadeError('invalid_argument', `cwd '${cwd}' does not exist`);
+    const identity = { HOME: account.home, USER: user, LOGNAME: user, SHELL: account.shell };
+    const env = { PATH: DEFAULT_PATH, LANG: 'C.UTF-8', ...identity, ...this.env, ...config.envs };
+    const mark = this.#nextMark--;
+    const spawned = this.#spawn({
+      file: findProgram(config.cmd, env.PATH, cwd),
+      argv: [config.cmd, ...config.args],
+      env: Object.entries(env).map(([name, value]) => `${name}=${value}`),
+      ...{ cwd, account, stdin, pty, mark },
+    });
+    const details = { config, tag, mark, timeoutMs, isTerminal: pty !== undefined };
+    const command = new Command(spawned, { ...details, scratch: this.#scratch });
+    this.#running.set(command.pid, command);
+    this.#marks.delete(command.pid);
+    this.#marks.set(command.pid, mark);
+    if (this.#marks.size > MAX_MARKS) this.#marks.delete(this.#marks.keys().next().value as number);
+    return command;
+  }
+
+  running(): Command[] {
+    return [...this.#running.values()];
+  }
+
+  find(selector: ProcessSelector, { orEnded = false } = {}): Command {
+    const ended = orEnded ? [...this.#recent.values()].map(({ command }) => command).reverse() : [];
+    const found = [...this.running(), ...ended].find(matching(selector));
+    if (!found) throw notFound(selector);
+    return found;
+  }
+
+  /** After SIGKILL it waits for the end, so that the caller's next look finds the command gone. */
+  async signal(selector: ProcessSelector, signal: NodeJS.Signals): Promise<void> {
+    const command = this.running().find(matching(selector));
+    const mark = 'pid' in selector ? this.#marks.get(selector.pid) : undefined;
+    const reached = command ? command.signal(signal) : mark !== undefined && signalTree(mark, signal, undefined);
+    if (!reached) throw notFound(selector);
+    if (signal === 'SIGKILL') await command?.ended;
+  }
+
+  #spawn(request: SpawnRequest): Spawned {
+    try {
+      return this.#spawner.spawn(request);
+    } catch (error) {
+      const failure = SPAWN_FAILURES[errnoOf(error) ?? ''];
+      throw failure ? new StockadeError(failure[0], `Cannot start ${request.argv[0]}: ${failure[1]}`) : error;
+    }
+  }
+
+  #exited(pid: number, status: { code?: number; signal?: number }): void {
+    const command = this.#running.get(pid);
+    if (!command) return;
+    this.#running.delete(pid);
+    command.exited(status);
+    this.#forget(pid);
+    if (this.#recent.size === MAX_REMEMBERED) this.#forget(this.#recent.keys().next().value as number);
+    this.#recent.set(pid, { command, expiry: setTimeout(() => this.#forget(pid), REMEMBER_MS) });
+  }
+
+  #forget(pid: number): void {
+    clearTimeout(this.#recent.get(pid)?.expiry);
+    this.#recent.delete(pid);
+  }
+}
+
+function matching(selector: ProcessSelector): (command: Command) => boolean {
+  return (command) => ('pid' in selector ? command.pid === selector.pid : command.details.tag === selector.tag);
+}
+
+function notFound(selector: ProcessSelector): StockadeError {
+  const which = 'pid' in selector ? `pid ${selector.pid}` : `tag ${selector.tag}`;
+  return new StockadeError('not_found', `process with ${which} not found`);
+}
+
+function isType(path: string, test: 'isFile' | 'isDirectory'): boolean {
+  return tolerating(['ENOTDIR', 'EACCES', 'ELOOP'], () => statSync(path, { throwIfNoEntry: false })?.[test]()) ?? false;
+}
+
+function findProgram(name: string, path: string, cwd: string): string {
+  if (name.includes('/')) return name;
+  const found = path.split(':').find((dir) => isType(resolve(cwd, dir, name), 'isFile'));
+  if (found === undefined) throw new StockadeError('command_not_found', `${name}: command not found in the sandbox`);
+  return resolve(cwd, found, name);
+}

@@ -1,0 +1,118 @@
+import { closeSync } from 'node:fs';
+import koffi from 'koffi';
+import { StockadeError } from '../core/errors.ts';
+import { fcntl, libc } from '../core/libc.ffi.ts';
+
+const read = libc.func('long read(int, void*, size_t)');
+const write = libc.func('long write(int, void*, size_t)');
+const { EAGAIN, EINTR } = koffi.os.errno;
+const F_SETFL = 4;
+const O_NONBLOCK = 0o4000;
+
+const mustWait = (): boolean => [EAGAIN, EINTR].includes(koffi.errno());
+
+/**
+ * The agent's end of a pipe, terminal or inotify queue. Unlike a Node stream it holds nothing back, so "all that has
+ * been written so far" has an exact meaning.
+ */
+export class Source {
+  readonly fd: number;
+  readonly #onReadable: () => void;
+  #poll: ReturnType<typeof koffi.node.poll> | undefined;
+  #paused = false;
+
+  constructor(fd: number, onReadable: () => void) {
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    this.fd = fd;
+    this.#onReadable = onReadable;
+    this.#poll = koffi.node.poll(fd, { readable: true }, onReadable);
+  }
+
+  get closed(): boolean {
+    return this.#poll === undefined;
+  }
+
+  /** What is there now, if anything. At the end of the stream it closes itself. */
+  read(into: Buffer): Buffer | undefined {
+    if (this.closed) return undefined;
+    const length: number = read(this.fd, into, into.length);
+    if (length > 0) return into.subarray(0, length);
+    if (length === 0 || !mustWait()) this.close();
+    return undefined;
+  }
+
+  setPaused(paused: boolean): void {
+    if (paused === this.#paused) return;
+    this.#paused = paused;
+    if (paused) this.#poll?.stop();
+    else this.#poll?.start({ readable: true }, this.#onReadable);
+  }
+
+  close(): void {
+    if (this.closed) return;
+    this.#poll?.close();
+    this.#poll = undefined;
+    closeSync(this.fd);
+  }
+}
+
+/** A process's input. Writes go in the order in which they were asked for, and finish when the kernel has it all. */
+export class Sink {
+  #fd: number | undefined;
+  #queue: Promise<unknown> = Promise.resolve();
+  #wake: (() => void) | undefined;
+
+  constructor(fd: number) {
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    this.#fd = fd;
+  }
+
+  write(source: AsyncIterable<Buffer>): Promise<void> {
+    return this.#inTurn(async () => {
+      this.#open();
+      for await (const bytes of source) await this.#writeAll(bytes);
+    });
+  }
+
+  /** Closes after the writes that are waiting. */
+  end(): Promise<void> {
+    return this.#inTurn(async () => this.close());
+  }
+
+  close(): void {
+    this.#wake?.();
+    if (this.#fd !== undefined) closeSync(this.#fd);
+    this.#fd = undefined;
+  }
+
+  #inTurn(task: () => Promise<void>): Promise<void> {
+    const done = this.#queue.then(task);
+    this.#queue = done.catch(() => {});
+    return done;
+  }
+
+  #open(): number {
+    if (this.#fd === undefined) throw new StockadeError('internal', "The command's stdin is closed");
+    return this.#fd;
+  }
+
+  async #writeAll(bytes: Buffer): Promise<void> {
+    for (let at = 0; at < bytes.length; ) {
+      const written: number = write(this.#open(), bytes.subarray(at), bytes.length - at);
+      if (written >= 0) at += written;
+      else if (mustWait()) await this.#writable();
+      else this.close();
+    }
+  }
+
+  #writable(): Promise<void> {
+    return new Promise((resolve) => {
+      const poll = koffi.node.poll(this.#open(), { writable: true }, () => this.#wake?.());
+      this.#wake = (): void => {
+        this.#wake = undefined;
+        poll.close();
+        resolve();
+      };
+    });
+  }
+}

@@ -1,0 +1,181 @@
+import * as fs from 'node:fs';
+import { dirname, join } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { FileEntry, Message, Requests } from '../channel/protocol.ts';
+import { errnoOf, StockadeError, tolerating } from '../core/errors.ts';
+import { bytesFrame } from '../core/frames.ts';
+import { packTree, rawName, rawPath, readChunks } from '../core/tree-pack.ts';
+import { unpackTree } from '../core/tree-unpack.ts';
+import { type Account, type Accounts, resolvePath } from './accounts.ts';
+import type { Exchange } from './exchange.ts';
+import { describe, requireDirectory, VANISHED, walk } from './file-entries.ts';
+import { replaceMetadata } from './xattrs.ffi.ts';
+
+const { O_RDONLY, O_WRONLY, O_CREAT, O_NONBLOCK, O_NOCTTY } = fs.constants;
+
+/**
+ * The file calls. They run with the agent's rights; the user decides the home directory and who owns what is made.
+ * They are synchronous, in short steps, so that they need no thread and still work at the process limit.
+ */
+export class Files {
+  readonly #accounts: Accounts;
+
+  constructor(accounts: Accounts) {
+    this.#accounts = accounts;
+  }
+
+  stat(request: Requests['stat']): FileEntry {
+    const { path } = this.#locate(request);
+    if (!tolerating(['ENOENT', 'ENOTDIR'], () => fs.lstatSync(path))) {
+      throw new StockadeError('not_found', `${path}: no such file or directory`);
+    }
+    return describe(this.#accounts, path);
+  }
+
+  async list(request: Requests['list'], exchange: Exchange): Promise<void> {
+    const root = this.#locate(request).path;
+    requireDirectory(root);
+    fs.opendirSync(root).closeSync();
+    for (const { path } of walk(root, request.depth)) {
+      const entry = tolerating(VANISHED, () => describe(this.#accounts, path));
+      if (entry) await exchange.message(entry);
+    }
+  }
+
+  makeDir(request: Requests['makeDir']): FileEntry {
+    const { account, path } = this.#locate(request);
+    if (fs.existsSync(path)) {
+      requireDirectory(path);
+      throw new StockadeError('already_exists', `${path} already exists`);
+    }
+    makeDirectories(path, account);
+    return describe(this.#accounts, path);
+  }
+
+  move(request: Requests['move']): FileEntry {
+    const { account, path } = this.#locate(request);
+    const destination = resolvePath(account, request.destination);
+    fs.lstatSync(path);
+    makeDirectories(dirname(destination), account);
+    try {
+      fs.renameSync(path, destination);
+    } catch (error) {
+      if (errnoOf(error) !== 'EXDEV') throw error;
+      // Mounts lie between the two, or the directory comes from the image, where an overlay cannot rename it.
+      fs.accessSync(dirname(path), fs.constants.W_OK);
+      copyAcross(path, destination);
+      fs.rmSync(path, { recursive: true });
+    }
+    return describe(this.#accounts, destination);
+  }
+
+  async remove(request: Requests['remove']): Promise<void> {
+    // An empty path stands for the home directory, and is far more often a mistake than a wish to lose that.
+    if (request.path === '') throw new StockadeError('invalid_argument', 'The path to remove is empty');
+    let steps = 0;
+    for (const _ of removeTree(rawName(this.#locate(request).path))) if (++steps % 256 === 0) await nextTurn();
+  }
+
+  async read(request: Requests['read'], exchange: Exchange): Promise<void> {
+    const { fd, size } = openRegular(this.#locate(request).path, O_RDONLY);
+    try {
+      const part = selectPart(size, request.range);
+      await exchange.message(part);
+      for (const chunk of readChunks(fd, part.start || null, part.length))
+        await exchange.send(bytesFrame('data', chunk));
+    } finally {
+      fs.closeSync(fd);
+    }
+  }
+
+  async write(request: Requests['write'], exchange: Exchange): Promise<{ path: string }> {
+    const { account, path } = this.#locate(request);
+    makeDirectories(dirname(path), account);
+    const isNew = !fs.lstatSync(path, { throwIfNoEntry: false });
+    const { fd, size } = openRegular(path, O_WRONLY | O_CREAT);
+    try {
+      if (size > 0) fs.ftruncateSync(fd);
+      if (process.geteuid?.() === 0) fs.fchownSync(fd, account.uid, account.gid);
+      replaceMetadata(path, request.metadata);
+      for await (const bytes of exchange.input()) fs.writeFileSync(fd, bytes);
+      return { path };
+    } catch (error) {
+      // Half a file would pass for a whole one, and keep a full disk full.
+      if (isNew) fs.rmSync(path, { force: true });
+      throw error;
+    } finally {
+      fs.closeSync(fd);
+    }
+  }
+
+  async packTree(request: Requests['packTree'], exchange: Exchange): Promise<void> {
+    for (const frames of packTree(this.#locate(request).path)) await exchange.send(frames);
+  }
+
+  async unpackTree(request: Requests['unpackTree'], exchange: Exchange): Promise<void> {
+    const { account, path } = this.#locate(request);
+    if (request.path.endsWith('/')) makeDirectories(path, account);
+    const intoDirectory = fs.statSync(path, { throwIfNoEntry: false })?.isDirectory();
+    const root = intoDirectory ? join(fs.realpathSync(path), request.name ?? '') : path;
+    makeDirectories(dirname(root), account);
+    await unpackTree(exchange.frames, root, account);
+  }
+
+  #locate({ user, path }: { user: string; path: string }): { account: Account; path: string } {
+    const account = this.#accounts.find(user);
+    return { account, path: resolvePath(account, path) };
+  }
+}
+
+function makeDirectories(path: string, owner: Account): void {
+  if (fs.existsSync(path)) return;
+  makeDirectories(dirname(path), owner);
+  fs.mkdirSync(path, 0o755);
+  fs.chownSync(path, owner.uid, owner.gid);
+}
+
+/** A pipe or a device would block the agent, or never end. */
+function openRegular(path: string, flags: number): { fd: number; size: number } {
+  const fd = fs.openSync(path, flags | O_NONBLOCK | O_NOCTTY, 0o644);
+  const stats = fs.fstatSync(fd);
+  if (stats.isFile()) return { fd, size: stats.size };
+  fs.closeSync(fd);
+  throw new StockadeError(
+    'invalid_argument',
+    `${path} is ${stats.isDirectory() ? 'a directory' : 'not a regular file'}`,
+  );
+}
+
+function selectPart(size: number, range: Requests['read']['range']): Message<'read'> {
+  // Files in /proc claim to be empty, whatever they hold.
+  if (!range) return { size, start: 0, length: size || undefined };
+  const start = Math.min(range.first < 0 ? Math.max(size + range.first, 0) : range.first, size);
+  return { size, start, length: Math.max(Math.min((range.last ?? size) + 1, size) - start, 0) };
+}
+
+function* removeTree(raw: string): Generator<undefined> {
+  const path = rawPath(raw);
+  const stats = tolerating(['ENOENT', 'ENOTDIR'], () => fs.lstatSync(path));
+  if (stats?.isDirectory()) {
+    for (const name of fs.readdirSync(path, 'latin1')) yield* removeTree(`${raw}/${name}`);
+  }
+  if (stats) tolerating(['ENOENT'], () => (stats.isDirectory() ? fs.rmdirSync(path) : fs.unlinkSync(path)));
+  yield;
+}
+
+/** Copies beside the destination and renames, so that the rules of `rename` decide what may be replaced. */
+function copyAcross(source: string, destination: string): void {
+  const staging = fs.mkdtempSync(join(dirname(destination), '.stockade-'));
+  const copy = join(staging, 'copy');
+  try {
+    fs.cpSync(source, copy, { recursive: true, preserveTimestamps: true, verbatimSymlinks: true });
+    const below = fs.lstatSync(source).isDirectory() ? [...walk(source, Infinity)] : [];
+    for (const path of [source, ...below.map((entry) => entry.path)]) {
+      const { uid, gid } = fs.lstatSync(path);
+      tolerating(['EPERM'], () => fs.lchownSync(copy + path.slice(source.length), uid, gid));
+    }
+    fs.renameSync(copy, destination);
+  } finally {
+    fs.rmSync(staging, { recursive: true, force: true });
+  }
+}

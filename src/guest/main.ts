@@ -1,0 +1,50 @@
+import { createServer, type ServerHttp2Session, type ServerHttp2Stream } from 'node:http2';
+import { HTTP2_SETTINGS, MAX_REQUEST_BYTES, type Operation, SESSION_WINDOW_BYTES } from '../channel/protocol.ts';
+import { StockadeError } from '../core/errors.ts';
+import { FrameReader } from '../core/frame-stream.ts';
+import { jsonFrame } from '../core/frames.ts';
+import { Exchange, explain } from './exchange.ts';
+import { becomeInit, LISTENER_FD } from './init.ffi.ts';
+import { createOperations, type Operations } from './operations.ts';
+
+async function serve(operations: Operations, stream: ServerHttp2Stream): Promise<void> {
+  const frames = new FrameReader(stream, MAX_REQUEST_BYTES);
+  stream.respond({ ':status': 200 }, { sendDate: false } as object);
+  let path: unknown;
+  let last: Buffer;
+  try {
+    const first = await frames.next();
+    if (first?.kind !== 'message') throw new StockadeError('invalid_argument', 'A call must begin with its request');
+    const { operation, request } = first.value as { operation: Operation; request: { path?: string } };
+    if (!Object.hasOwn(operations, operation)) {
+      throw new StockadeError('invalid_argument', `This sandbox's agent is too old for "${operation}"`, {
+        hint: 'Make a new sandbox.',
+      });
+    }
+    path = request.path;
+    last = jsonFrame('done', (await operations[operation](request as never, new Exchange(stream, frames))) ?? {});
+  } catch (error) {
+    last = jsonFrame('error', explain(error, path));
+  }
+  frames.discard();
+  if (!stream.destroyed) stream.end(last);
+}
+
+/** The guest agent. It serves whichever server connected last, and its commands run on between the two. */
+function main(): void {
+  becomeInit();
+  // If the agent ended, so would everything in the sandbox.
+  process.on('uncaughtException', () => {});
+  const operations = createOperations();
+  const server = createServer({ settings: HTTP2_SETTINGS, maxSessionMemory: 1024 });
+  let current: ServerHttp2Session | undefined;
+  server.on('session', (session: ServerHttp2Session) => {
+    current?.destroy();
+    current = session;
+    session.setLocalWindowSize(SESSION_WINDOW_BYTES);
+  });
+  server.on('stream', (stream: ServerHttp2Stream) => void serve(operations, stream));
+  server.listen({ fd: LISTENER_FD });
+}
+
+main();

@@ -1,0 +1,66 @@
+import {
+  CHANNEL_VERSION,
+  type CommandExit,
+  MAX_REPLY_BYTES,
+  type Operation,
+  type Requests,
+  type Result,
+} from '../channel/protocol.ts';
+import { StockadeError } from '../core/errors.ts';
+import { jsonFrame } from '../core/frames.ts';
+import { Accounts } from './accounts.ts';
+import type { Command } from './command.ts';
+import { Commands } from './commands.ts';
+import type { Exchange } from './exchange.ts';
+import { Files } from './files.ts';
+import { Watches } from './watches.ts';
+
+type Answer<O extends Operation> = Record<string, never> extends Result<O> ? unknown : Result<O> | Promise<Result<O>>;
+export type Operations = { [O in Operation]: (request: Requests[O], exchange: Exchange) => Answer<O> };
+
+async function follow(command: Command, exchange: Exchange): Promise<CommandExit> {
+  exchange.stream.write(jsonFrame('message', { pid: command.pid, terminal: command.details.isTerminal }));
+  const exit = await command.follow(exchange.stream, exchange.left());
+  if (!exit) throw new StockadeError('invalid_argument', 'The host has stopped listening');
+  return exit;
+}
+
+/** A command can be larger than a reply may be. It is then listed by its program alone. */
+function listed({ pid, details: { tag, config } }: Command): object {
+  const fits = Buffer.byteLength(JSON.stringify(config)) < MAX_REPLY_BYTES / 2;
+  return { pid, tag, config: fits ? config : { ...config, args: [], envs: {} } };
+}
+
+export function createOperations(): Operations {
+  const accounts = new Accounts();
+  const commands = new Commands(accounts);
+  const files = new Files(accounts);
+  const watches = new Watches(accounts);
+  return {
+    hello: () => ({ version: CHANNEL_VERSION }),
+    bind: ({ env }) => commands.bind(env),
+    env: () => ({ env: commands.env }),
+    start: (request, exchange) => follow(commands.start(request), exchange),
+    attach: ({ process }, exchange) => follow(commands.find(process, { orEnded: true }), exchange),
+    async processes(_, exchange) {
+      for (const command of commands.running()) await exchange.message(listed(command));
+    },
+    input: ({ process, to }, exchange) => commands.find(process).write(to, exchange.input()),
+    closeStdin: ({ process }) => commands.find(process).closeStdin(),
+    signal: ({ process, signal }) => commands.signal(process, signal),
+    resize: ({ process, size }) => commands.find(process).resize(size),
+    stat: (request) => files.stat(request),
+    list: (request, exchange) => files.list(request, exchange),
+    makeDir: (request) => files.makeDir(request),
+    move: (request) => files.move(request),
+    remove: (request) => files.remove(request),
+    read: (request, exchange) => files.read(request, exchange),
+    write: (request, exchange) => files.write(request, exchange),
+    packTree: (request, exchange) => files.packTree(request, exchange),
+    unpackTree: (request, exchange) => files.unpackTree(request, exchange),
+    watch: (request, exchange) => watches.stream(request, exchange),
+    createWatcher: (request) => watches.create(request),
+    watcherEvents: ({ watcherId }, exchange) => watches.events(watcherId, exchange),
+    removeWatcher: ({ watcherId }) => watches.remove(watcherId),
+  };
+}

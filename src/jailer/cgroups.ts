@@ -1,0 +1,134 @@
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { rmdir } from 'node:fs/promises';
+import { totalmem } from 'node:os';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { errnoOf, StockadeError, tolerating } from '../core/errors.ts';
+import { MiB } from '../core/units.ts';
+import { type CgroupLayout, type Controller, groupOf, TOP_GROUP } from './cgroup-layout.ts';
+import { killIf } from './process.ffi.ts';
+import type { SlotLimits } from './requests.ts';
+
+const CPU_PERIOD_US = 100_000;
+const EMPTY_TIMEOUT_MS = 60_000;
+
+/** One instance's control groups: their making, limits and removal, under v1 and v2. */
+export class Cgroups {
+  readonly #layout: CgroupLayout;
+  readonly #instance: string;
+
+  constructor(layout: CgroupLayout, instance: string) {
+    this.#layout = layout;
+    this.#instance = instance;
+  }
+
+  /** Whatever the servers on this host ask for, together they leave it some memory and a quarter of its pids. */
+  prepare(): void {
+    for (const group of ['', TOP_GROUP, groupOf(this.#instance)]) {
+      this.#make(group);
+      if (this.#layout.version === 2) this.#write('cpu', group, 'cgroup.subtree_control', '+cpu +memory +pids');
+    }
+    const kernel = (name: string): number => Number(readFileSync(`/proc/sys/kernel/${name}`, 'utf8'));
+    this.#write('pids', TOP_GROUP, 'pids.max', Math.floor(0.75 * Math.min(kernel('pid_max'), kernel('threads-max'))));
+    this.#limitMemory(TOP_GROUP, totalmem() - Math.min(512 * MiB, totalmem() / 4));
+  }
+
+  setBudget(memoryBytes: number): void {
+    this.#limitMemory(groupOf(this.#instance), memoryBytes);
+  }
+
+  create(slot: string, limits: SlotLimits): void {
+    this.#make(groupOf(this.#instance, slot));
+    this.limit(slot, limits);
+  }
+
+  limit(slot: string, { cpus, memoryBytes, processes }: SlotLimits): void {
+    const group = groupOf(this.#instance, slot);
+    this.#limitMemory(group, memoryBytes);
+    this.#write('pids', group, 'pids.max', processes);
+    this.#limitCpu(group, Math.round(cpus * CPU_PERIOD_US));
+  }
+
+  /** Slots that have a group in any hierarchy, however far they got. */
+  slots(): string[] {
+    const listings = this.#layout.all.map((root) =>
+      tolerating(['ENOENT'], () => readdirSync(root + groupOf(this.#instance), { withFileTypes: true })),
+    );
+    return listings.flatMap((entries = []) => entries.filter((entry) => entry.isDirectory()).map(({ name }) => name));
+  }
+
+  /** Sends SIGKILL to all in the slot, and says whether there was anyone. */
+  kill(slot: string): boolean {
+    const group = groupOf(this.#instance, slot);
+    const listed = tolerating(['ENOENT', 'ENODEV'], () =>
+      readFileSync(this.#path('pids', group, 'cgroup.procs'), 'utf8'),
+    );
+    if (!listed) return false;
+    for (const pid of listed.trim().split('\n').map(Number)) {
+      killIf(pid, () => readFileSync(`/proc/${pid}/cgroup`, 'utf8').includes(`:${group}\n`));
+    }
+    // A throttled process cannot even exit.
+    this.#limitCpu(group, undefined);
+    return true;
+  }
+
+  async remove(slot: string): Promise<void> {
+    const giveUpAt = Date.now() + EMPTY_TIMEOUT_MS;
+    for (let waitMs = 2; ; waitMs = Math.min(waitMs * 2, 200)) {
+      await sleep(waitMs);
+      if (!this.kill(slot) && (await this.#removeGroup(groupOf(this.#instance, slot)))) return;
+      if (Date.now() > giveUpAt) throw new StockadeError('internal', `The processes of slot ${slot} do not end`);
+    }
+  }
+
+  async removeInstance(): Promise<void> {
+    await this.#removeGroup(groupOf(this.#instance));
+  }
+
+  async #removeGroup(group: string): Promise<boolean> {
+    for (const root of this.#layout.all) {
+      const error = await rmdir(root + group).catch((cause: unknown) => cause);
+      if (errnoOf(error) === 'EBUSY') return false;
+      if (error && errnoOf(error) !== 'ENOENT') throw error;
+    }
+    return true;
+  }
+
+  #limitCpu(group: string, quotaUs: number | undefined): void {
+    if (this.#layout.version === 2) this.#write('cpu', group, 'cpu.max', `${quotaUs ?? 'max'} ${CPU_PERIOD_US}`);
+    else this.#write('cpu', group, 'cpu.cfs_quota_us', quotaUs ?? -1);
+  }
+
+  #limitMemory(group: string, bytes: number): void {
+    const write = (file: string, value: number): void => this.#write('memory', group, file, Math.floor(value));
+    const limitSwap = (file: string, value: number): void => {
+      if (tolerating(['ENOENT'], () => write(file, value) ?? true)) return;
+      if (readFileSync('/proc/swaps', 'utf8').trim().split('\n').length === 1) return;
+      throw new StockadeError('unsupported', 'This host has swap that its kernel cannot limit', {
+        hint: 'Boot with swapaccount=1, or turn swap off.',
+      });
+    };
+    if (this.#layout.version === 2) {
+      write('memory.max', bytes);
+      limitSwap('memory.swap.max', 0);
+      return;
+    }
+    // Under v1 the limit may never pass the one on memory plus swap. So it goes first when lowered, last when raised.
+    const lowered = tolerating(['EINVAL'], () => write('memory.limit_in_bytes', bytes) ?? true);
+    limitSwap('memory.memsw.limit_in_bytes', bytes);
+    if (!lowered) write('memory.limit_in_bytes', bytes);
+    // v1 counts the buffers of TCP sockets apart.
+    tolerating(['ENOENT'], () => write('memory.kmem.tcp.limit_in_bytes', bytes / 4));
+  }
+
+  #make(group: string): void {
+    for (const root of new Set(Object.values(this.#layout.roots))) mkdirSync(root + group, { recursive: true });
+  }
+
+  #path(controller: Controller, group: string, file: string): string {
+    return `${this.#layout.roots[controller]}${group}/${file}`;
+  }
+
+  #write(controller: Controller, group: string, file: string, value: string | number): void {
+    writeFileSync(this.#path(controller, group, file), String(value), { flag: 'r+' });
+  }
+}

@@ -1,0 +1,85 @@
+import { chmodSync, chownSync, rmSync } from 'node:fs';
+import { createServer } from 'node:net';
+import { StockadeError } from '../core/errors.ts';
+import { lock, tryLock } from '../core/file-lock.ffi.ts';
+import { hostPaths, instancePaths } from '../core/host-paths.ts';
+import { writeJsonFile } from '../core/json-file.ts';
+import { stderrLogger } from '../core/logger.ts';
+import { parseInput } from '../core/parse.ts';
+import { identify } from '../core/process-identity.ts';
+import { RpcPeer } from '../core/rpc.ts';
+import { findCgroupLayout } from './cgroup-layout.ts';
+import { Cgroups } from './cgroups.ts';
+import { JAILER_REQUESTS, type JailerMethod, type JailerReplies, type JailerRequest } from './requests.ts';
+import { type JailerSettings, SlotBuilder } from './slot-builder.ts';
+import { Slots } from './slots.ts';
+
+/** How long a new jailer waits for its server before it takes itself to be abandoned. */
+const FIRST_CONNECTION_MS = 60_000;
+const MAX_REQUEST_BYTES = 4096;
+
+type Handlers = { [M in JailerMethod]: (request: JailerRequest<M>) => JailerReplies[M] | Promise<JailerReplies[M]> };
+
+/** The root process. It lives while it has a server or a sandbox, so deadlines hold while the server is down. */
+async function main(settings: JailerSettings): Promise<void> {
+  const paths = instancePaths(settings.instance);
+  const log = stderrLogger('jailer');
+  if (tryLock(paths.jailerLock) === undefined) process.exit(0);
+
+  const cgroups = new Cgroups(findCgroupLayout(), settings.instance);
+  cgroups.prepare();
+  const slots = new Slots(settings.instance, new SlotBuilder(settings, cgroups), cgroups, log);
+  const handlers: Handlers = {
+    create: (request) => slots.create(request),
+    claim: (request) => slots.claim(request),
+    destroy: (request) => slots.destroy(request),
+    list: () => slots.list(),
+    disk: (request) => slots.disk(request),
+    footprints: () => slots.footprints(),
+    budget: ({ memoryBytes }) => void cgroups.setBudget(memoryBytes),
+    settle: () => slots.settle(),
+  };
+  const handler = async (method: string, argument: unknown): Promise<unknown> => {
+    if (!Object.hasOwn(handlers, method)) throw new StockadeError('invalid_argument', 'The jailer has no such request');
+    const request = parseInput<unknown>(JAILER_REQUESTS[method as JailerMethod], argument, 'The request to the jailer');
+    return handlers[method as JailerMethod](request as never);
+  };
+
+  let servers = 0;
+  let waitUntil = Date.now() + FIRST_CONNECTION_MS;
+  let leaving = false;
+  const tick = async (): Promise<void> => {
+    const abandoned = servers === 0 && Date.now() > waitUntil;
+    slots.sweep({ abandoned });
+    if (!abandoned || leaving) return;
+    await slots.settle();
+    if (!slots.idle || servers > 0 || leaving) return;
+    leaving = true;
+    listener.close();
+    // Whoever starts a jailer holds this lock, and so never sees these directories half removed.
+    await lock(hostPaths.setupLock);
+    await cgroups.removeInstance();
+    for (const dir of [paths.disks, paths.run]) rmSync(dir, { recursive: true, force: true });
+    process.exit(0);
+  };
+
+  const listener = createServer(async (socket) => {
+    servers++;
+    waitUntil = 0;
+    await new RpcPeer(socket, { name: 'the server', maxMessageBytes: MAX_REQUEST_BYTES, handler }).closed;
+    servers--;
+    await tick();
+  });
+  rmSync(paths.jailerSocket, { force: true });
+  listener.listen(paths.jailerSocket, () => {
+    chmodSync(paths.jailerSocket, 0o600);
+    chownSync(paths.jailerSocket, settings.serverUid, 0);
+    writeJsonFile(paths.jailerIdentity, identify(process.pid));
+  });
+  setInterval(tick, 1000);
+  // A successor takes the sandboxes over.
+  process.on('SIGTERM', () => void slots.settle().then(() => process.exit(0)));
+}
+
+process.title = 'stockade-jailer';
+await main(JSON.parse(process.argv[2] as string));

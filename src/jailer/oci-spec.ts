@@ -1,0 +1,92 @@
+import { GUEST_BUNDLE, GUEST_USER } from '../core/host-paths.ts';
+import { IDS_PER_RANGE } from './process.ffi.ts';
+import type { SlotShape } from './requests.ts';
+import { SECCOMP_PROFILE } from './seccomp.ts';
+
+/** Enough to own files, change user and install packages. They count inside the sandbox's user namespace only. */
+const ROOT_CAPABILITIES = ['CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'SETGID', 'SETUID', 'SETFCAP'];
+
+/** These describe the host, or what other sandboxes are doing. */
+const MASKED_IN_PROC = `acpi asound bus cmdline config.gz diskstats driver fs interrupts iomem ioports irq kallsyms kcore
+  key-users keys kmsg latency_stats mdstat modules partitions pressure sched_debug schedstat scsi slabinfo softirqs swaps
+  sysrq-trigger timer_list timer_stats vmallocinfo`;
+
+const SEALED = ['nosuid', 'nodev', 'noexec'];
+
+export interface SpecInput {
+  shape: SlotShape;
+  rootfs: string;
+  cgroup: string;
+  idBase: number;
+  userNamespacePath: string;
+  guestBundle: string;
+  /** Stands in for sysfs, which would show the host's hardware and the disks of neighbours. */
+  sysDir: string;
+}
+
+export function ociSpec({ shape, idBase, ...input }: SpecInput): object {
+  // Without sudo even the agent is the ordinary user, so there is no root inside for anything to become.
+  const capabilities = shape.sudo ? ROOT_CAPABILITIES.map((name) => `CAP_${name}`) : [];
+  const idMappings = [{ containerID: 0, hostID: idBase, size: IDS_PER_RANGE }];
+  return {
+    ociVersion: '1.0.2',
+    hostname: 'sandbox',
+    root: { path: input.rootfs },
+    process: {
+      args: [
+        ...[`${GUEST_BUNDLE}/lib/ld.so`, '--library-path', `${GUEST_BUNDLE}/lib`, `${GUEST_BUNDLE}/bin/node`],
+        ...['--v8-pool-size=1', '--openssl-config=/dev/null', `${GUEST_BUNDLE}/agent.cjs`],
+      ],
+      env: ['UV_THREADPOOL_SIZE=1', 'UV_USE_IO_URING=0', 'MALLOC_ARENA_MAX=1', 'HOME=/'],
+      cwd: '/',
+      user: shape.sudo ? { uid: 0, gid: 0 } : { uid: GUEST_USER.uid, gid: GUEST_USER.gid },
+      noNewPrivileges: !shape.sudo,
+      capabilities: { bounding: capabilities, permitted: capabilities, effective: capabilities },
+    },
+    mounts: [
+      { destination: '/proc', type: 'proc', source: 'proc', options: SEALED },
+      {
+        destination: '/dev',
+        type: 'tmpfs',
+        source: 'tmpfs',
+        options: ['nosuid', 'mode=755', 'size=64k', 'nr_inodes=256'],
+      },
+      {
+        destination: '/dev/pts',
+        type: 'devpts',
+        source: 'devpts',
+        options: ['nosuid', 'noexec', 'newinstance', 'ptmxmode=0666', 'mode=0620', 'gid=5', 'max=64'],
+      },
+      {
+        destination: '/dev/shm',
+        type: 'tmpfs',
+        source: 'shm',
+        options: [...SEALED, 'mode=1777', `size=${shape.sharedMemoryBytes}`, 'nr_inodes=4096'],
+      },
+      { destination: '/sys', type: 'bind', source: input.sysDir, options: ['bind', 'ro', ...SEALED] },
+      // Runtimes size their heaps and thread pools from their own group's limits.
+      { destination: '/sys/fs/cgroup', type: 'cgroup', source: 'cgroup', options: ['ro', ...SEALED] },
+      {
+        destination: GUEST_BUNDLE,
+        type: 'bind',
+        source: input.guestBundle,
+        options: ['bind', 'ro', 'nosuid', 'nodev'],
+      },
+    ],
+    linux: {
+      // The IPC namespace is inherited: see `inNewIpcNamespace`.
+      namespaces: [
+        { type: 'user', path: input.userNamespacePath },
+        ...['pid', 'mount', 'network', 'uts', 'cgroup'].map((type) => ({ type })),
+      ],
+      uidMappings: idMappings,
+      gidMappings: idMappings,
+      cgroupsPath: input.cgroup,
+      sysctl: { 'net.ipv4.ip_unprivileged_port_start': '0' },
+      maskedPaths: MASKED_IN_PROC.split(/\s+/).map((name) => `/proc/${name}`),
+      // Under cgroup v1 the second is a tmpfs of any size.
+      readonlyPaths: ['/proc/sys', '/sys/fs/cgroup'],
+      seccomp: SECCOMP_PROFILE,
+    },
+  };
+}

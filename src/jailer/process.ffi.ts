@@ -1,0 +1,107 @@
+import { closeSync, openSync, readFileSync, writeFileSync } from 'node:fs';
+import { constants } from 'node:os';
+import koffi from 'koffi';
+import { tolerating } from '../core/errors.ts';
+import { libc, libcCall, syscall } from '../core/libc.ffi.ts';
+
+const capget = libcCall('capget', 'int', 'void*, void*');
+const capset = libcCall('capset', 'int', 'void*, void*');
+const clone = libcCall('clone', 'int', 'void*, void*, int, void*');
+const waitpid = libcCall('waitpid', 'int', 'int, void*, int');
+const unshare = libcCall('unshare', 'int', 'int');
+const setns = libcCall('setns', 'int', 'int, int');
+
+const getrlimit = libcCall('getrlimit', 'int', 'int, void*');
+const setrlimit = libcCall('setrlimit', 'int', 'int, void*');
+
+const RLIMIT = { CORE: 4, NOFILE: 7 };
+const MAX_OPEN_FILES = 65_536n;
+const CLONE = { VM: 0x100, FILES: 0x400, VFORK: 0x4000, NEWIPC: 0x800_0000, NEWUSER: 0x1000_0000 };
+const WALL = 0x4000_0000;
+const CAPABILITY_VERSION_3 = 0x2008_0522;
+const SCHED_FLAG_RESET_ON_FORK = 1n;
+
+export const IDS_PER_RANGE = 65_536;
+
+/** Runs `task` on this thread with `id` as its effective user and group, and with root's capabilities. */
+export function actingAs<T>(id: number, task: () => T): T {
+  const header = Uint32Array.of(CAPABILITY_VERSION_3, 0);
+  const capabilities = new Uint32Array(6);
+  capget(header, capabilities);
+  try {
+    syscall('setresgid', -1, id, -1);
+    syscall('setresuid', -1, id, -1);
+    capset(header, capabilities);
+    return task();
+  } finally {
+    syscall('setresuid', -1, 0, -1);
+    syscall('setresgid', -1, 0, -1);
+  }
+}
+
+/**
+ * Opens a new user namespace that maps the guest's ids to the range at `base`.
+ *
+ * Only a new process can make one, so a child is cloned that calls `getpid` and ends. It is made as `base` because
+ * the kernel charges a namespace's inotify watches, queued signals and so on to its maker: were that root, one sandbox
+ * could use up the allowance of all the others, and of the host.
+ */
+export function openUserNamespace(base: number): number {
+  const stack = Buffer.allocUnsafeSlow(16_384);
+  const top = (koffi.address(stack) + BigInt(stack.length - 64)) & ~15n;
+  const flags = CLONE.NEWUSER | CLONE.VM | CLONE.VFORK | CLONE.FILES;
+  const pid = actingAs(base, () => clone(libc.symbol('getpid'), top, flags, stack));
+  try {
+    for (const map of ['uid_map', 'gid_map']) writeFileSync(`/proc/${pid}/${map}`, `0 ${base} ${IDS_PER_RANGE}\n`);
+    return openSync(`/proc/${pid}/ns/user`, 'r');
+  } finally {
+    waitpid(pid, null, WALL);
+  }
+}
+
+/**
+ * Runs `spawn` in a new IPC namespace, which its child inherits. There, System V shared memory goes with its last
+ * user, or it would fill the memory limit with nobody to kill. Before Linux 6.9 runc cannot set that itself.
+ */
+export function inNewIpcNamespace<T>(spawn: () => T): T {
+  const home = openSync('/proc/thread-self/ns/ipc', 'r');
+  try {
+    unshare(CLONE.NEWIPC);
+    writeFileSync('/proc/sys/kernel/shm_rmid_forced', '1');
+    return spawn();
+  } finally {
+    setns(home, CLONE.NEWIPC);
+    closeSync(home);
+  }
+}
+
+/** Sandboxes inherit these from the jailer. runc could set them only with CAP_SYS_RESOURCE, which root may lack. */
+export function setInheritedLimits(): void {
+  const files = new BigUint64Array(2);
+  getrlimit(RLIMIT.NOFILE, files);
+  setrlimit(RLIMIT.NOFILE, files.fill((files[1] as bigint) < MAX_OPEN_FILES ? (files[1] as bigint) : MAX_OPEN_FILES));
+  // Exactly 1, which the seccomp profile pins, turns off core dumps to a handler as well as to a file.
+  const hasHandler = readFileSync('/proc/sys/kernel/core_pattern', 'utf8').startsWith('|');
+  tolerating(hasHandler ? [] : ['EPERM'], () => setrlimit(RLIMIT.CORE, BigUint64Array.of(1n, 1n)));
+}
+
+/** Kills `pid` if it is the process meant. The pidfd is taken first, so a pid that was reused is never hit. */
+export function killIf(pid: number, isMeant: () => boolean): void {
+  tolerating(['ESRCH', 'ENOENT', 'EINVAL'], () => {
+    const pidfd = syscall('pidfd_open', pid);
+    try {
+      if (isMeant()) syscall('pidfd_send_signal', pidfd, constants.signals.SIGKILL);
+    } finally {
+      closeSync(pidfd);
+    }
+  });
+}
+
+/** Puts a thread ahead of the rest of its cgroup, so that it runs during a fork bomb. Its children get no such lead. */
+export function favour(pid: number): void {
+  const attributes = Buffer.alloc(48);
+  attributes.writeUInt32LE(attributes.length, 0);
+  attributes.writeBigUInt64LE(SCHED_FLAG_RESET_ON_FORK, 8);
+  attributes.writeInt32LE(-20, 16);
+  syscall('sched_setattr', pid, attributes);
+}

@@ -1,0 +1,127 @@
+import * as fs from 'node:fs';
+import { rm } from 'node:fs/promises';
+import { promisify } from 'node:util';
+import { StockadeError } from '../core/errors.ts';
+import { hostPaths, type InstancePaths, instancePaths } from '../core/host-paths.ts';
+import { withUndo } from '../core/undo-stack.ts';
+import { BlankDisks } from './blank-disks.ffi.ts';
+import { groupOf } from './cgroup-layout.ts';
+import type { Cgroups } from './cgroups.ts';
+import { IdRanges } from './id-ranges.ts';
+import { listenFor } from './listener.ffi.ts';
+import { abandonFilesystem, detach, MS, mount } from './mounts.ffi.ts';
+import { ociSpec } from './oci-spec.ts';
+import { favour, openUserNamespace, setInheritedLimits } from './process.ffi.ts';
+import type { SlotLimits, SlotShape } from './requests.ts';
+import { mountRoot } from './root-filesystem.ts';
+import { startContainer } from './runc.ts';
+
+export interface JailerSettings {
+  instance: string;
+  serverUid: number;
+  programDir: string;
+}
+
+/**
+ * Builds and dismantles the kernel's side of a slot.
+ *
+ * The jailer has a mount namespace of its own, and lets go of a slot's mounts once the container holds them. So they,
+ * and the loop device under them, vanish with the sandbox's last process, whoever crashes.
+ */
+export class SlotBuilder {
+  readonly #settings: JailerSettings;
+  readonly #paths: InstancePaths;
+  readonly #cgroups: Cgroups;
+  readonly #ranges: IdRanges;
+  readonly #disks: BlankDisks;
+
+  constructor(settings: JailerSettings, cgroups: Cgroups) {
+    this.#settings = settings;
+    this.#paths = instancePaths(settings.instance);
+    this.#cgroups = cgroups;
+    this.#ranges = new IdRanges(settings.instance);
+    this.#disks = new BlankDisks(this.#paths.run);
+    setInheritedLimits();
+    fs.mkdirSync(this.#paths.slots, { recursive: true, mode: 0o711 });
+    fs.mkdirSync(this.#paths.disks, { recursive: true, mode: 0o700 });
+    this.#writeSysDir();
+  }
+
+  /** Gives the agent's pid and a descriptor on the slot's disk. After a failure, the caller dismantles the slot. */
+  async build(slot: string, shape: SlotShape, limits: SlotLimits): Promise<{ pid: number; disk: number }> {
+    if (!fs.existsSync(`${hostPaths.images}/${shape.image}`)) {
+      throw new StockadeError('not_found', `The image ${shape.image} is not built`, { hint: 'Run "stockade setup".' });
+    }
+    const { instance, serverUid, programDir } = this.#settings;
+    const stage = `${this.#paths.slots}/${slot}/stage`;
+    fs.mkdirSync(stage, { recursive: true, mode: 0o711 });
+    const idBase = this.#ranges.acquire(slot);
+    this.#cgroups.create(slot, limits);
+    mount('tmpfs', stage, 'tmpfs', MS.NODEV | MS.NOSUID, 'mode=711');
+    const temporary: number[] = [];
+    const using = (fd: number): number => temporary[temporary.push(fd) - 1] as number;
+    try {
+      return await withUndo(async (undo) => {
+        const userNamespace = using(openUserNamespace(idBase));
+        const diskFile = using(await this.#disks.create(this.diskPath(slot), shape.diskBytes));
+        const disk = await mountRoot({ stage, diskFile, shape, idBase, userNamespace });
+        undo(() => fs.closeSync(disk));
+        const spec = ociSpec({
+          shape,
+          idBase,
+          rootfs: `${stage}/rootfs`,
+          cgroup: groupOf(instance, slot),
+          userNamespacePath: `/proc/${process.pid}/fd/${userNamespace}`,
+          guestBundle: `${programDir}/guest`,
+          sysDir: `${this.#paths.run}/sys`,
+        });
+        const listener = using(listenFor(serverUid, this.#paths.channel(slot)));
+        const pid = await startContainer({
+          id: slot,
+          stateDir: this.#paths.runcState,
+          bundleDir: stage,
+          spec,
+          listener,
+        });
+        favour(pid);
+        return { pid, disk };
+      });
+    } finally {
+      for (const fd of temporary) fs.closeSync(fd);
+      await detach(stage);
+    }
+  }
+
+  /** Removes whatever exists of a slot. The id range goes last, when nothing that it owns is left. */
+  async dismantle(slot: string, disk: number | undefined): Promise<void> {
+    try {
+      if (disk !== undefined) await abandonFilesystem(disk);
+      await this.#cgroups.remove(slot);
+    } finally {
+      if (disk !== undefined) await promisify(fs.close)(disk);
+    }
+    await rm(this.diskPath(slot), { force: true });
+    for (const dir of [this.#paths.runcState, this.#paths.slots])
+      fs.rmSync(`${dir}/${slot}`, { recursive: true, force: true });
+    this.#ranges.release(slot);
+  }
+
+  /** Every slot of which any part exists, after a crash or a reboot too. */
+  traces(): Set<string> {
+    const listed = [this.#paths.slots, this.#paths.disks].flatMap((dir) => fs.readdirSync(dir));
+    return new Set([...listed, ...this.#cgroups.slots(), ...this.#ranges.slots()]);
+  }
+
+  diskPath(slot: string): string {
+    return `${this.#paths.disks}/${slot}`;
+  }
+
+  /** libc and numerical libraries count processors through these. */
+  #writeSysDir(): void {
+    const cpu = '/sys/devices/system/cpu';
+    for (const dir of [cpu, '/sys/fs/cgroup']) fs.mkdirSync(this.#paths.run + dir, { recursive: true });
+    for (const name of ['online', 'possible', 'present', 'kernel_max']) {
+      fs.writeFileSync(`${this.#paths.run}${cpu}/${name}`, fs.readFileSync(`${cpu}/${name}`));
+    }
+  }
+}

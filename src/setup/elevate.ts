@@ -1,0 +1,43 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { text } from 'node:stream/consumers';
+import { errnoOf, type PlainError, StockadeError } from '../core/errors.ts';
+import { DOWNLOAD_VARIABLES, SYSTEM_PATH } from './host-command.ts';
+
+/** Goes to root on stdin, since sudo logs command lines and a proxy's address may hold a password. */
+export interface RootTask {
+  variables: Record<string, string>;
+  /** With this it also starts a jailer. Without a `uid`, the server is to run as the system's `stockade` account. */
+  server?: { instance: string; uid: number | undefined };
+}
+
+export interface RootResult {
+  programDir: string;
+  /** The `stockade` account, if it was needed. */
+  account?: { uid: number; gid: number };
+}
+
+/** Does all that needs root in one go, through sudo unless we are root. */
+export async function asRoot(server?: RootTask['server']): Promise<RootResult> {
+  const settings = DOWNLOAD_VARIABLES.map((name) => [name, process.env[name] ?? process.env[name.toUpperCase()]]);
+  const task: RootTask = { variables: Object.fromEntries(settings), server };
+  const command = ['/usr/bin/env', '-i', `PATH=${SYSTEM_PATH}`, process.execPath, `${import.meta.dirname}/root.mjs`];
+  const sudo = ['sudo', '--prompt', 'stockade needs root to build sandboxes. Password for %p: ', '--'];
+  const [program, ...args] = process.getuid?.() === 0 ? command : [...sudo, ...command];
+  const child = spawn(program as string, args, { cwd: '/', stdio: ['pipe', 'pipe', 'inherit'] });
+  child.stdin.on('error', () => {}).end(JSON.stringify(task));
+  const [output] = await Promise.all([text(child.stdout), once(child, 'close')]).catch((error: unknown) => {
+    if (errnoOf(error) !== 'ENOENT') throw error;
+    throw new StockadeError('unsupported', 'Starting a server needs root, and sudo is not installed', {
+      hint: 'Install it, or run this as root.',
+    });
+  });
+  if (output === '') {
+    throw new StockadeError('denied', 'Starting a server needs root, and that step did not finish', {
+      hint: 'Run this in a terminal as a user with sudo, or use a running server through STOCKADE_API_URL.',
+    });
+  }
+  const reply = JSON.parse(output) as RootResult | { error: PlainError };
+  if ('error' in reply) throw StockadeError.revive(reply.error);
+  return reply;
+}

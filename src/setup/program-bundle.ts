@@ -1,0 +1,73 @@
+import * as fs from 'node:fs';
+import { basename } from 'node:path';
+import { StockadeError } from '../core/errors.ts';
+import { hostPaths } from '../core/host-paths.ts';
+import { sha256 } from '../core/ids.ts';
+import { hostCommand } from './host-command.ts';
+
+/** Makes `dir` through a draft, unless it is there. Its name is a hash of its content, so it never changes after. */
+async function makeOnce(dir: string, fill: (draft: string) => void): Promise<string> {
+  if (fs.existsSync(dir)) return dir;
+  const draft = `${dir}.draft`;
+  fs.rmSync(draft, { recursive: true, force: true });
+  fs.mkdirSync(draft);
+  fill(draft);
+  await hostCommand(['sync', '--file-system', draft]);
+  fs.renameSync(draft, dir);
+  return dir;
+}
+
+/** Written afresh, since `copyFile` as root would keep the owner and mode that the file has in a user's home. */
+function install(from: string, to: string): void {
+  fs.writeFileSync(to, fs.readFileSync(from), { mode: 0o755 });
+}
+
+/** Node and all that it and the addon load, by their names in the bundle. */
+async function runtimeFiles(dist: string): Promise<Map<string, string>> {
+  const defines: string[] = process.config.target_defaults?.defines ?? [];
+  if (defines.some((define) => define.startsWith('NODE_SHARED_BUILTIN_'))) {
+    throw new StockadeError(
+      'unsupported',
+      `${process.execPath} keeps parts of itself in other packages, so it cannot run in a sandbox`,
+      {
+        hint: 'Use Node from nodejs.org, nvm or NodeSource.',
+      },
+    );
+  }
+  const files = new Map([['bin/node', process.execPath]]);
+  const listing = await hostCommand(['ldd', process.execPath, `${dist}/koffi.node`]);
+  for (const [, name, path] of listing.matchAll(/^\t(?:(\S+) => )?(\/.*) \(0x/gm)) {
+    const key = name && !name.startsWith('/') ? `lib/${basename(name)}` : 'lib/ld.so';
+    if (!files.has(key)) files.set(key, path as string);
+  }
+  return files;
+}
+
+/**
+ * Copies the built program, with the running Node, to a root-owned directory that all may read, and gives its path.
+ * The server and the jailer run from there, and its `guest` folder is mounted in sandboxes. So neither a private
+ * home directory nor an upgrade of the host or the checkout changes anything under them.
+ */
+export async function installProgram(dist: string): Promise<string> {
+  const runtime = await runtimeFiles(dist);
+  const stamps = [...runtime].map(([name, path]) => [name, fs.statSync(path).size, fs.statSync(path).mtimeMs]);
+  const runtimeId = sha256(JSON.stringify([process.version, stamps])).slice(0, 16);
+  const runtimeDir = await makeOnce(`${hostPaths.runtimes}/${runtimeId}`, (draft) => {
+    for (const dir of ['bin', 'lib']) fs.mkdirSync(`${draft}/${dir}`);
+    for (const [name, path] of runtime) install(path, `${draft}/${name}`);
+  });
+
+  const names = fs.readdirSync(dist).filter((name) => !name.startsWith('.'));
+  const contents = names.sort().map((name) => [name, sha256(fs.readFileSync(`${dist}/${name}`))]);
+  const programId = sha256(JSON.stringify([runtimeId, contents])).slice(0, 16);
+  return makeOnce(`${hostPaths.programs}/${programId}`, (draft) => {
+    for (const name of names) install(`${dist}/${name}`, `${draft}/${name}`);
+    for (const dir of ['bin', 'lib']) fs.mkdirSync(`${draft}/guest/${dir}`, { recursive: true });
+    for (const name of runtime.keys()) fs.linkSync(`${runtimeDir}/${name}`, `${draft}/guest/${name}`);
+    for (const name of ['agent.cjs', 'koffi.node']) fs.linkSync(`${draft}/${name}`, `${draft}/guest/${name}`);
+  });
+}
+
+export function nodeOf(programDir: string): string {
+  return `${programDir}/guest/bin/node`;
+}
