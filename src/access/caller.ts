@@ -1,0 +1,49 @@
+import { StockadeError } from '../core/errors.ts';
+
+export const ROLES = ['runner', 'approver', 'admin'] as const;
+export type Role = (typeof ROLES)[number];
+
+/** The first project. Its admins are the server's operators, who also make projects and set their quotas. */
+export const FIRST_PROJECT = 'default';
+
+export const ALL_POLICIES = '*';
+
+/** An API key, as it is known once the secret itself has been thrown away. */
+export interface Caller {
+  id: string;
+  project: string;
+  name: string;
+  role: Role;
+  policies: string[];
+  defaultPolicy: string | null;
+  createdAtMs: number;
+  expiresAtMs: number | null;
+  revokedAtMs: number | null;
+}
+
+export function isOperator({ role, project }: Caller): boolean {
+  return role === 'admin' && project === FIRST_PROJECT;
+}
+
+export function mayPick({ policies }: Caller, policy: string): boolean {
+  return policies.includes(ALL_POLICIES) || policies.includes(policy);
+}
+
+export function requireRole(caller: Caller, ...roles: Role[]): void {
+  if (roles.includes(caller.role)) return;
+  throw new StockadeError(
+    'denied',
+    `This needs a key with the role ${roles.join(' or ')}, and this key's is ${caller.role}`,
+  );
+}
+
+export function requireOperator(caller: Caller): void {
+  if (!isOperator(caller))
+    throw new StockadeError('denied', `This needs an admin key of the project "${FIRST_PROJECT}"`);
+}
+
+/** The one project whose keys and records an admin may see, or undefined for all. */
+export function adminScope(caller: Caller): string | undefined {
+  requireRole(caller, 'admin');
+  return isOperator(caller) ? undefined : caller.project;
+}

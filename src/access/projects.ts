@@ -1,0 +1,85 @@
+import type { AuditLog } from '../audit/audit-log.ts';
+import { StockadeError } from '../core/errors.ts';
+import type { Store } from '../store/store.ts';
+import { adminScope, type Caller, FIRST_PROJECT, requireOperator } from './caller.ts';
+
+/** Null is no bound. Memory and processors are the sums of the limits of running sandboxes. */
+export interface ProjectSettings {
+  defaultPolicy: string | null;
+  maxSandboxes: number | null;
+  maxMemoryBytes: number | null;
+  maxCpus: number | null;
+}
+
+export interface Project extends ProjectSettings {
+  id: string;
+  createdAtMs: number;
+}
+
+const UNSET: ProjectSettings = { defaultPolicy: null, maxSandboxes: null, maxMemoryBytes: null, maxCpus: null };
+
+export class Projects {
+  readonly #store: Store;
+  readonly #audit: AuditLog;
+  readonly #byId = new Map<string, Project>();
+
+  constructor(store: Store, audit: AuditLog) {
+    this.#store = store;
+    this.#audit = audit;
+  }
+
+  async load(): Promise<void> {
+    for (const row of await this.#store.db.selectFrom('projects').selectAll().orderBy('created_at').execute()) {
+      this.#byId.set(row.id, {
+        id: row.id,
+        defaultPolicy: row.default_policy,
+        maxSandboxes: row.max_sandboxes,
+        maxMemoryBytes: row.max_memory_bytes,
+        maxCpus: row.max_cpus,
+        createdAtMs: row.created_at,
+      });
+    }
+    if (!this.#byId.has(FIRST_PROJECT)) await this.#save(FIRST_PROJECT, {}, undefined);
+  }
+
+  has(id: string): boolean {
+    return this.#byId.has(id);
+  }
+
+  get(id: string): Project {
+    const project = this.#byId.get(id);
+    if (!project) throw new StockadeError('not_found', `There is no project "${id}"`);
+    return project;
+  }
+
+  list(caller: Caller): Project[] {
+    const scope = adminScope(caller);
+    return [...this.#byId.values()].filter(({ id }) => (scope ?? id) === id);
+  }
+
+  /** Makes the project if it is new. Settings that are not given stay as they are. */
+  set(caller: Caller, id: string, changes: Partial<ProjectSettings>): Promise<Project> {
+    requireOperator(caller);
+    return this.#save(id, changes, caller.id);
+  }
+
+  async #save(id: string, changes: Partial<ProjectSettings>, actor: string | undefined): Promise<Project> {
+    const message = `${this.has(id) ? 'Changed' : 'Made'} the project ${id}`;
+    await this.#audit.recordDurably({ type: 'project.set', project: id, actor, message, details: changes });
+    const project = { id, ...UNSET, createdAtMs: Date.now(), ...this.#byId.get(id), ...changes };
+    const columns = {
+      default_policy: project.defaultPolicy,
+      max_sandboxes: project.maxSandboxes,
+      max_memory_bytes: project.maxMemoryBytes,
+      max_cpus: project.maxCpus,
+    };
+    await this.#store.db
+      .insertInto('projects')
+      .values({ id, created_at: project.createdAtMs, ...columns })
+      .onConflict((conflict) => conflict.column('id').doUpdateSet(columns))
+      .execute();
+    this.#byId.set(id, project);
+    await this.#store.sync();
+    return project;
+  }
+}

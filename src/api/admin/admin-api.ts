@@ -1,0 +1,28 @@
+import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
+import { Hono } from 'hono';
+import { bodyOf, queryOf, type RestEnv } from '../rest-context.ts';
+import type { Services } from '../services.ts';
+import { ACCESS_ROUTES } from './access-routes.ts';
+import { openApiDocument } from './openapi.ts';
+import { SANDBOX_ROUTES } from './sandbox-routes.ts';
+import { SERVER_ROUTES } from './server-routes.ts';
+
+export const ADMIN_PREFIX = '/stockade/v1';
+export const OPENAPI_PATH = `${ADMIN_PREFIX}/openapi.json`;
+
+const ROUTES = [...SERVER_ROUTES, ...SANDBOX_ROUTES, ...ACCESS_ROUTES];
+
+export function adminApi(services: Services): Hono<RestEnv> {
+  const app = new Hono<RestEnv>();
+  app.get('/openapi.json', (c) => c.json(openApiDocument(ADMIN_PREFIX, ROUTES, services.server.version)));
+  for (const route of ROUTES) {
+    app.on(route.method, route.path.replace('{id}', ':id'), async (c) => {
+      const body = route.body && (await bodyOf(c, route.body));
+      const query = route.query && queryOf(c, route.query);
+      const reply = await route.handle({ services, caller: c.var.caller, id: c.req.param('id') ?? '', body, query, c });
+      if (route.reply) return c.json(reply as object, route.status ?? 200);
+      return c.env.outgoing.headersSent ? RESPONSE_ALREADY_SENT : c.body(null, 204);
+    });
+  }
+  return app;
+}

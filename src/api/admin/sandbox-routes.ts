@@ -1,0 +1,166 @@
+import { z } from 'zod';
+import { StockadeError } from '../../core/errors.ts';
+import { send } from '../../core/frame-stream.ts';
+import { encodeFrame, jsonFrame } from '../../core/frames.ts';
+import { GUEST_USER } from '../../core/host-paths.ts';
+import { formatBytes } from '../../core/units.ts';
+import { cpus, MIN_MEMORY_BYTES } from '../../policy/schema.ts';
+import { environment, metadata } from '../../sandboxes/create-request.ts';
+import { LOG_LEVELS, sandboxLogs } from '../../sandboxes/logs.ts';
+import type { Sandbox } from '../../sandboxes/sandbox.ts';
+import { userName } from '../envd/envd.ts';
+import { guestPath } from '../envd/filesystem-service.ts';
+import { bodyChunks, hangUpSignal } from '../request-body.ts';
+import { isoTime } from '../rest-context.ts';
+import { type Route, route, time, wholeParameter } from './route.ts';
+
+const FRAME_HEADERS = { 'Content-Type': 'application/octet-stream', 'Content-Security-Policy': 'sandbox' };
+/** What an entry of a tree counts as, whatever its size: ext4 has one inode for each 16 KiB. */
+const ENTRY_BYTES = 4096;
+
+const sandboxSchema = z.object({
+  id: z.string(),
+  template: z.string(),
+  policy: z.string(),
+  state: z.literal('running'),
+  startedAt: time,
+  endAt: time,
+  limits: z.object({
+    cpus: z.number(),
+    memoryBytes: z.int(),
+    diskBytes: z.int(),
+    processes: z.int(),
+    lifetimeMs: z.int(),
+  }),
+  metadata: z.record(z.string(), z.string()),
+});
+
+function sandboxJson({ record, deadlineMs }: Sandbox): z.infer<typeof sandboxSchema> {
+  const { id, template, policy, limits, startedAtMs } = record;
+  return {
+    id,
+    template,
+    policy: policy.name,
+    state: 'running',
+    startedAt: isoTime(startedAtMs),
+    endAt: isoTime(deadlineMs),
+    limits,
+    metadata: record.metadata,
+  };
+}
+
+const treeQuery = z.strictObject({ path: guestPath, user: userName.default(GUEST_USER.name) });
+
+export const SANDBOX_ROUTES: Route[] = [
+  route({
+    method: 'get',
+    path: '/sandboxes',
+    summary: "List the project's sandboxes",
+    reply: z.array(sandboxSchema),
+    handle: ({ services, caller }) => services.sandboxes.list(caller).map(sandboxJson),
+  }),
+  route({
+    method: 'post',
+    path: '/held-sandboxes',
+    summary: 'Make a sandbox that lasts as long as this connection, within the policy. The first frame describes it',
+    body: z.strictObject({
+      template: z.string().max(256).default('base'),
+      policy: z.string().max(256).optional(),
+      cpus: cpus.optional(),
+      memoryBytes: z
+        .int()
+        .min(MIN_MEMORY_BYTES, { error: `a sandbox needs at least ${formatBytes(MIN_MEMORY_BYTES)}` })
+        .optional(),
+      minTimeoutMs: z.int().positive().optional(),
+      env: environment.default({}),
+      metadata: metadata.default({}),
+    }),
+    frames: 'reply',
+    async handle({ services: { sandboxes }, caller, body, c }) {
+      const response = c.env.outgoing;
+      const sandbox = await sandboxes.create(
+        caller,
+        { ...body, defaultTimeoutMs: Infinity, network: {} },
+        hangUpSignal(response),
+      );
+      response.writeHead(200, FRAME_HEADERS).write(jsonFrame('message', sandboxJson(sandbox)));
+      sandbox.onEnd((gone) => response.end(jsonFrame('error', gone)));
+      const release = (): void =>
+        void sandboxes.ended(sandbox.ref, { reason: 'killed', detail: 'the client that held it went away' });
+      if (response.destroyed) release();
+      else response.once('close', release);
+    },
+  }),
+  route({
+    method: 'get',
+    path: '/sandboxes/{id}/logs',
+    summary: "Read a sandbox's log, also after its end",
+    query: z.strictObject({ after: wholeParameter.optional(), limit: wholeParameter.min(1).max(1000).default(1000) }),
+    reply: z.array(
+      z.object({ id: z.int(), at: time, level: z.enum(LOG_LEVELS), type: z.string(), message: z.string() }),
+    ),
+    async handle({ services: { store, audit }, caller, id, query }) {
+      await audit.committed();
+      return (await sandboxLogs(store, caller, id, query)).map(({ atMs, ...entry }) => ({
+        ...entry,
+        at: isoTime(atMs),
+      }));
+    },
+  }),
+  route({
+    method: 'get',
+    path: '/sandboxes/{id}/tree',
+    summary: 'Copy a file or a tree out',
+    query: treeQuery,
+    frames: 'reply',
+    async handle({ services, caller, id, query, c }) {
+      const response = c.env.outgoing;
+      const sandbox = services.sandboxes.get(caller, id);
+      const call = await services.guests.call(
+        { sandbox, actor: caller.id, signal: hangUpSignal(response) },
+        'packTree',
+        query,
+      );
+      let reply = await call.next();
+      response.writeHead(200, FRAME_HEADERS);
+      // Sparse files, or a lying agent, could fill the client's disk. A real tree fits in the image and the sandbox's disk.
+      const limitBytes = 2 * sandbox.record.limits.diskBytes;
+      try {
+        for (let total = 0; reply.kind !== 'done'; reply = await call.next()) {
+          total += 'bytes' in reply ? reply.bytes.length : ENTRY_BYTES;
+          if (total > limitBytes)
+            throw new StockadeError(
+              'too_large',
+              `The tree is larger than ${formatBytes(limitBytes)}, twice the sandbox's disk`,
+            );
+          await send(response, encodeFrame(reply));
+        }
+        response.end(encodeFrame(reply));
+      } catch (error) {
+        call.close();
+        response.end(jsonFrame('error', StockadeError.from(error)));
+      }
+    },
+  }),
+  route({
+    method: 'put',
+    path: '/sandboxes/{id}/tree',
+    summary: 'Copy a file or a tree in: to `path`, or under `name` inside it if that is a directory',
+    query: treeQuery.extend({
+      name: z
+        .string()
+        .max(255)
+        .regex(/^(?!\.\.$)[^/\0]+$/)
+        .optional(),
+    }),
+    frames: 'request',
+    async handle({ services, caller, id, query, c }) {
+      const visit = {
+        sandbox: services.sandboxes.get(caller, id),
+        actor: caller.id,
+        signal: hangUpSignal(c.env.outgoing),
+      };
+      await (await services.guests.call(visit, 'unpackTree', query)).uploadFrames(bodyChunks(c.env.incoming));
+    },
+  }),
+];

@@ -1,0 +1,173 @@
+import type { Hono } from 'hono';
+import { z } from 'zod';
+import { choosePolicy } from '../../access/policy-choice.ts';
+import { BUILT_IN_TEMPLATES } from '../../config/config.ts';
+import { StockadeError } from '../../core/errors.ts';
+import { LOG_LEVELS, type LogFilter, sandboxLogs } from '../../sandboxes/logs.ts';
+import { hangUpSignal } from '../request-body.ts';
+import { bodyOf, queryOf, type RestContext, type RestEnv } from '../rest-context.ts';
+import type { Services } from '../services.ts';
+import { listQuery, matching, pageOf } from './listing.ts';
+import type { Documented } from './replies.ts';
+import * as reply from './replies.ts';
+import { newSandbox, refuseExtras, refuseField, seconds, toCreateRequest } from './requests.ts';
+
+const DEFAULT_TIMEOUT_SECONDS = 300;
+const V1_DEFAULT_TIMEOUT_SECONDS = 15;
+
+const connectBody = z.looseObject({ timeout: seconds.nullish(), memory: z.boolean().nullish() });
+const timeoutBody = z.object({ timeout: seconds });
+const refreshBody = z.object({ duration: seconds.nullish() });
+const whole = z.coerce.number().int().min(0);
+const rangeQuery = z.object({ start: whole.optional(), end: whole.optional() });
+const idsQuery = z.object({
+  sandbox_ids: z
+    .string()
+    .transform((text) => text.split(','))
+    .pipe(z.array(z.string()).max(100)),
+});
+const logsQuery = z.object({
+  start: whole.optional(),
+  cursor: whole.optional(),
+  limit: whole.max(10_000).default(1000),
+  direction: z.enum(['forward', 'backward']).default('forward'),
+  level: z.enum(LOG_LEVELS).optional(),
+  search: z.string().optional(),
+});
+
+/** Routes of E2B's for which nothing is built, by what they would need. */
+const NOT_BUILT = {
+  'pausing and resuming': ['/sandboxes/:id/pause', '/sandboxes/:id/resume'],
+  'snapshots and forks': ['/sandboxes/:id/fork', '/sandboxes/:id/snapshots', '/snapshots'],
+  'network rules': ['/sandboxes/:id/network'],
+  secrets: ['/secrets/*'],
+  volumes: ['/volumes/*', '/volumecontent/*'],
+  'custom templates': ['/templates/*', '/v2/templates/*', '/v3/templates/*'],
+  teams: ['/teams/*'],
+};
+
+const domainOf = (c: RestContext): string => `sbx.localhost:${c.env.incoming.socket.localPort}`;
+const idOf = (c: RestContext): string => c.req.param('id') as string;
+
+function addLifecycle(app: Hono<RestEnv>, { sandboxes }: Services): void {
+  for (const [prefix, defaultSeconds] of [
+    ['', V1_DEFAULT_TIMEOUT_SECONDS],
+    ['/v2', DEFAULT_TIMEOUT_SECONDS],
+  ] as const) {
+    app.post(`${prefix}/sandboxes`, async (c) => {
+      const request = toCreateRequest(await bodyOf(c, newSandbox), defaultSeconds * 1000);
+      const sandbox = await sandboxes.create(c.var.caller, request, hangUpSignal(c.env.outgoing));
+      return c.json(reply.connection(sandbox, domainOf(c)) satisfies Documented<'/v2/sandboxes', 'post', 201>, 201);
+    });
+    app.post(`${prefix}/sandboxes/:id/connect`, async (c) => {
+      const { timeout, memory, ...extras } = await bodyOf(c, connectBody);
+      refuseExtras(extras);
+      if (memory === false) refuseField('memory', 'this version of Stockade cannot boot a sandbox from its disk');
+      // Older SDKs send the default as if it had been asked for.
+      const wanted = timeout ?? DEFAULT_TIMEOUT_SECONDS;
+      const sandbox = await sandboxes.connect(c.var.caller, idOf(c), {
+        ms: wanted * 1000,
+        isDefault: wanted === DEFAULT_TIMEOUT_SECONDS,
+      });
+      return c.json(
+        reply.connection(sandbox, domainOf(c)) satisfies Documented<'/v2/sandboxes/{sandboxID}/connect', 'post', 200>,
+      );
+    });
+  }
+  app.post('/sandboxes/:id/timeout', async (c) => {
+    await sandboxes.setTimeout(c.var.caller, idOf(c), (await bodyOf(c, timeoutBody)).timeout * 1000);
+    return c.body(null, 204);
+  });
+  app.post('/sandboxes/:id/refreshes', async (c) => {
+    const { duration } = await bodyOf(c, refreshBody);
+    await sandboxes.connect(c.var.caller, idOf(c), {
+      ms: (duration ?? V1_DEFAULT_TIMEOUT_SECONDS) * 1000,
+      isDefault: duration == null,
+    });
+    return c.body(null, 204);
+  });
+  app.delete('/sandboxes/:id', async (c) => {
+    await sandboxes.kill(c.var.caller, idOf(c));
+    return c.body(null, 204);
+  });
+}
+
+function addInspection(app: Hono<RestEnv>, { sandboxes, metrics, store, audit }: Services): void {
+  app.get('/sandboxes', (c) => {
+    const found = matching(sandboxes.list(c.var.caller), queryOf(c, listQuery));
+    return c.json(found.map(reply.listed) satisfies Documented<'/sandboxes', 'get', 200>);
+  });
+  app.get('/v2/sandboxes', (c) => {
+    const query = queryOf(c, listQuery);
+    const found = matching(sandboxes.list(c.var.caller), query);
+    const { page, nextToken } = pageOf(found, query);
+    c.header('X-Total-Running', String(found.length));
+    if (nextToken) c.header('X-Next-Token', nextToken);
+    return c.json(page.map(reply.listed) satisfies Documented<'/v2/sandboxes', 'get', 200>);
+  });
+  app.get('/sandboxes/metrics', async (c) => {
+    const ids = queryOf(c, idsQuery).sandbox_ids;
+    const body: Documented<'/sandboxes/metrics', 'get', 200> = { sandboxes: {} };
+    for (const sandbox of sandboxes.list(c.var.caller).filter(({ record }) => ids.includes(record.id))) {
+      const latest = (await metrics.of(sandbox).catch(() => [])).at(-1);
+      if (latest) body.sandboxes[sandbox.record.id] = reply.metric(sandbox, latest);
+    }
+    return c.json(body);
+  });
+  app.get('/sandboxes/:id', (c) => {
+    const sandbox = sandboxes.get(c.var.caller, idOf(c));
+    return c.json(reply.detail(sandbox, domainOf(c)) satisfies Documented<'/sandboxes/{sandboxID}', 'get', 200>);
+  });
+  app.get('/sandboxes/:id/metrics', async (c) => {
+    const { start = 0, end = Infinity } = queryOf(c, rangeQuery);
+    const sandbox = sandboxes.get(c.var.caller, idOf(c));
+    const all = (await metrics.of(sandbox)).map((sample) => reply.metric(sandbox, sample));
+    const inRange = all.filter(({ timestampUnix }) => timestampUnix >= start && timestampUnix <= end);
+    return c.json(inRange satisfies Documented<'/sandboxes/{sandboxID}/metrics', 'get', 200>);
+  });
+
+  const logs = async (c: RestContext) => {
+    const { start, cursor, limit, direction, level: minLevel, search } = queryOf(c, logsQuery);
+    const range: Partial<LogFilter> =
+      direction === 'forward' ? { fromMs: start ?? cursor } : { untilMs: cursor, newestFirst: true };
+    await audit.committed();
+    return sandboxLogs(store, c.var.caller, idOf(c), { ...range, limit, minLevel, search });
+  };
+  app.get('/sandboxes/:id/logs', async (c) => {
+    const entries = await logs(c);
+    const body = { logs: entries.map(reply.logLine), logEntries: entries.map(reply.logEntry) };
+    return c.json(body satisfies Documented<'/sandboxes/{sandboxID}/logs', 'get', 200>);
+  });
+  app.get('/v2/sandboxes/:id/logs', async (c) =>
+    c.json({ logs: (await logs(c)).map(reply.logEntry) } satisfies Documented<
+      '/v2/sandboxes/{sandboxID}/logs',
+      'get',
+      200
+    >),
+  );
+}
+
+function addTemplates(app: Hono<RestEnv>, { config, projects, server }: Services): void {
+  app.on('GET', ['/templates', '/v2/templates'], (c) => {
+    const { limits } = choosePolicy(config, projects.get(c.var.caller.project), c.var.caller, undefined);
+    const templates = BUILT_IN_TEMPLATES.map((name) => reply.template(name, limits, server.startedAtMs));
+    return c.json(templates satisfies Documented<'/templates', 'get', 200>);
+  });
+  app.get('/templates/aliases/:id', (c) => {
+    if (!BUILT_IN_TEMPLATES.includes(idOf(c))) throw new StockadeError('not_found', 'The template was not found');
+    return c.json({ templateID: idOf(c), public: true } satisfies Documented<'/templates/aliases/{alias}', 'get', 200>);
+  });
+}
+
+export function addE2bRoutes(app: Hono<RestEnv>, services: Services): void {
+  addLifecycle(app, services);
+  addInspection(app, services);
+  addTemplates(app, services);
+  for (const [feature, routes] of Object.entries(NOT_BUILT)) {
+    for (const route of routes) {
+      app.all(route, () => {
+        throw new StockadeError('not_implemented', `This version of Stockade does not support ${feature}`);
+      });
+    }
+  }
+}

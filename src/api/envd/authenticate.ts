@@ -1,0 +1,46 @@
+import { createHash } from 'node:crypto';
+import type { IncomingMessage } from 'node:http';
+import { StockadeError } from '../../core/errors.ts';
+import { sameSecret } from '../../core/ids.ts';
+import type { Sandbox } from '../../sandboxes/sandbox.ts';
+import type { Services } from '../services.ts';
+
+export function namedSandbox({ sandboxes }: Services, { headers }: IncomingMessage): Sandbox {
+  const id = headers['e2b-sandbox-id'];
+  if (typeof id !== 'string') {
+    throw new StockadeError('unauthenticated', 'The request names no sandbox in E2b-Sandbox-Id, and has no signature');
+  }
+  const sandbox = sandboxes.find(id);
+  // E2B's own tests compare this text.
+  if (!sandbox) throw new StockadeError('sandbox_gone', 'The sandbox was not found');
+  return sandbox;
+}
+
+/** The actor: the sandbox's own token, or an API key of its project. */
+export function actorOf({ keys, sandboxes }: Services, { headers }: IncomingMessage, { record }: Sandbox): string {
+  const { 'x-access-token': token, 'x-api-key': key } = headers;
+  if (typeof token === 'string' && sameSecret(token, record.accessToken)) return 'token';
+  if (token !== undefined || typeof key !== 'string')
+    throw new StockadeError('unauthenticated', "X-Access-Token is missing, or is not this sandbox's");
+  const caller = keys.authenticate(key);
+  sandboxes.get(caller, record.id);
+  return caller.id;
+}
+
+/** A signed URL names no sandbox, so it is found by whose token made the signature. */
+export function signedSandbox({ sandboxes }: Services, request: IncomingMessage, query: URLSearchParams): Sandbox {
+  const expiry = query.get('signature_expiration');
+  const signed = [query.get('path') ?? '', request.method === 'POST' ? 'write' : 'read', query.get('username') ?? ''];
+  // A "+" that the client left unencoded has been read as a space.
+  const given = (query.get('signature') ?? '').replaceAll(' ', '+');
+  const sandbox = sandboxes.all().find(({ record }) => {
+    const text = [...signed, record.accessToken, ...(expiry === null ? [] : [expiry])].join(':');
+    return sameSecret(given, `v1_${createHash('sha256').update(text).digest('base64').replace(/=+$/, '')}`);
+  });
+  // With a colon in the user's name, one signature would fit two requests.
+  if (!sandbox || signed[2]?.includes(':')) throw new StockadeError('unauthenticated', 'invalid signature');
+  if (expiry !== null && !(/^\d+$/.test(expiry) && Number(expiry) >= Date.now() / 1000)) {
+    throw new StockadeError('unauthenticated', 'signature is already expired');
+  }
+  return sandbox;
+}

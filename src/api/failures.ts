@@ -1,0 +1,65 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { clip } from '../audit/event.ts';
+import { ERROR_TABLE, type ErrorCode, StockadeError } from '../core/errors.ts';
+import type { Services } from './services.ts';
+
+/** Who was asking, as far as that is known. */
+export interface Asker {
+  project?: string;
+  sandbox?: string;
+  actor?: string;
+}
+
+/** These say that a thing is not so, or that the request made no sense inside the guest. All others are refusals. */
+const ORDINARY = new Set<ErrorCode>([
+  'not_found',
+  'already_exists',
+  'sandbox_gone',
+  'command_not_found',
+  'not_executable',
+  'timeout',
+]);
+const REFUSALS_IN_FULL = 20;
+
+/** Every failed request passes here, so that no refusal goes unrecorded. */
+export function noteFailure(
+  { audit, log }: Services,
+  request: IncomingMessage,
+  asker: Asker,
+  cause: unknown,
+): StockadeError {
+  const error = StockadeError.from(cause);
+  if (request.socket.destroyed) return error;
+  // The query may hold a signature.
+  const route = `${request.method} ${clip(request.url?.split('?')[0] ?? '', 200)}`;
+  if (error !== cause) log(`${route} failed`, cause);
+  else if (!ORDINARY.has(error.code) && error.code !== 'internal') {
+    const decision = error.code === 'denied' ? error.cause : undefined;
+    const event = {
+      type: 'refusal' as const,
+      ...asker,
+      message: clip(error.message, 1000),
+      details: { route, code: error.code, decision },
+    };
+    audit
+      .recordRepeatable(event, error.code, REFUSALS_IN_FULL)
+      .catch((failure) => log('a refusal is missing from the audit log', failure));
+  }
+  return error;
+}
+
+export function sendJson(response: ServerResponse, status: number, body: unknown): void {
+  const text = JSON.stringify(body);
+  // The SDKs retry a 429 only if this is whole seconds.
+  if (status === 429) response.setHeader('Retry-After', '1');
+  response
+    .writeHead(status, { 'Content-Type': 'application/json', 'Content-Length': Buffer.byteLength(text) })
+    .end(text);
+}
+
+/** E2B's clients read the status from `code`. A reply that has begun can only be cut, which no client takes for whole. */
+export function sendError(response: ServerResponse, { code, message }: StockadeError): void {
+  const status = ERROR_TABLE[code].http;
+  if (response.headersSent) response.destroy();
+  else sendJson(response, status, { code: status, message, error_code: code });
+}

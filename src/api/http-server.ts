@@ -1,0 +1,70 @@
+import { createServer, type IncomingMessage, type Server } from 'node:http';
+import { getRequestListener } from '@hono/node-server';
+import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
+import { Hono } from 'hono';
+import { StockadeError } from '../core/errors.ts';
+import { KiB } from '../core/units.ts';
+import { ADMIN_PREFIX, adminApi, OPENAPI_PATH } from './admin/admin-api.ts';
+import { addE2bRoutes } from './e2b/routes.ts';
+import { isEnvdRequest, serveEnvd } from './envd/envd.ts';
+import { noteFailure, sendError } from './failures.ts';
+import type { RestEnv } from './rest-context.ts';
+import type { Services } from './services.ts';
+
+const LOOPBACK_HOST = /^(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?$/i;
+
+/** A web page can make a browser call a server on localhost, directly or under a name of its own. */
+function checkOrigin({ headers: { host = '', origin } }: IncomingMessage): void {
+  if (/^\d+-\w+\.sbx\.localhost\b/i.test(host))
+    throw new StockadeError('not_implemented', 'This version of Stockade serves no previews');
+  if (!LOOPBACK_HOST.test(host)) {
+    throw new StockadeError('denied', 'The Host header does not name this server', {
+      hint: 'Call it as 127.0.0.1 or localhost.',
+    });
+  }
+  if (origin !== undefined && origin !== `http://${host}`)
+    throw new StockadeError('denied', 'Web pages of other origins may not call this server');
+}
+
+function restApp(services: Services): Hono<RestEnv> {
+  const app = new Hono<RestEnv>();
+  app.get('/health', (c) => c.json({ status: 'ok' }));
+  app.use((c, next) => {
+    const { 'x-api-key': key, authorization } = c.env.incoming.headers;
+    if (c.req.path !== OPENAPI_PATH)
+      c.set(
+        'caller',
+        services.keys.authenticate((key as string | undefined) ?? authorization?.replace(/^Bearer /i, '')),
+      );
+    return next();
+  });
+  app.route(ADMIN_PREFIX, adminApi(services));
+  addE2bRoutes(app, services);
+  app.all('*', (c) => {
+    throw new StockadeError('not_found', `There is no route ${c.req.method} ${c.req.path.slice(0, 200)}`);
+  });
+  app.onError((error, c) => {
+    const { id: actor, project } = c.get('caller') ?? {};
+    const named = services.sandboxes.find(/\/sandboxes\/(\w+)/.exec(c.req.path)?.[1] ?? '')?.record;
+    const sandbox = named?.project === project ? named?.id : undefined;
+    sendError(c.env.outgoing, noteFailure(services, c.env.incoming, { actor, project, sandbox }, error));
+    return RESPONSE_ALREADY_SENT;
+  });
+  return app;
+}
+
+/** One port for everything. Commands and files go round the router, being most of the traffic and all of the bulk. */
+export function createHttpServer(services: Services): Server {
+  const rest = getRequestListener(restApp(services).fetch, { autoCleanupIncoming: false });
+  // Transfers may take any time, and Python's SDK reuses a connection that has been idle for five minutes.
+  const options = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: 620_000, maxHeaderSize: 64 * KiB };
+  return createServer(options, (request, response) => {
+    response.setHeader('X-Content-Type-Options', 'nosniff');
+    try {
+      checkOrigin(request);
+    } catch (error) {
+      return sendError(response, noteFailure(services, request, {}, error));
+    }
+    void (isEnvdRequest(request) ? serveEnvd(services, request, response) : rest(request, response));
+  });
+}

@@ -1,0 +1,28 @@
+import type { HttpBindings } from '@hono/node-server';
+import type { Context } from 'hono';
+import type { z } from 'zod';
+import type { Caller } from '../access/caller.ts';
+import { parseInput } from '../core/parse.ts';
+import { MiB } from '../core/units.ts';
+import { parseJson, readBody } from './request-body.ts';
+
+export interface RestEnv {
+  Bindings: HttpBindings;
+  Variables: { caller: Caller };
+}
+
+export type RestContext = Context<RestEnv>;
+
+const MAX_BODY_BYTES = MiB;
+
+export async function bodyOf<T>(c: RestContext, schema: z.ZodType<T>): Promise<T> {
+  return parseInput(schema, parseJson(await readBody(c.env.incoming, MAX_BODY_BYTES)), 'The request');
+}
+
+/** A parameter that is repeated reads as a list with commas, since clients send lists both ways. */
+export function queryOf<T>(c: RestContext, schema: z.ZodType<T>): T {
+  const parameters = Object.entries(c.req.queries()).map(([name, values]) => [name, values.join(',')]);
+  return parseInput(schema, Object.fromEntries(parameters), 'The query');
+}
+
+export const isoTime = (ms: number): string => new Date(ms).toISOString();

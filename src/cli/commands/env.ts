@@ -1,0 +1,62 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Command } from 'commander';
+import { StockadeError } from '../../core/errors.ts';
+import { say } from '../../setup/progress.ts';
+import { type Login, saveLogin } from '../../setup/user-files.ts';
+import { ADMIN, ApiClient } from '../api-client.ts';
+import { localServers, runningClient, type ServerOptions } from '../find-server.ts';
+import { print, printJson } from '../output.ts';
+import type { KeyRow } from './keys.ts';
+
+interface About {
+  exitsWhenIdle: boolean;
+  key: KeyRow;
+}
+
+/** So that `stockade serve &` can be followed by `stockade env` at once. */
+const SERVER_WAIT_MS = 5000;
+
+const about = (client: ApiClient): Promise<About> => client.call('GET', `${ADMIN}/server`);
+
+/** The admin key stays with the CLI. Programs get a runner key, the same one for as long as it is valid. */
+async function runnerKey(client: ApiClient, { role }: KeyRow, login: Login | undefined): Promise<string> {
+  if (role === 'runner') return client.key;
+  const own = login?.adminKey === client.key ? login : undefined;
+  if (own?.runnerKey && (await about(new ApiClient(client.url, own.runnerKey)).catch(() => undefined)))
+    return own.runnerKey;
+  const { key } = await client.call<{ key: string }>('POST', `${ADMIN}/keys`, { json: { name: 'stockade env' } });
+  if (own) saveLogin({ ...own, runnerKey: key });
+  return key;
+}
+
+const shellWord = (text: string): string => (/^[\w.:/-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+
+async function env(options: ServerOptions & { json?: boolean }): Promise<void> {
+  const giveUpAt = Date.now() + SERVER_WAIT_MS;
+  while (!runningClient(options) && Date.now() < giveUpAt) await sleep(50);
+  const client = runningClient(options);
+  if (!client)
+    throw new StockadeError('unavailable', 'No server is running', { hint: 'Start one with "stockade serve".' });
+  const { key, exitsWhenIdle } = await about(client);
+  if (exitsWhenIdle)
+    say('this server was started on demand, and exits when it is idle. For one that stays: stockade serve');
+  const { port } = new URL(client.url);
+  const variables = {
+    E2B_API_URL: client.url,
+    E2B_SANDBOX_URL: client.url,
+    // Unset, these two would send the SDK to the vendor's hosts.
+    E2B_VOLUME_API_URL: client.url,
+    E2B_DOMAIN: `sbx.localhost${port && `:${port}`}`,
+    E2B_API_KEY: await runnerKey(client, key, localServers(options)[0]?.login),
+  };
+  if (options.json) printJson(variables);
+  else for (const [name, value] of Object.entries(variables)) print(`export ${name}=${shellWord(value)}`);
+}
+
+export function addEnv(program: Command): void {
+  program
+    .command('env')
+    .description('print the variables that point the E2B SDKs here; use as: eval "$(stockade env)"')
+    .option('--json', 'as JSON')
+    .action(env);
+}

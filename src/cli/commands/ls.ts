@@ -1,0 +1,39 @@
+import type { Command } from 'commander';
+import { formatBytes } from '../../core/units.ts';
+import { ADMIN } from '../api-client.ts';
+import { connect, type ServerOptions } from '../find-server.ts';
+import { printList, shortTime } from '../output.ts';
+
+interface Row {
+  id: string;
+  template: string;
+  policy: string;
+  startedAt: string;
+  endAt: string;
+  limits: { cpus: number; memoryBytes: number };
+  metadata: Record<string, string>;
+}
+
+export function addLs(program: Command): void {
+  program
+    .command('ls')
+    .description('list running sandboxes')
+    .option('--json', 'as JSON')
+    .action(async (options: ServerOptions & { json?: boolean }) => {
+      const rows = await (await connect(options)).call<Row[]>('GET', `${ADMIN}/sandboxes`);
+      printList(rows, options.json, 'No sandbox is running. Try: stockade run -it', {
+        ID: (row) => row.id,
+        TEMPLATE: (row) => row.template,
+        POLICY: (row) => row.policy,
+        CPUS: (row) => String(row.limits.cpus),
+        MEMORY: (row) => formatBytes(row.limits.memoryBytes),
+        STARTED: (row) => shortTime(row.startedAt),
+        ENDS: (row) => shortTime(row.endAt),
+        METADATA: (row) =>
+          Object.entries(row.metadata)
+            .map((pair) => pair.join('='))
+            .join(' ')
+            .replace(/(?<=^.{79}).{2,}/su, '…'),
+      });
+    });
+}

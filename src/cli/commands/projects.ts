@@ -1,0 +1,77 @@
+import type { Command } from 'commander';
+import { formatBytes } from '../../core/units.ts';
+import { ADMIN } from '../api-client.ts';
+import { connect, type ServerOptions } from '../find-server.ts';
+import { parseCount, parseNumber, parseSize } from '../option-values.ts';
+import { printList } from '../output.ts';
+
+interface ProjectRow {
+  id: string;
+  defaultPolicy: string | null;
+  maxSandboxes: number | null;
+  maxMemoryBytes: number | null;
+  maxCpus: number | null;
+  inUse: { sandboxes: number; memoryBytes: number; cpus: number };
+}
+
+const NONE = 'none';
+type Setting<T> = T | typeof NONE | undefined;
+
+interface SetOptions extends ServerOptions {
+  sandboxes: Setting<number>;
+  memory: Setting<number>;
+  cpus: Setting<number>;
+  defaultPolicy: Setting<string>;
+  json?: boolean;
+}
+
+const orNone =
+  (parse: (text: string) => number) =>
+  (text: string): Setting<number> =>
+    text === NONE ? NONE : parse(text);
+const orNull = <T>(setting: Setting<T>): T | null | undefined => (setting === NONE ? null : setting);
+
+function printProjects(rows: ProjectRow[], json: boolean | undefined): void {
+  const share = (used: number, quota: number | null, format: (value: number) => string = String): string =>
+    quota === null ? format(used) : `${format(used)} of ${format(quota)}`;
+  printList(rows, json, 'There is no project.', {
+    ID: (row) => row.id,
+    SANDBOXES: (row) => share(row.inUse.sandboxes, row.maxSandboxes),
+    MEMORY: (row) => share(row.inUse.memoryBytes, row.maxMemoryBytes, formatBytes),
+    CPUS: (row) => share(row.inUse.cpus, row.maxCpus),
+    'DEFAULT POLICY': (row) => row.defaultPolicy ?? '',
+  });
+}
+
+export function addProjects(program: Command): void {
+  const projects = program.command('projects').description('list projects and set their quotas');
+  projects
+    .command('ls', { isDefault: true })
+    .alias('list')
+    .description('list projects, with what they use')
+    .option('--json', 'as JSON')
+    .action(async (options: ServerOptions & { json?: boolean }) => {
+      printProjects(await (await connect(options)).call('GET', `${ADMIN}/projects`), options.json);
+    });
+  projects
+    .command('set')
+    .description(`make or change a project; "${NONE}" takes a setting away`)
+    .argument('<name>', "the project's name")
+    .option('--sandboxes <count>', 'how many may run at once', orNone(parseCount))
+    .option('--memory <size>', 'the most that their memory limits may add up to', orNone(parseSize))
+    .option('--cpus <number>', 'the most that their processor limits may add up to', orNone(parseNumber))
+    .option('--default-policy <name>', 'for callers that name no policy')
+    .option('--json', 'as JSON')
+    .action(async (name: string, options: SetOptions) => {
+      const json = {
+        maxSandboxes: orNull(options.sandboxes),
+        maxMemoryBytes: orNull(options.memory),
+        maxCpus: orNull(options.cpus),
+        defaultPolicy: orNull(options.defaultPolicy),
+      };
+      printProjects(
+        [await (await connect(options)).call('PUT', `${ADMIN}/projects/${encodeURIComponent(name)}`, { json })],
+        options.json,
+      );
+    });
+}

@@ -1,0 +1,82 @@
+import type { Command } from 'commander';
+import { StockadeError } from '../../core/errors.ts';
+import { ADMIN, type ApiClient } from '../api-client.ts';
+import { type Copy, copyIn, copyOut, requireSource } from '../copying.ts';
+import { report } from '../failure.ts';
+import { connect, type ServerOptions } from '../find-server.ts';
+import { collect, parseNumber, parseSize } from '../option-values.ts';
+import { type CommandOptions, RemoteCommand } from '../remote-command.ts';
+import { withCommandOptions } from './command-options.ts';
+
+interface RunOptions extends CommandOptions, ServerOptions {
+  copy?: string[];
+  take?: string[];
+  memory?: number;
+  cpus?: number;
+  policy?: string;
+}
+
+type Pair = Pick<Copy, 'source' | 'destination'>;
+
+/** `FROM` or `FROM:TO`. A name that holds a colon needs the second form, with which the last colon divides. */
+function parsePair(text: string, fallback: string): Pair {
+  const colon = text.lastIndexOf(':');
+  return colon < 0
+    ? { source: text, destination: fallback }
+    : { source: text.slice(0, colon), destination: text.slice(colon + 1) || fallback };
+}
+
+/** The sandbox ends with this process, however that ends. */
+async function createHeld(client: ApiClient, { policy, cpus, memory, env, timeout }: RunOptions): Promise<string> {
+  const json = { policy, cpus, memoryBytes: memory, env, minTimeoutMs: timeout };
+  const frames = await client.frames('POST', `${ADMIN}/held-sandboxes`, { json });
+  return ((await frames.next()).value.value as { id: string }).id;
+}
+
+async function run(argv: string[], options: RunOptions): Promise<number> {
+  const inside = (path: string): string =>
+    options.workdir && !/^[/~]/.test(path) ? `${options.workdir}/${path}` : path;
+  const copies = (options.copy ?? []).map((text) => parsePair(text, './'));
+  const takes = (options.take ?? []).map((text) => parsePair(text, './'));
+  for (const { source } of copies) requireSource(source);
+  if (argv.length === 0 && !options.tty) {
+    throw new StockadeError('invalid_argument', 'There is no command to run', {
+      hint: 'Give one after "--", or use -it for a shell.',
+    });
+  }
+  const client = await connect(options);
+  const sandbox = await createHeld(client, options);
+  const { user } = options;
+  try {
+    for (const { source, destination } of copies)
+      await copyIn(client, { sandbox, user, source, destination: inside(destination) });
+    const command = new RemoteCommand(client, sandbox, { ...options, env: undefined });
+    let status = await command.run(argv.length > 0 ? argv : ['/bin/bash', '-l']).catch((error: StockadeError) => {
+      // What a command wrote before its timeout is still wanted.
+      if (error.code !== 'timeout') throw error;
+      return report(error);
+    });
+    for (const { source, destination } of takes) {
+      const failure = await copyOut(client, { sandbox, user, source: inside(source), destination }).catch(report);
+      status ||= failure ?? 0;
+    }
+    return status;
+  } finally {
+    await client.call('DELETE', `/sandboxes/${sandbox}`).catch(() => {});
+  }
+}
+
+export function addRun(program: Command): void {
+  withCommandOptions(program.command('run'))
+    .description('run a command in a new sandbox, and destroy the sandbox afterwards')
+    .argument('[command...]', 'the program and its arguments; with -t and none, a shell')
+    .option('--copy <path[:to]>', 'first copy a file or a tree into the working directory; repeatable', collect)
+    .option('--take <path[:to]>', 'afterwards copy a file or a tree out; repeatable', collect)
+    .option('--memory <size>', "a memory limit below the policy's, such as 512MiB", parseSize)
+    .option('--cpus <number>', "a processor limit below the policy's, such as 0.5", parseNumber)
+    .option('--policy <name>', 'the policy to run under')
+    .passThroughOptions()
+    .action(async (argv: string[], options: RunOptions) => {
+      process.exitCode = await run(argv, options);
+    });
+}

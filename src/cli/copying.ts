@@ -1,0 +1,62 @@
+import { lstatSync, mkdirSync, realpathSync, statSync } from 'node:fs';
+import { basename, dirname, join, resolve } from 'node:path';
+import { errnoOf, StockadeError } from '../core/errors.ts';
+import { jsonFrame } from '../core/frames.ts';
+import { packTree } from '../core/tree-pack.ts';
+import { unpackTree } from '../core/tree-unpack.ts';
+import { ADMIN, type ApiClient } from './api-client.ts';
+
+export interface Copy {
+  sandbox: string;
+  source: string;
+  destination: string;
+  user?: string;
+}
+
+/** The name that a copy gets inside a directory. As for `cp`, a source that ends in `.` stands for its content. */
+function nameOf(source: string): string | undefined {
+  const name = basename(source);
+  return ['', '.', '..', '~'].includes(name) ? undefined : name;
+}
+
+export function requireSource(source: string): void {
+  if (!lstatSync(source, { throwIfNoEntry: false }))
+    throw new StockadeError('not_found', `Cannot copy ${source}: there is no such file or directory`);
+}
+
+function local(error: unknown): never {
+  if (!errnoOf(error)) throw error;
+  throw new StockadeError('invalid_argument', `Cannot copy: ${StockadeError.from(error).message}`, { cause: error });
+}
+
+export async function copyIn(client: ApiClient, { sandbox, source, destination, user }: Copy): Promise<void> {
+  requireSource(source);
+  function* body(): Generator<Buffer> {
+    // What the user names is meant as it looks to them. Only links inside the tree stay links.
+    yield* packTree(statSync(source, { throwIfNoEntry: false }) ? realpathSync(source) : source);
+    yield jsonFrame('done', {});
+  }
+  const query = { path: destination, name: nameOf(source), user };
+  const headers = { 'Content-Type': 'application/octet-stream' };
+  await client.call('PUT', `${ADMIN}/sandboxes/${sandbox}/tree`, { query, headers, body: body() }).catch(local);
+}
+
+/** The user chooses where the tree goes and what it is called. The guest chooses only what is inside. */
+export async function copyOut(client: ApiClient, { sandbox, source, destination, user }: Copy): Promise<void> {
+  const frames = await client.frames('GET', `${ADMIN}/sandboxes/${sandbox}/tree`, { query: { path: source, user } });
+  const unpack = async (): Promise<void> => {
+    mkdirSync(destination.endsWith('/') ? destination : dirname(destination), { recursive: true });
+    const intoDirectory = statSync(destination, { throwIfNoEntry: false })?.isDirectory();
+    // An earlier copy may have left a link here, which leads wherever that guest chose.
+    if (intoDirectory && !destination.endsWith('/') && lstatSync(destination).isSymbolicLink()) {
+      throw new StockadeError('invalid_argument', `${destination} is a link`, {
+        hint: `To copy into where it leads, write ${destination}/`,
+      });
+    }
+    await unpackTree(
+      frames,
+      intoDirectory ? join(realpathSync(destination), nameOf(source) ?? '') : resolve(destination),
+    );
+  };
+  await unpack().catch(local);
+}

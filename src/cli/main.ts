@@ -1,0 +1,62 @@
+import { Command, CommanderError } from 'commander';
+import { ERROR_TABLE } from '../core/errors.ts';
+import { VERSION } from '../core/version.ts';
+import { addAudit } from './commands/audit.ts';
+import { addCp } from './commands/cp.ts';
+import { addDoctor } from './commands/doctor.ts';
+import { addEnv } from './commands/env.ts';
+import { addExec } from './commands/exec.ts';
+import { addKeys } from './commands/keys.ts';
+import { addKill } from './commands/kill.ts';
+import { addLogs } from './commands/logs.ts';
+import { addLs } from './commands/ls.ts';
+import { addProjects } from './commands/projects.ts';
+import { addRun } from './commands/run.ts';
+import { addServe } from './commands/serve.ts';
+import { addSetup } from './commands/setup.ts';
+import { addStop } from './commands/stop.ts';
+import { report } from './failure.ts';
+
+function addDataDirOption(command: Command): void {
+  if (command.commands.length > 0) command.commands.forEach(addDataDirOption);
+  else if (command.name() !== 'setup')
+    command.option('--data-dir <dir>', "the server's data directory (default: ~/.local/share/stockade)");
+}
+
+const program = new Command('stockade')
+  .description('Runs untrusted code in sandboxes on this machine.')
+  .version(VERSION)
+  .enablePositionalOptions()
+  .configureOutput({ outputError: (text, write) => write(text.replace(/^error: /, 'stockade: ')) })
+  .exitOverride();
+const commands = [
+  addRun,
+  addServe,
+  addStop,
+  addEnv,
+  addLs,
+  addExec,
+  addCp,
+  addLogs,
+  addKill,
+  addKeys,
+  addProjects,
+  addAudit,
+  addSetup,
+  addDoctor,
+];
+for (const add of commands) add(program);
+addDataDirOption(program);
+
+// A reader that goes away, as `head` does, is no failure.
+for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
+await program.parseAsync().catch((error: unknown) => {
+  // Commander has printed its own.
+  process.exitCode =
+    error instanceof CommanderError ? error.exitCode && ERROR_TABLE.invalid_argument.exit : report(error);
+});
+// An open stdin, or a connection kept alive, would hold the process.
+await Promise.all(
+  [process.stdout, process.stderr].map((stream) => new Promise((flushed) => stream.write('', flushed))),
+);
+process.exit();

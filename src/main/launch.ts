@@ -1,0 +1,133 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import * as fs from 'node:fs';
+import { configStamp, dataDirPaths } from '../config/data-dir.ts';
+import { loadConfig } from '../config/load.ts';
+import { errnoOf, StockadeError } from '../core/errors.ts';
+import { tryLock } from '../core/file-lock.ffi.ts';
+import { instancePaths } from '../core/host-paths.ts';
+import { API_KEY_PATTERN, newApiKey, sha256 } from '../core/ids.ts';
+import { asRoot } from '../setup/elevate.ts';
+import { hostCommand, SYSTEM_PATH } from '../setup/host-command.ts';
+import { nodeOf } from '../setup/program-bundle.ts';
+import { configFile, savedLogins, saveLogin } from '../setup/user-files.ts';
+import type { ServerSettings } from './compose.ts';
+import { become, memoryFile } from './exec.ffi.ts';
+
+export interface LaunchOptions {
+  dataDir: string;
+  port: number;
+  config: string | undefined;
+  idleExitMs: number | undefined;
+}
+
+/** A server that is ready to be run. Its data directory is locked, and its jailer is up. */
+export interface Launch {
+  /** In place of this process. */
+  inForeground(): void;
+  inBackground(): ChildProcess;
+}
+
+/** Registers the CLI's key and STOCKADE_API_KEY as admin keys. The server is told only their hashes. */
+function operatorKeyHashes(instance: string, dataDir: string): string[] {
+  const given = process.env.STOCKADE_API_KEY || undefined;
+  const saved = savedLogins().find((login) => login.instance === instance)?.adminKey;
+  const adminKey = saved ?? given ?? newApiKey();
+  if (!saved) saveLogin({ instance, dataDir, adminKey });
+  return [...new Set([adminKey, given ?? adminKey])].map(sha256);
+}
+
+/** When root starts the server, it gives the state to the server's account, and a path to it that the account can reach. */
+async function dropRoot(
+  state: string,
+  reachable: string,
+  { uid, gid }: { uid: number; gid: number },
+): Promise<string[]> {
+  const stats = fs.lstatSync(state);
+  if (!stats.isDirectory() || (stats.uid !== 0 && stats.uid !== uid)) {
+    throw new StockadeError('denied', `${state} is a link, or belongs to another user`, {
+      hint: 'Start the server as that user, or use another --data-dir.',
+    });
+  }
+  if (stats.uid === 0) await hostCommand(['chown', '-R', '--no-dereference', `${uid}:${gid}`, state]);
+  return [
+    ...[
+      'unshare',
+      '--mount',
+      '--propagation=slave',
+      'sh',
+      '-c',
+      'mount --bind "$1" "$2" && shift 2 && exec "$@"',
+      'sh',
+      state,
+      reachable,
+    ],
+    ...['setpriv', `--reuid=${uid}`, `--regid=${gid}`, '--clear-groups', '--inh-caps=-all', '--bounding-set=-all'],
+  ];
+}
+
+function lockDataDir(path: string): { dataDir: string; held: number | undefined } {
+  try {
+    fs.mkdirSync(dataDirPaths(path).state, { recursive: true, mode: 0o700 });
+    fs.accessSync(dataDirPaths(path).state, fs.constants.W_OK);
+    const dataDir = fs.realpathSync(path);
+    return { dataDir, held: tryLock(dataDirPaths(dataDir).lock) };
+  } catch (error) {
+    throw new StockadeError('invalid_argument', `Cannot use ${path} as the data directory (${errnoOf(error)})`, {
+      hint: 'Name one that you own with --data-dir.',
+    });
+  }
+}
+
+/** Undefined if another server has the data directory, or is starting on it. */
+export async function prepareLaunch(options: LaunchOptions): Promise<Launch | undefined> {
+  const file = configFile(options.config);
+  const stamp = configStamp(file.path);
+  const config = loadConfig(file.path, file);
+  if (process.env.STOCKADE_API_KEY && !API_KEY_PATTERN.test(process.env.STOCKADE_API_KEY)) {
+    throw new StockadeError('invalid_argument', 'STOCKADE_API_KEY must be "e2b_" and 16 to 128 lowercase hex digits', {
+      hint: 'Make one with: echo e2b_$(openssl rand -hex 20)',
+    });
+  }
+  const { dataDir, held } = lockDataDir(options.dataDir);
+  if (held === undefined) return undefined;
+  const uid = process.getuid?.();
+  const instance = sha256(`${uid} ${dataDir}`).slice(0, 12);
+  const paths = dataDirPaths(dataDir);
+  const { programDir, account } = await asRoot({ instance, uid: uid || undefined });
+  const stateDir = account ? instancePaths(instance).state : paths.state;
+  const settings: ServerSettings = {
+    ...{ instance, stateDir, config, port: options.port, idleExitMs: options.idleExitMs },
+    configStamp: stamp,
+    operatorKeyHashes: operatorKeyHashes(instance, dataDir),
+    seam: process.env.STOCKADE_SEAM === 'socket' ? 'socket' : 'direct',
+  };
+  const input = memoryFile(JSON.stringify(settings));
+  // With no new privileges, a server that has been taken over cannot use its user's sudo.
+  const prefix = [...(account ? await dropRoot(paths.state, stateDir, account) : ['setpriv']), '--no-new-privs'];
+  const command = (inputFd: number): string[] => [
+    ...prefix,
+    nodeOf(programDir),
+    `${programDir}/server.mjs`,
+    String(inputFd),
+  ];
+  const env = { PATH: SYSTEM_PATH };
+  return {
+    inForeground() {
+      process.chdir('/');
+      become(command(input), env, [input, held]);
+    },
+    inBackground() {
+      const log = fs.openSync(paths.log, 'w', 0o600);
+      const [program, ...args] = command(3);
+      const child = spawn(program as string, args, {
+        cwd: '/',
+        env,
+        detached: true,
+        stdio: ['ignore', log, log, input, held],
+      });
+      for (const fd of [log, input, held]) fs.closeSync(fd);
+      child.unref();
+      return child;
+    },
+  };
+}

@@ -1,0 +1,40 @@
+import { z } from 'zod';
+import { KiB } from '../core/units.ts';
+import type { SandboxRecord } from './sandbox.ts';
+
+export interface CreateRequest {
+  template: string;
+  policy?: string;
+  /** Lower than the policy's, which apply otherwise. */
+  cpus?: number;
+  memoryBytes?: number;
+  timeoutMs?: number;
+  /** Used when no timeout is asked for, as far as the policy allows. */
+  defaultTimeoutMs: number;
+  /** Refuse unless the policy allows at least this long. */
+  minTimeoutMs?: number;
+  env: Record<string, string>;
+  metadata: Record<string, string>;
+  network: SandboxRecord['network'];
+}
+
+/** A string that can be handed to the kernel. */
+export const cString = z.string().refine((text) => !text.includes('\0'), { error: 'must not hold a NUL character' });
+
+const jsonBytes = (value: unknown): number => Buffer.byteLength(JSON.stringify(value));
+
+/** Errors name the variable and never show its value. */
+export const environment = z
+  .record(z.string().regex(/^[^=\0]+$/), cString, {
+    error: ({ code }) => (code === 'invalid_key' ? 'a name must not be empty, or hold "=" or NUL' : undefined),
+  })
+  .refine((env) => Object.entries(env).every(([name, value]) => Buffer.byteLength(name + value) < 128 * KiB - 2), {
+    error: 'Linux allows 128KiB in one variable; put larger values in a file',
+  })
+  .refine((env) => jsonBytes(env) <= 512 * KiB, {
+    error: 'the variables may take 512KiB in all; put larger values in a file',
+  });
+
+export const metadata = z
+  .record(z.string(), z.string())
+  .refine((pairs) => jsonBytes(pairs) <= 64 * KiB, { error: 'metadata may take 64KiB in all' });

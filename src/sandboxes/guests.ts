@@ -1,0 +1,89 @@
+import type { AuditLog } from '../audit/audit-log.ts';
+import { GuestCall } from '../channel/guest-call.ts';
+import type { Operation, Requests } from '../channel/protocol.ts';
+import { StockadeError } from '../core/errors.ts';
+import { enforce } from '../policy/decide.ts';
+import type { Worker } from '../worker/seam.ts';
+import type { Sandbox } from './sandbox.ts';
+import { CALL_EVENTS, eventOf } from './sandbox-events.ts';
+import type { Sandboxes } from './sandboxes.ts';
+
+/** Someone who has shown that they may use a sandbox, for the length of one request. */
+export interface Visit {
+  sandbox: Sandbox;
+  actor: string;
+  /** Fires when the client hangs up. */
+  signal: AbortSignal;
+}
+
+/** How fast one sandbox may add to the audit log. An entry counts once, and once more for each KiB of its details. */
+const EVENTS_PER_SECOND = 2000;
+const EVENT_BURST = 50_000;
+const REPEATS_IN_FULL = 3;
+/** The channel breaks a moment before the worker has found out why. */
+const EXPLANATION_TIMEOUT_MS = 1000;
+
+/** The one way into a sandbox. Each call is decided and recorded before the guest hears of it. */
+export class Guests {
+  readonly #sandboxes: Sandboxes;
+  readonly #worker: Worker;
+  readonly #audit: AuditLog;
+  readonly #buckets = new WeakMap<Sandbox, { events: number; atMs: number }>();
+
+  constructor(sandboxes: Sandboxes, worker: Worker, audit: AuditLog) {
+    this.#sandboxes = sandboxes;
+    this.#worker = worker;
+    this.#audit = audit;
+  }
+
+  async call<O extends Operation>(
+    { sandbox, actor, signal }: Visit,
+    operation: O,
+    request: Requests[O],
+  ): Promise<GuestCall<O>> {
+    const { record, ref } = sandbox;
+    const decision =
+      'user' in request ? enforce(record.policy, { type: 'act-as', user: request.user as string }) : undefined;
+    const described = CALL_EVENTS[operation]?.(request);
+    if (described) {
+      const { type, message, details, repeatable } = described;
+      this.#spend(sandbox, 1 + Math.floor(JSON.stringify(details ?? '').length / 1024));
+      const event = eventOf(record, type, actor, message, { ...details, decision });
+      await (repeatable === undefined
+        ? this.#audit.record(event)
+        : this.#audit.recordRepeatable(event, repeatable, REPEATS_IN_FULL));
+    }
+    const stream = await this.#worker.open(ref).catch((error: unknown) => Promise.reject(sandbox.gone ?? error));
+    let stopObserving: (() => void) | undefined;
+    const call = new GuestCall(stream, operation, request, {
+      signal,
+      onViolation: (what) =>
+        void this.#sandboxes.ended(ref, { reason: 'violation', detail: `its agent broke the protocol (${what})` }),
+      explainCut: () => whyEnded(sandbox),
+      onClose: () => stopObserving?.(),
+    });
+    if (!signal.aborted) stopObserving = sandbox.onEnd((gone) => call.close(gone));
+    return call;
+  }
+
+  #spend(sandbox: Sandbox, events: number): void {
+    const now = Date.now();
+    const last = this.#buckets.get(sandbox) ?? { events: EVENT_BURST, atMs: now };
+    const left = Math.min(EVENT_BURST, last.events + ((now - last.atMs) / 1000) * EVENTS_PER_SECOND) - events;
+    if (left < 0) {
+      throw new StockadeError(
+        'exhausted',
+        `This sandbox is past its rate of ${EVENTS_PER_SECOND} recorded calls a second`,
+        { hint: 'Slow down.' },
+      );
+    }
+    this.#buckets.set(sandbox, { events: left, atMs: now });
+  }
+}
+
+function whyEnded(sandbox: Sandbox): Promise<StockadeError | undefined> {
+  return new Promise((resolve) => {
+    const stopObserving = sandbox.onEnd(resolve);
+    setTimeout(() => resolve(void stopObserving()), EXPLANATION_TIMEOUT_MS).unref();
+  });
+}

@@ -1,0 +1,68 @@
+import type { Usage, Worker } from '../worker/seam.ts';
+import type { Sandbox } from './sandbox.ts';
+import type { Sandboxes } from './sandboxes.ts';
+
+export interface Sample extends Pick<Usage, 'cpuMs' | 'memoryBytes' | 'cacheBytes' | 'diskBytes'> {
+  atMs: number;
+  /** Of the sandbox's processors, since the sample before. */
+  cpuPercent: number;
+}
+
+const INTERVAL_MS = 5000;
+/** With more sandboxes than this each is sampled less often, so that idle ones cost the same however many there are. */
+const SAMPLES_PER_ROUND = 50;
+const KEPT_SAMPLES = 360;
+const FRESH_MS = 1000;
+
+/** Recent use of each sandbox, measured from outside and held in memory. */
+export class Metrics {
+  readonly #sandboxes: Sandboxes;
+  readonly #worker: Worker;
+  readonly #series = new WeakMap<Sandbox, Sample[]>();
+  readonly #timer = setInterval(() => this.#round(), INTERVAL_MS).unref();
+
+  constructor(sandboxes: Sandboxes, worker: Worker) {
+    this.#sandboxes = sandboxes;
+    this.#worker = worker;
+  }
+
+  /** Oldest first. The last is at most a second old. */
+  async of(sandbox: Sandbox): Promise<Sample[]> {
+    if (Date.now() - this.#lastAt(sandbox) > FRESH_MS) await this.#sample(sandbox);
+    return this.#series.get(sandbox) ?? [];
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+  }
+
+  async #round(): Promise<void> {
+    const stalest = this.#sandboxes.all().sort((a, b) => this.#lastAt(a) - this.#lastAt(b));
+    // A sandbox may end while it waits its turn.
+    for (const sandbox of stalest.slice(0, SAMPLES_PER_ROUND)) await this.#sample(sandbox).catch(() => {});
+  }
+
+  #lastAt(sandbox: Sandbox): number {
+    return this.#series.get(sandbox)?.at(-1)?.atMs ?? 0;
+  }
+
+  async #sample(sandbox: Sandbox): Promise<void> {
+    const { cpuMs, memoryBytes, cacheBytes, diskBytes } = await this.#worker.usage(sandbox.ref);
+    const series = this.#series.get(sandbox) ?? [];
+    const atMs = Date.now();
+    const last = series.at(-1) ?? { atMs: sandbox.record.startedAtMs, cpuMs: 0 };
+    const share = (cpuMs - last.cpuMs) / Math.max(atMs - last.atMs, FRESH_MS) / sandbox.record.limits.cpus;
+    if (
+      series.push({
+        atMs,
+        cpuMs,
+        memoryBytes,
+        cacheBytes,
+        diskBytes,
+        cpuPercent: Math.min(100, Math.round(share * 1e4) / 100),
+      }) > KEPT_SAMPLES
+    )
+      series.shift();
+    this.#series.set(sandbox, series);
+  }
+}

@@ -1,0 +1,88 @@
+import { type AuditEvent, clip, type EventType } from '../audit/event.ts';
+import type { Operation, ProcessSelector, Requests } from '../channel/protocol.ts';
+import { sha256 } from '../core/ids.ts';
+import type { Ending } from '../worker/seam.ts';
+import { describeEnding, type SandboxRecord } from './sandbox.ts';
+
+type Identity = Pick<SandboxRecord, 'id' | 'project'>;
+
+export function eventOf(
+  { id, project }: Identity,
+  type: EventType,
+  actor: string | undefined,
+  message: string,
+  details?: AuditEvent['details'],
+): AuditEvent {
+  return { type, project, sandbox: id, actor, message, details };
+}
+
+export function endEvent(sandbox: Identity, ending: Ending, actor?: string): AuditEvent {
+  return eventOf(sandbox, 'sandbox.end', actor, describeEnding(ending), { reason: ending.reason });
+}
+
+/** How a call to the guest is recorded. With `repeatable`, a flood of it is counted past the first few. */
+export type CallEvent = Pick<AuditEvent, 'type' | 'message' | 'details'> & { repeatable?: string };
+
+const MAX_MESSAGE_LENGTH = 300;
+
+const which = (process: ProcessSelector): string =>
+  'pid' in process ? `command ${process.pid}` : `the command tagged ${process.tag}`;
+
+function onFile(type: EventType, verb: string): (request: { user: string; path: string }) => CallEvent {
+  return ({ user, path }) => ({ type, message: `${verb} ${clip(path, MAX_MESSAGE_LENGTH)}`, details: { user, path } });
+}
+
+function inspecting(verb: string): (request: { user: string; path: string }) => CallEvent {
+  return (request) => ({ ...onFile('file.inspect', verb)(request), repeatable: sha256(request.path) });
+}
+
+function started({ user, config: { cmd, args, envs, cwd }, pty, tag, timeoutMs }: Requests['start']): CallEvent {
+  const isScript = cmd === '/bin/bash' && args.length === 3 && args[1] === '-c';
+  const line = isScript ? (args[2] as string) : [cmd, ...args].join(' ');
+  const details = { user, cmd, args, cwd, envNames: Object.keys(envs), terminal: pty !== undefined, tag, timeoutMs };
+  return { type: 'command.start', message: `Running as ${user}: ${clip(line, MAX_MESSAGE_LENGTH)}`, details };
+}
+
+/** Every operation is listed, so that a new one cannot go unrecorded by oversight. Null ones reveal and change nothing new. */
+export const CALL_EVENTS: { [O in Operation]: ((request: Requests[O]) => CallEvent) | null } = {
+  hello: null,
+  bind: null,
+  env: () => ({ type: 'file.inspect', message: "Reading the sandbox's variables", repeatable: 'env' }),
+  start: started,
+  attach: ({ process }) => ({ type: 'command.attach', message: `Attaching to ${which(process)}`, details: process }),
+  processes: null,
+  input: ({ process, to }) => ({
+    type: 'command.input',
+    message: `Writing to the ${to} of ${which(process)}`,
+    details: process,
+    repeatable: which(process),
+  }),
+  closeStdin: null,
+  signal: ({ process, signal }) => ({
+    type: 'command.signal',
+    message: `Sending ${signal} to ${which(process)}`,
+    details: { ...process, signal },
+  }),
+  resize: null,
+  stat: inspecting('Looking at'),
+  list: inspecting('Listing'),
+  makeDir: onFile('file.change', 'Making the directory'),
+  move: ({ user, path, destination }) => ({
+    type: 'file.change',
+    message: clip(`Moving ${path} to ${destination}`, MAX_MESSAGE_LENGTH),
+    details: { user, path, destination },
+  }),
+  remove: onFile('file.change', 'Removing'),
+  read: onFile('file.read', 'Reading'),
+  write: onFile('file.write', 'Writing'),
+  watch: inspecting('Watching'),
+  createWatcher: inspecting('Watching'),
+  watcherEvents: null,
+  removeWatcher: null,
+  packTree: onFile('file.read', 'Copying out'),
+  unpackTree: ({ user, path, name }) => ({
+    type: 'file.write',
+    message: clip(`Copying ${name ?? 'a tree'} in to ${path || '~'}`, MAX_MESSAGE_LENGTH),
+    details: { user, path, name },
+  }),
+};

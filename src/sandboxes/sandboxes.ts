@@ -1,0 +1,217 @@
+import { type Caller, requireRole } from '../access/caller.ts';
+import { choosePolicy } from '../access/policy-choice.ts';
+import type { Projects } from '../access/projects.ts';
+import type { AuditLog } from '../audit/audit-log.ts';
+import type { Config } from '../config/config.ts';
+import { StockadeError } from '../core/errors.ts';
+import { newSandboxId, randomHex } from '../core/ids.ts';
+import type { Logger } from '../core/logger.ts';
+import { withUndo } from '../core/undo-stack.ts';
+import { enforce } from '../policy/decide.ts';
+import type { Store } from '../store/store.ts';
+import { type Ending, type SandboxRef, TIMED_OUT, type Worker } from '../worker/seam.ts';
+import { Admission } from './admission.ts';
+import type { CreateRequest } from './create-request.ts';
+import { Quotas } from './quotas.ts';
+import { Sandbox, specOf } from './sandbox.ts';
+import { endEvent, eventOf } from './sandbox-events.ts';
+import { SandboxRows } from './sandbox-rows.ts';
+
+export interface SandboxesParts {
+  config: Config;
+  store: Store;
+  audit: AuditLog;
+  projects: Projects;
+  worker: Worker;
+  /** The image of each template. */
+  images: ReadonlyMap<string, string>;
+  log: Logger;
+}
+
+const KILLED: Ending = { reason: 'killed', detail: 'it was killed' };
+
+/** The lifecycle: starting, running, ended. Each step is recorded before it is taken, and stored before it is acknowledged. */
+export class Sandboxes {
+  readonly quotas = new Quotas();
+  readonly #parts: SandboxesParts;
+  readonly #rows: SandboxRows;
+  readonly #admission: Admission;
+  readonly #running = new Map<string, Sandbox>();
+
+  constructor(parts: SandboxesParts) {
+    this.#parts = parts;
+    this.#rows = new SandboxRows(parts.store);
+    this.#admission = new Admission(parts.config.host.queue);
+  }
+
+  /** Finds the sandboxes that the last server left, and records the end of those that are gone. */
+  async recover(): Promise<void> {
+    const stored = await this.#rows.all();
+    for (const sandbox of stored) {
+      this.#running.set(sandbox.record.id, sandbox);
+      this.quotas.count(sandbox.record.project, sandbox.record.limits);
+    }
+    const specs = stored.map(({ record, deadlineMs }) => ({ ...specOf(record, deadlineMs), slot: record.slot }));
+    const alive = new Set(await this.#parts.worker.recover(specs));
+    const lost: Ending = { reason: 'lost', detail: 'it was lost while the server was down' };
+    for (const { ref, deadlineMs } of stored) {
+      if (!alive.has(ref.id)) await this.ended(ref, deadlineMs <= Date.now() ? TIMED_OUT : lost);
+    }
+  }
+
+  async create(caller: Caller, request: CreateRequest, signal: AbortSignal): Promise<Sandbox> {
+    const { audit, config, projects, worker } = this.#parts;
+    requireRole(caller, 'runner', 'admin');
+    const project = projects.get(caller.project);
+    const policy = choosePolicy(config, project, caller, request.policy);
+    const {
+      template,
+      metadata,
+      network,
+      env,
+      cpus = policy.limits.cpus,
+      memoryBytes = policy.limits.memoryBytes,
+    } = request;
+    const image = this.#imageOf(template);
+    const limits = { ...policy.limits, cpus, memoryBytes };
+    const timeoutMs = request.timeoutMs ?? Math.min(request.defaultTimeoutMs, limits.lifetimeMs);
+    const decision = enforce(policy, {
+      type: 'use',
+      limits: { ...limits, lifetimeMs: Math.max(timeoutMs, request.minTimeoutMs ?? 0) },
+    });
+    const tokens = { accessToken: randomHex(40), trafficToken: randomHex(40) };
+    const draft = {
+      id: newSandboxId(),
+      epoch: 1,
+      project: project.id,
+      template,
+      image,
+      policy,
+      limits,
+      metadata,
+      network,
+      ...tokens,
+    };
+    const e2bVariables = { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: draft.id, E2B_TEMPLATE_ID: template };
+
+    return withUndo(async (undo) => {
+      this.quotas.take(project, limits);
+      undo(() => this.quotas.release(project.id, limits));
+      const details = { template, image, limits, timeoutMs, metadata, envNames: Object.keys(env), decision };
+      await audit.record(
+        eventOf(
+          draft,
+          'sandbox.create',
+          caller.id,
+          `Creating a sandbox from ${template} under the policy ${policy.name}`,
+          details,
+        ),
+      );
+      undo(() => audit.note(endEvent(draft, { reason: 'failed', detail: 'it could not be started' })));
+      const start = async (): Promise<Sandbox> => {
+        // Time in the queue is not part of its life.
+        const record = { ...draft, startedAtMs: Date.now() };
+        const deadlineMs = record.startedAtMs + timeoutMs;
+        const { slot } = await worker.start({ ...specOf(record, deadlineMs), env: { ...e2bVariables, ...env } });
+        return new Sandbox({ ...record, slot }, deadlineMs);
+      };
+      const sandbox = await this.#admission.run(project.id, start, signal);
+      undo(() => worker.stop(sandbox.ref));
+      // A caller that has hung up will never learn the id.
+      signal.throwIfAborted();
+      this.#running.set(draft.id, sandbox);
+      undo(() => this.#running.delete(draft.id));
+      await this.#rows.insert(sandbox);
+      return sandbox;
+    });
+  }
+
+  /** Whatever the project. Only for callers that go on to check a token. */
+  find(id: string): Sandbox | undefined {
+    return this.#running.get(id);
+  }
+
+  all(): Sandbox[] {
+    return [...this.#running.values()];
+  }
+
+  /** Another project's sandbox looks just like one that does not exist. */
+  get(caller: Caller, id: string): Sandbox {
+    requireRole(caller, 'runner', 'admin');
+    const sandbox = this.#running.get(id);
+    if (sandbox?.record.project === caller.project) return sandbox;
+    throw new StockadeError('not_found', `The sandbox ${id.slice(0, 64)} was not found`, {
+      hint: 'It may have been killed, or reached its timeout.',
+    });
+  }
+
+  list(caller: Caller): Sandbox[] {
+    requireRole(caller, 'runner', 'admin');
+    return this.all().filter(({ record }) => record.project === caller.project);
+  }
+
+  /** Makes the sandbox last at least `timeoutMs` more. A default is cut to the policy's lifetime; a wish is refused. */
+  async connect(caller: Caller, id: string, timeout: { ms: number; isDefault: boolean }): Promise<Sandbox> {
+    const sandbox = this.get(caller, id);
+    const { startedAtMs, limits } = sandbox.record;
+    const wanted = Math.min(Date.now() + timeout.ms, timeout.isDefault ? startedAtMs + limits.lifetimeMs : Infinity);
+    await this.#parts.audit.recordRepeatable(
+      eventOf(sandbox.record, 'sandbox.connect', caller.id, 'Connected'),
+      '',
+      100,
+    );
+    if (wanted > sandbox.deadlineMs) await this.#setDeadline(caller, sandbox, wanted);
+    return sandbox;
+  }
+
+  /** The deadline may move either way. */
+  setTimeout(caller: Caller, id: string, timeoutMs: number): Promise<void> {
+    return this.#setDeadline(caller, this.get(caller, id), Date.now() + timeoutMs);
+  }
+
+  async kill(caller: Caller, id: string, ending: Ending = KILLED): Promise<void> {
+    const sandbox = this.get(caller, id);
+    await this.#parts.audit.record(endEvent(sandbox.record, ending, caller.id));
+    await this.#finish(sandbox, ending);
+  }
+
+  /** For ends that nobody asked for, which happen even if they cannot be recorded. */
+  async ended({ id, epoch }: SandboxRef, ending: Ending): Promise<void> {
+    const sandbox = this.#running.get(id);
+    if (sandbox?.record.epoch !== epoch) return;
+    this.#parts.audit.note(endEvent(sandbox.record, ending));
+    await this.#finish(sandbox, ending).catch((error) => this.#parts.log(`${id} was not removed`, error));
+  }
+
+  async #finish(sandbox: Sandbox, ending: Ending): Promise<void> {
+    const { id, project, limits } = sandbox.record;
+    if (!this.#running.delete(id)) return;
+    sandbox.end(ending);
+    this.quotas.release(project, limits);
+    await Promise.all([this.#parts.worker.stop(sandbox.ref), this.#rows.delete(id)]);
+    this.#admission.pump();
+  }
+
+  async #setDeadline(caller: Caller, sandbox: Sandbox, deadlineMs: number): Promise<void> {
+    const { record, ref } = sandbox;
+    const decision = enforce(record.policy, { type: 'use', limits: { lifetimeMs: deadlineMs - record.startedAtMs } });
+    const message = `Moving the deadline to ${new Date(deadlineMs).toISOString()}`;
+    await this.#parts.audit.recordRepeatable(
+      eventOf(record, 'sandbox.deadline', caller.id, message, { deadlineMs, decision }),
+      '',
+      100,
+    );
+    await this.#rows.setDeadline(record.id, deadlineMs);
+    sandbox.deadlineMs = deadlineMs;
+    await this.#parts.worker.setDeadline({ ...ref, deadlineMs });
+  }
+
+  #imageOf(template: string): string {
+    const { images } = this.#parts;
+    const image = images.get(template.replace(/:default$/, ''));
+    if (image) return image;
+    throw new StockadeError('not_found', `The template "${template}" was not found`, {
+      hint: `This server has ${[...images.keys()].join(', ')}.`,
+    });
+  }
+}

@@ -1,0 +1,80 @@
+import { statfsSync } from 'node:fs';
+import { freemem, totalmem } from 'node:os';
+import type { HostSettings } from '../config/config.ts';
+import { hostPaths } from '../core/host-paths.ts';
+import { formatBytes, MiB } from '../core/units.ts';
+import { groupOf, TOP_GROUP } from '../jailer/cgroup-layout.ts';
+import type { CgroupMeter } from '../jailer/cgroup-meter.ts';
+
+/** About what a new sandbox takes to boot and run something small. */
+const ENTRY_MEMORY_BYTES = 32 * MiB;
+const ENTRY_PROCESSES = 32;
+const SAMPLE_TTL_MS = 100;
+
+interface Sample {
+  at: number;
+  usedBytes: number;
+  hostFreeBytes: number;
+  diskFreeBytes: number;
+  freePids: number;
+}
+
+export function freeDiskBytes(): number {
+  const { bavail, bsize } = statfsSync(hostPaths.lib);
+  return bavail * bsize;
+}
+
+/** Says whether another sandbox fits, by what is really in use: most sandboxes use far less than their limits. */
+export class Capacity {
+  readonly budgetBytes: number;
+  readonly #settings: HostSettings;
+  readonly #meter: CgroupMeter;
+  readonly #group: string;
+  #sample: Sample = { at: 0, usedBytes: 0, hostFreeBytes: 0, diskFreeBytes: 0, freePids: 0 };
+
+  constructor(settings: HostSettings, meter: CgroupMeter, instance: string) {
+    this.#settings = settings;
+    this.#meter = meter;
+    this.#group = groupOf(instance);
+    this.budgetBytes = Math.max(
+      Math.min(settings.memoryBytes ?? Infinity, totalmem() - settings.reserve.memoryBytes),
+      ENTRY_MEMORY_BYTES,
+    );
+  }
+
+  /** Why one more does not fit, if it does not. `booting` ones are not yet in the kernel's figures. */
+  shortage({ sandboxes, booting }: { sandboxes: number; booting: number }): string | undefined {
+    const { maxSandboxes, reserve } = this.#settings;
+    if (sandboxes >= maxSandboxes) return `it runs ${sandboxes} sandboxes, which is its host.maxSandboxes`;
+    const { usedBytes, hostFreeBytes, diskFreeBytes, freePids } = this.#measure();
+    const neededBytes = (booting + 1) * ENTRY_MEMORY_BYTES;
+    if (usedBytes + neededBytes > this.budgetBytes) {
+      return `its sandboxes use ${formatBytes(usedBytes)} of the ${formatBytes(this.budgetBytes)} of memory that they may (host.memory)`;
+    }
+    if (hostFreeBytes - neededBytes < reserve.memoryBytes) {
+      return `it has ${formatBytes(hostFreeBytes)} of memory free, and keeps ${formatBytes(reserve.memoryBytes)} (host.reserve.memory)`;
+    }
+    if (diskFreeBytes < reserve.diskBytes) {
+      return `it has ${formatBytes(diskFreeBytes)} free under ${hostPaths.lib}, and keeps ${formatBytes(reserve.diskBytes)} (host.reserve.disk)`;
+    }
+    return freePids < (booting + 1) * ENTRY_PROCESSES ? 'its process ids are nearly used up' : undefined;
+  }
+
+  /** Call when a boot has ended, and so has moved from the estimate into the figures. */
+  invalidate(): void {
+    this.#sample.at = 0;
+  }
+
+  #measure(): Sample {
+    if (Date.now() - this.#sample.at < SAMPLE_TTL_MS) return this.#sample;
+    const pids = this.#meter.processes(TOP_GROUP);
+    this.#sample = {
+      at: Date.now(),
+      usedBytes: this.#meter.memory(this.#group).usedBytes,
+      hostFreeBytes: freemem(),
+      diskFreeBytes: freeDiskBytes(),
+      freePids: pids.max - pids.current,
+    };
+    return this.#sample;
+  }
+}

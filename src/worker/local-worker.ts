@@ -1,0 +1,247 @@
+import { availableParallelism } from 'node:os';
+import type { Duplex } from 'node:stream';
+import type { HostSettings } from '../config/config.ts';
+import { StockadeError } from '../core/errors.ts';
+import { type InstancePaths, instancePaths } from '../core/host-paths.ts';
+import type { SandboxId } from '../core/ids.ts';
+import type { Logger } from '../core/logger.ts';
+import { Semaphore } from '../core/semaphore.ts';
+import { MiB } from '../core/units.ts';
+import { findCgroupLayout, groupOf } from '../jailer/cgroup-layout.ts';
+import { CgroupMeter } from '../jailer/cgroup-meter.ts';
+import { JailerClient } from '../jailer/client.ts';
+import type { SlotShape } from '../jailer/requests.ts';
+import { enforce } from '../policy/decide.ts';
+import type { Limits } from '../policy/policy.ts';
+import { Capacity, freeDiskBytes } from './capacity.ts';
+import { DiskGuard } from './disk-guard.ts';
+import { Pool } from './pool.ts';
+import {
+  type Control,
+  type Ending,
+  type PoolSpec,
+  type SandboxRef,
+  type SandboxSpec,
+  type Strain,
+  TIMED_OUT,
+  type Usage,
+  type Worker,
+  type WorkerStatus,
+} from './seam.ts';
+import { Slot, shapeOf, slotLimits } from './slot.ts';
+
+const PATROL_INTERVAL_MS = 200;
+
+interface Held {
+  spec: SandboxSpec;
+  slot: Slot;
+}
+
+/** This machine's sandboxes. */
+export class LocalWorker implements Worker {
+  readonly #instance: string;
+  readonly #paths: InstancePaths;
+  readonly #control: Control;
+  readonly #log: Logger;
+  readonly #jailer: JailerClient;
+  readonly #meter = new CgroupMeter(findCgroupLayout());
+  readonly #capacity: Capacity;
+  readonly #diskGuard: DiskGuard;
+  readonly #pool: Pool;
+  /** More boots at once would only make each slower. A boot waits on the disk for part of its time. */
+  readonly #boots = new Semaphore(2 * availableParallelism());
+  readonly #held = new Map<SandboxId, Held>();
+  readonly #patrol = setInterval(() => this.#makeRound(), PATROL_INTERVAL_MS).unref();
+  #starting = 0;
+  #booting = 0;
+
+  constructor(instance: string, settings: HostSettings, control: Control, log: Logger) {
+    this.#instance = instance;
+    this.#paths = instancePaths(instance);
+    this.#control = control;
+    this.#log = log;
+    this.#jailer = new JailerClient(this.#paths.jailerSocket);
+    this.#capacity = new Capacity(settings, this.#meter, instance);
+    this.#diskGuard = new DiskGuard(settings.reserve.diskBytes);
+    this.#pool = new Pool(
+      {
+        // A warm slot never takes the last of the room.
+        hasRoom: () =>
+          !this.#capacity.shortage({ sandboxes: this.#held.size + this.#pool.size, booting: this.#booting + 1 }),
+        boot: (shape, limits) => this.#boot(shape, limits),
+        discard: (slot) => void this.#destroy(slot),
+      },
+      log,
+    );
+  }
+
+  async recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]> {
+    await this.#jailer.call('budget', { memoryBytes: this.#capacity.budgetBytes });
+    // The last server may have left a slot half made.
+    await this.#jailer.call('settle', null);
+    const bySlot = new Map(sandboxes.map((sandbox) => [sandbox.slot, sandbox]));
+    for (const { slot, alive } of await this.#jailer.call('list', null)) {
+      const spec = bySlot.get(slot);
+      if (alive && spec && spec.deadlineMs > Date.now()) {
+        await this.#claim(slot, spec);
+        this.#hold(spec, new Slot(slot, this.#paths.channel(slot)));
+      } else await this.#jailer.call('destroy', { slot });
+    }
+    return [...this.#held.keys()];
+  }
+
+  setPools(pools: PoolSpec[]): Promise<void> {
+    return this.#pool.configure(pools);
+  }
+
+  async start({ env, ...spec }: SandboxSpec & { env: Record<string, string> }): Promise<{ slot: string }> {
+    enforce(spec.policy, { type: 'use', limits: spec.limits });
+    const shortage = this.#capacity.shortage({ sandboxes: this.#held.size + this.#starting, booting: this.#booting });
+    if (shortage)
+      throw new StockadeError('exhausted', `The host is full: ${shortage}`, {
+        hint: 'Kill a sandbox, or try again later.',
+      });
+    const shape = shapeOf(spec.image, spec.policy, spec.limits);
+    this.#starting++;
+    try {
+      const warm = this.#pool.take(shape);
+      const taken = await (warm &&
+        this.#assign(warm, spec, env).catch((error) => this.#log('a warm slot had failed', error)));
+      if (taken) return taken;
+      return await this.#whileBooting(async () => this.#assign(await this.#boot(shape, spec.limits), spec, env));
+    } finally {
+      this.#starting--;
+    }
+  }
+
+  async setDeadline({ deadlineMs, ...ref }: SandboxRef & { deadlineMs: number }): Promise<void> {
+    const held = this.#find(ref);
+    held.spec = { ...held.spec, deadlineMs };
+    await this.#claim(held.slot.id, held.spec);
+  }
+
+  async stop(ref: SandboxRef): Promise<void> {
+    if (!this.#held.has(ref.id)) return;
+    const { slot } = this.#find(ref);
+    this.#held.delete(ref.id);
+    await this.#destroy(slot);
+  }
+
+  async usage(ref: SandboxRef): Promise<Usage> {
+    const { id: slot } = this.#find(ref).slot;
+    const group = groupOf(this.#instance, slot);
+    const { usedBytes: memoryBytes, cacheBytes } = this.#meter.memory(group);
+    const kernel = {
+      cpuMs: this.#meter.cpuMs(group),
+      memoryBytes,
+      cacheBytes,
+      peakMemoryBytes: this.#meter.peakMemoryBytes(group),
+    };
+    const disk = await this.#jailer.call('disk', { slot });
+    return { ...kernel, diskBytes: disk.usedBytes, diskFull: disk.freeBytes < 2 * MiB || disk.freeFiles === 0 };
+  }
+
+  async strain(ref: SandboxRef): Promise<Strain> {
+    const group = groupOf(this.#instance, this.#find(ref).slot.id);
+    return { memoryKills: this.#meter.memoryKills(group), refusedForks: this.#meter.refusedForks(group) };
+  }
+
+  async status(): Promise<WorkerStatus> {
+    return { sandboxes: this.#held.size, pools: this.#pool.status() };
+  }
+
+  async open(ref: SandboxRef): Promise<Duplex> {
+    this.#pool.noteRequest();
+    return this.#find(ref).slot.channel.open();
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.#patrol);
+    await this.#pool.configure([]);
+    for (const { slot } of this.#held.values()) slot.channel.close();
+    await this.#jailer.call('settle', null);
+    await this.#jailer.close();
+  }
+
+  async #whileBooting<T>(task: () => Promise<T>): Promise<T> {
+    this.#booting++;
+    try {
+      return await this.#boots.run(task);
+    } finally {
+      this.#booting--;
+      this.#capacity.invalidate();
+    }
+  }
+
+  async #boot(shape: SlotShape, limits: Limits): Promise<Slot> {
+    const { slot } = await this.#jailer.call('create', { shape, limits: slotLimits(limits) });
+    return new Slot(slot, this.#paths.channel(slot));
+  }
+
+  async #assign(slot: Slot, spec: SandboxSpec, env: Record<string, string>): Promise<{ slot: string }> {
+    try {
+      await Promise.all([this.#claim(slot.id, spec), slot.bind(env)]);
+      if (slot.channel.closed) throw new StockadeError('sandbox_gone', 'Its agent ended');
+    } catch (cause) {
+      await this.#destroy(slot);
+      throw new StockadeError('unavailable', `The sandbox did not start: ${StockadeError.from(cause).message}`, {
+        cause,
+      });
+    }
+    this.#hold(spec, slot);
+    return { slot: slot.id };
+  }
+
+  #claim(slot: string, { limits, deadlineMs }: SandboxSpec): Promise<void> {
+    return this.#jailer.call('claim', { slot, limits: slotLimits(limits), deadlineMs });
+  }
+
+  #hold(spec: SandboxSpec, slot: Slot): void {
+    const held = { spec, slot };
+    this.#held.set(spec.id, held);
+    slot.onFault = (fault): void => this.#end(held, fault);
+  }
+
+  async #destroy({ id, channel }: Slot): Promise<void> {
+    channel.close();
+    await this.#jailer.call('destroy', { slot: id }).catch((error) => this.#log(`slot ${id} was not destroyed`, error));
+  }
+
+  #end({ spec: { id, epoch }, slot }: Held, ending: Ending): void {
+    if (!this.#held.delete(id)) return;
+    void this.#destroy(slot);
+    this.#control
+      .ended({ id, epoch, ...ending })
+      .catch((error) => this.#log(`the end of ${id} was not reported`, error));
+  }
+
+  #find({ id, epoch }: SandboxRef): Held {
+    const held = this.#held.get(id);
+    if (!held) throw new StockadeError('sandbox_gone', 'The sandbox was not found');
+    if (held.spec.epoch !== epoch)
+      throw new StockadeError('denied', `The call is for epoch ${epoch} of ${id}, which is in ${held.spec.epoch}`);
+    return held;
+  }
+
+  #makeRound(): void {
+    if (this.#held.size === 0) return;
+    const now = Date.now();
+    for (const held of this.#held.values()) {
+      if (held.spec.deadlineMs <= now) this.#end(held, TIMED_OUT);
+      else held.slot.channel.checkForFlood();
+    }
+    this.#guardDisk().catch((error) => this.#log("the host's disk cannot be watched", error));
+  }
+
+  async #guardDisk(): Promise<void> {
+    const offenders = await this.#diskGuard.offenders(freeDiskBytes(), () => this.#jailer.call('footprints', null));
+    for (const slot of offenders) {
+      const held = [...this.#held.values()].find((candidate) => candidate.slot.id === slot);
+      if (held)
+        this.#end(held, {
+          reason: 'host-disk',
+          detail: "it was filling the host's disk past the reserve (host.reserve.disk)",
+        });
+    }
+  }
+}

@@ -1,0 +1,76 @@
+import type { Duplex } from 'node:stream';
+import type { SandboxId } from '../core/ids.ts';
+import type { Limits, Policy } from '../policy/policy.ts';
+
+/** The epoch rises whenever a sandbox changes hands. A call that carries another is refused. */
+export interface SandboxRef {
+  id: SandboxId;
+  epoch: number;
+}
+
+/** All that a worker needs to hold a sandbox to its terms, even when it is cut off. */
+export interface SandboxSpec extends SandboxRef {
+  image: string;
+  policy: Policy;
+  limits: Limits;
+  deadlineMs: number;
+}
+
+export interface PoolSpec {
+  image: string;
+  policy: Policy;
+  size: number;
+}
+
+export interface Usage {
+  cpuMs: number;
+  memoryBytes: number;
+  cacheBytes: number;
+  peakMemoryBytes: number;
+  diskBytes: number;
+  diskFull: boolean;
+}
+
+/** How often the kernel has enforced a limit. */
+export interface Strain {
+  memoryKills: number;
+  refusedForks: number;
+}
+
+export interface Ending {
+  reason: 'killed' | 'lifetime' | 'lost' | 'violation' | 'host-disk' | 'failed';
+  /** Completes "The sandbox ended because …". */
+  detail: string;
+}
+
+export const TIMED_OUT: Ending = { reason: 'lifetime', detail: 'it reached its timeout, the limit on its lifetime' };
+
+export interface WorkerStatus {
+  sandboxes: number;
+  pools: { policy: string; size: number; ready: number }[];
+}
+
+/** What the control plane asks of a machine. Everything is plain data, but for the byte stream of `open`. */
+export interface Worker {
+  /** Takes back the sandboxes that are still running, gives their ids, and destroys all others. Call it first. */
+  recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]>;
+  setPools(pools: PoolSpec[]): Promise<void>;
+  /** Fails with `exhausted`, having done nothing, if the machine has no room. */
+  start(sandbox: SandboxSpec & { env: Record<string, string> }): Promise<{ slot: string }>;
+  setDeadline(change: SandboxRef & { deadlineMs: number }): Promise<void>;
+  /** Resolves once the sandbox's processes have been killed. */
+  stop(sandbox: SandboxRef): Promise<void>;
+  usage(sandbox: SandboxRef): Promise<Usage>;
+  strain(sandbox: SandboxRef): Promise<Strain>;
+  status(): Promise<WorkerStatus>;
+  /** A stream to the sandbox's agent, for one call. What comes out of it is the guest's. */
+  open(sandbox: SandboxRef): Promise<Duplex>;
+  /** Empties the pools. Sandboxes run on. */
+  close(): Promise<void>;
+}
+
+/** What a machine asks back. */
+export interface Control {
+  /** The worker has ended a sandbox, or found it ended. */
+  ended(event: SandboxRef & Ending): Promise<void>;
+}

@@ -1,0 +1,58 @@
+import { Channel, type Fault } from '../channel/channel.ts';
+import { GuestCall } from '../channel/guest-call.ts';
+import { CHANNEL_VERSION, type Operation, type Requests } from '../channel/protocol.ts';
+import { StockadeError } from '../core/errors.ts';
+import { GUEST_USER } from '../core/host-paths.ts';
+import { MiB } from '../core/units.ts';
+import type { SlotLimits, SlotShape } from '../jailer/requests.ts';
+import type { Limits, Policy } from '../policy/policy.ts';
+
+const WARM_UP_TIMEOUT_MS = 60_000;
+
+/** What is fixed at boot. A warm slot serves any sandbox of the same shape. */
+export function shapeOf(image: string, { filesystem }: Policy, limits: Limits): SlotShape {
+  return {
+    image,
+    readOnlyRoot: filesystem.root !== 'writable',
+    sudo: filesystem.sudo,
+    diskBytes: limits.diskBytes,
+    // Files in /dev/shm count as memory that no process can be killed for.
+    sharedMemoryBytes: Math.min(256 * MiB, Math.floor(limits.memoryBytes / 4)),
+  };
+}
+
+export function slotLimits({ cpus, memoryBytes, processes }: Limits): SlotLimits {
+  return { cpus, memoryBytes, processes };
+}
+
+/** A running container and its channel, before and after it belongs to a sandbox. */
+export class Slot {
+  readonly id: string;
+  readonly channel: Channel;
+  /** Set by whoever holds the slot. */
+  onFault: (fault: Fault) => void = () => {};
+  readonly #signal = new AbortController().signal;
+
+  constructor(id: string, channelPath: string) {
+    this.id = id;
+    this.channel = new Channel(channelPath, (fault) => this.onFault(fault));
+  }
+
+  async bind(env: Record<string, string>): Promise<void> {
+    await this.#call('bind', { env }).result();
+  }
+
+  /** Runs one command, so that the first real one finds the agent's code compiled and the shell's files looked up. */
+  async warmUp(): Promise<void> {
+    const { version } = await this.#call('hello', {}).result();
+    if (version !== CHANNEL_VERSION)
+      throw new StockadeError('internal', `The agent speaks version ${version} of the channel`);
+    const config = { cmd: '/bin/bash', args: ['-l', '-c', 'echo'], envs: {} };
+    const call = this.#call('start', { user: GUEST_USER.name, config, stdin: false, timeoutMs: WARM_UP_TIMEOUT_MS });
+    while ((await call.next()).kind !== 'done');
+  }
+
+  #call<O extends Operation>(operation: O, request: Requests[O]): GuestCall<O> {
+    return new GuestCall(this.channel.open(), operation, request, { signal: this.#signal });
+  }
+}

@@ -1,0 +1,97 @@
+import { once } from 'node:events';
+import { connect, createServer, type IncomingHttpHeaders, type ServerHttp2Stream } from 'node:http2';
+import type { Duplex } from 'node:stream';
+import { HTTP2_SETTINGS, SESSION_WINDOW_BYTES } from '../channel/protocol.ts';
+import { StockadeError } from '../core/errors.ts';
+import { type RpcHandler, RpcPeer } from '../core/rpc.ts';
+import { MiB } from '../core/units.ts';
+import type { Control, Worker } from './seam.ts';
+
+/**
+ * The seam over one socket, as an HTTP/2 session: a stream for the calls in both directions, and one for each `open`.
+ * Whoever supplies the socket vouches for its other end.
+ */
+const OPTIONS = { settings: HTTP2_SETTINGS, maxSessionMemory: 1024 };
+const MAX_MESSAGE_BYTES = 32 * MiB;
+
+type Calls<T> = Record<Exclude<keyof T, 'open'>, true>;
+
+const WORKER_CALLS: Calls<Worker> = {
+  recover: true,
+  setPools: true,
+  start: true,
+  setDeadline: true,
+  stop: true,
+  usage: true,
+  strain: true,
+  status: true,
+  close: true,
+};
+const CONTROL_CALLS: Calls<Control> = { ended: true };
+
+function stub<T>(calls: Calls<T>, peer: RpcPeer): Omit<T, 'open'> {
+  const methods = Object.keys(calls).map((method) => [method, (argument: unknown) => peer.call(method, argument)]);
+  return Object.fromEntries(methods);
+}
+
+function dispatch<T>(calls: Calls<T>, target: () => T): RpcHandler {
+  return async (method, argument) => {
+    if (!Object.hasOwn(calls, method)) throw new StockadeError('not_implemented', `There is no call "${method}"`);
+    return (target() as Record<string, (argument: unknown) => unknown>)[method]?.(argument);
+  };
+}
+
+/** The control plane's end. */
+export function connectWorker(socket: Duplex, control: Control): Worker {
+  const session = connect('http://worker', { ...OPTIONS, createConnection: () => socket });
+  session.on('error', () => {}).once('connect', () => session.setLocalWindowSize(SESSION_WINDOW_BYTES));
+  const calls = session.request({ ':method': 'POST', ':path': '/calls' });
+  const peer = new RpcPeer(calls, {
+    name: 'the worker',
+    maxMessageBytes: MAX_MESSAGE_BYTES,
+    handler: dispatch(CONTROL_CALLS, () => control),
+  });
+  return {
+    ...stub<Worker>(WORKER_CALLS, peer),
+    async open({ id, epoch }) {
+      const stream = session.request({ ':method': 'POST', ':path': '/open', sandbox: JSON.stringify({ id, epoch }) });
+      const [{ refusal }] = await Promise.race([
+        once(stream, 'response'),
+        once(stream, 'close').then(() => [{ refusal: null }]),
+      ]);
+      if (refusal === undefined) return stream.on('error', () => {});
+      stream.destroy();
+      if (refusal === null) throw new StockadeError('unavailable', 'The connection to the worker was lost');
+      throw StockadeError.revive(JSON.parse(decodeURIComponent(refusal)));
+    },
+  };
+}
+
+/** The machine's end. */
+export function serveWorker(socket: Duplex, makeWorker: (control: Control) => Worker): void {
+  let worker: Worker;
+  const relay = async (stream: ServerHttp2Stream, { sandbox }: IncomingHttpHeaders): Promise<void> => {
+    const guest = await worker.open(JSON.parse(String(sandbox)));
+    if (stream.destroyed) return void guest.destroy();
+    stream.respond();
+    stream.pipe(guest).pipe(stream);
+    stream.once('close', () => guest.writableEnded || guest.destroy());
+    guest.once('close', () => stream.end().resume());
+  };
+  const server = createServer(OPTIONS).on('session', (session) => session.setLocalWindowSize(SESSION_WINDOW_BYTES));
+  server.on('stream', (stream: ServerHttp2Stream, headers: IncomingHttpHeaders) => {
+    stream.on('error', () => {});
+    if (headers[':path'] === '/calls') {
+      stream.respond();
+      const handler = dispatch(WORKER_CALLS, () => worker);
+      const peer = new RpcPeer(stream, { name: 'the control plane', maxMessageBytes: MAX_MESSAGE_BYTES, handler });
+      worker = makeWorker(stub<Control>(CONTROL_CALLS, peer));
+      return;
+    }
+    relay(stream, headers).catch((error: unknown) => {
+      if (!stream.destroyed)
+        stream.respond({ refusal: encodeURIComponent(JSON.stringify(StockadeError.from(error))) }, { endStream: true });
+    });
+  });
+  server.emit('connection', socket);
+}
