@@ -13,7 +13,8 @@ export const ERROR_TABLE = {
   internal: { http: 500, connect: 'internal', exit: 125 },
   not_implemented: { http: 501, connect: 'unimplemented', exit: 125 },
   sandbox_gone: { http: 502, connect: 'unavailable', exit: 125 },
-  unavailable: { http: 503, connect: 'unavailable', exit: 125 },
+  // To E2B's SDKs, Connect's own `unavailable` means that the sandbox is gone.
+  unavailable: { http: 503, connect: 'aborted', exit: 125 },
   timeout: { http: 504, connect: 'deadline_exceeded', exit: 124 },
   disk_full: { http: 507, connect: 'resource_exhausted', exit: 125 },
 } as const;

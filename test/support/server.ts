@@ -1,7 +1,7 @@
 import { execFile, spawn } from 'node:child_process';
 import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { existsSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -31,7 +31,7 @@ export function run(program, args, { env, input, cwd, encoding = 'utf8' } = {}) 
 
 /** A real server, started through `./stockade serve`, with a home and a data directory of its own. */
 export class TestServer {
-  home = realpathSync(mkdtempSync(`${tmpdir()}/stockade-test-`));
+  home = `${realpathSync(tmpdir())}/stockade-test-${randomBytes(6).toString('hex')}`;
   dataDir = `${this.home}/data`;
   stateDir = `${this.dataDir}/state`;
   configPath = `${this.home}/stockade.yaml`;
@@ -43,16 +43,21 @@ export class TestServer {
   log = '';
 
   /** `config` is the text of stockade.yaml. */
-  static async start({ config = 'pools: [{ size: 1 }]', env = {} } = {}) {
-    const server = new TestServer();
-    server.extraEnv = env;
-    writeFileSync(server.configPath, config);
+  constructor({ config = 'pools: [{ size: 1 }]', env = {} } = {}) {
+    this.config = config;
+    this.extraEnv = env;
+  }
+
+  static async start(options) {
+    const server = new TestServer(options);
     await server.start();
     return server;
   }
 
-  /** Starts it again on the same port and data. */
+  /** After the first time, on the same port and data. */
   async start() {
+    mkdirSync(this.home, { mode: 0o700, recursive: true });
+    writeFileSync(this.configPath, this.config);
     const args = ['serve', '--port', String(this.port), '--data-dir', this.dataDir, '--config', this.configPath];
     const env = { PATH: process.env.PATH, HOME: this.home, STOCKADE_API_KEY: this.key, ...this.extraEnv };
     const from = this.log.length;

@@ -1,0 +1,57 @@
+import * as fs from 'node:fs';
+import { tmpdir } from 'node:os';
+import { expect, onTestFinished, test } from 'vitest';
+import { runningServer } from '../src/config/data-dir.ts';
+import { run, STOCKADE, until } from './support/server.ts';
+
+/** A user with nothing set up, and no variable but these. */
+function newUser(idleExit = '60s') {
+  const home = fs.mkdtempSync(`${tmpdir()}/stockade-test-`);
+  const cli = (args, options) => run(STOCKADE, args, { env: { HOME: home, STOCKADE_IDLE_EXIT: idleExit }, ...options });
+  const logins = () =>
+    fs
+      .readdirSync(`${home}/.local/state/stockade/servers`)
+      .map((name) => `${home}/.local/state/stockade/servers/${name}`);
+  const jailerGone = () =>
+    until(
+      () => !fs.existsSync(`/run/stockade/${JSON.parse(fs.readFileSync(logins()[0])).instance}`),
+      'the jailer to leave',
+    );
+  onTestFinished(async () => {
+    await cli(['stop', '--kill']);
+    await jailerGone();
+    fs.rmSync(home, { recursive: true });
+  }, 60_000);
+  return { home, cli, logins, jailerGone, server: () => runningServer(`${home}/.local/share/stockade`) };
+}
+
+test('with no server, runs at once share one that starts for them, outlasts a slow command and then exits', async () => {
+  const { cli, logins, jailerGone, server } = newUser('1s');
+  const scripts = ['print(6 * 7)', 'print(6 * 7)', 'import time; time.sleep(3); print(6 * 7)'];
+  const results = await Promise.all(scripts.map((script) => cli(['run', '--', 'python3', '-c', script])));
+  expect(results).toEqual(Array(3).fill({ status: 0, stdout: '42\n', stderr: '' }));
+  expect(logins().map((path) => fs.statSync(path).mode & 0o777)).toEqual([0o600]);
+  await until(() => !server(), 'the server to exit');
+  await jailerGone();
+  const entries = JSON.parse((await cli(['audit', '--json'])).stdout);
+  const count = (wanted) => entries.filter(({ type }) => type === wanted).length;
+  expect([count('sandbox.create'), count('server.start'), count('server.stop')]).toEqual([3, 2, 1]);
+});
+
+test("a change to the user's config takes effect at once, and the working directory's is never read", async () => {
+  const { home, cli } = newUser();
+  const config = 'defaultPolicy: mine\npolicies: { mine: { filesystem: { sudo: false } } }';
+  fs.writeFileSync(`${home}/stockade.yaml`, config);
+  expect((await cli(['run', 'sudo', 'true'], { cwd: home })).status).toBe(0);
+  fs.mkdirSync(`${home}/.config/stockade`, { recursive: true });
+  fs.renameSync(`${home}/stockade.yaml`, `${home}/.config/stockade/stockade.yaml`);
+  expect((await cli(['run', 'sudo', 'true'])).status).toBe(1);
+});
+
+test('stop ends the server, and is content when there is none', async () => {
+  const { cli, server } = newUser();
+  await cli(['run', 'true']);
+  expect(server()).toBeDefined();
+  expect([(await cli(['stop'])).stderr, server()]).toEqual(['stockade: the server has stopped\n', undefined]);
+  expect(await cli(['stop'])).toMatchObject({ status: 0, stderr: 'stockade: no server is running\n' });
+});

@@ -1,0 +1,66 @@
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { GuestCall } from '../src/channel/guest-call.ts';
+import { parseConfig } from '../src/config/load.ts';
+import { newSandboxId } from '../src/core/ids.ts';
+import { DEFAULT_POLICY } from '../src/policy/policy.ts';
+import { BASE_IMAGE } from '../src/setup/base-recipe.ts';
+import { LocalWorker } from '../src/worker/local-worker.ts';
+import { connectWorker, serveWorker } from '../src/worker/socket-seam.ts';
+import { ownServer } from './support/fixtures.ts';
+import { until } from './support/server.ts';
+
+// The interfaces themselves, with a real worker on the jailer of a server that has nothing else to do.
+describe.each(['direct', 'socket'])('a worker, reached %s', (transport) => {
+  async function join() {
+    const server = await ownServer({ config: 'pools: []' });
+    const ended = [];
+    const control = { ended: async (event) => void ended.push(event) };
+    const make = (itsControl) => new LocalWorker(server.instance, parseConfig('', '').host, itsControl, () => {});
+    const listener = createServer((socket) => serveWorker(socket, make)).listen(`${server.home}/seam.sock`);
+    await once(listener, 'listening');
+    const socket = transport === 'socket' ? connect(listener.address()) : undefined;
+    const worker = socket ? connectWorker(socket, control) : make(control);
+    onTestFinished(async () => {
+      await worker.close();
+      socket?.destroy();
+      listener.close();
+    });
+    const spec = (changes) => {
+      const terms = {
+        image: BASE_IMAGE,
+        policy: DEFAULT_POLICY,
+        limits: DEFAULT_POLICY.limits,
+        deadlineMs: Date.now() + 60_000,
+      };
+      return { id: newSandboxId(), epoch: 2, env: { A: 'b' }, ...terms, ...changes };
+    };
+    return { worker, ended, spec };
+  }
+
+  test('serves calls of the current epoch, and refuses all of another', async () => {
+    const { worker, spec } = await join();
+    const sandbox = spec();
+    await worker.start(sandbox);
+    const stale = { id: sandbox.id, epoch: 1, deadlineMs: 1 };
+    for (const method of ['open', 'usage', 'strain', 'setDeadline', 'stop']) {
+      await expect(worker[method](stale), method).rejects.toMatchObject({ code: 'denied' });
+    }
+    const call = new GuestCall(await worker.open(sandbox), 'env', {}, { signal: AbortSignal.timeout(10_000) });
+    expect(await call.result()).toEqual({ env: { A: 'b' } });
+    await worker.stop(sandbox);
+    await expect(worker.open(sandbox)).rejects.toMatchObject({ code: 'sandbox_gone' });
+  });
+
+  test('holds a sandbox to its policy and deadline by itself, and reports the end', async () => {
+    const { worker, ended, spec } = await join();
+    await expect(worker.start(spec({ limits: { ...DEFAULT_POLICY.limits, cpus: 3 } }))).rejects.toMatchObject({
+      code: 'denied',
+    });
+    const sandbox = spec({ deadlineMs: Date.now() + 1000 });
+    await worker.start(sandbox);
+    expect(await until(() => ended[0], 'the report')).toMatchObject({ id: sandbox.id, epoch: 2, reason: 'lifetime' });
+    expect((await worker.status()).sandboxes).toBe(0);
+  });
+});
