@@ -6,6 +6,7 @@ export default defineConfig({
   cacheDir: `${tmpdir()}/stockade-vitest`,
   test: {
     include: ['src/**/*.test.ts', 'test/*.test.ts'],
+    setupFiles: ['test/support/seed.ts'],
     cache: false,
     // Some tests count what is left on the host, or fill its processors.
     fileParallelism: false,

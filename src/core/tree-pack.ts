@@ -24,7 +24,8 @@ const CHUNK_BYTES = 256 * KiB;
 export function* readChunks(fd: number, start: number | null = null, maxBytes = Infinity): Generator<Buffer> {
   let scratch = Buffer.allocUnsafe(4000);
   for (let done = 0; done < maxBytes; ) {
-    const length = readSync(fd, scratch, 0, Math.min(scratch.length, maxBytes - done), start && start + done);
+    const position = start === null ? null : start + done;
+    const length = readSync(fd, scratch, 0, Math.min(scratch.length, maxBytes - done), position);
     if (length === 0) return;
     done += length;
     yield scratch.subarray(0, length);

@@ -34,8 +34,9 @@ function parseEntry(value: unknown): TreeEntry {
   if (!isRaw(path) || (path !== '' && path.split('/').some((name) => ['', '.', '..'].includes(name)))) {
     throw refused('an entry has a path that does not stay inside the tree');
   }
-  const typed = type === 'file' || type === 'directory' || (type === 'symlink' && isRaw(target));
-  if (!typed || typeof mode !== 'number' || typeof mtimeMs !== 'number') throw refused('an entry is malformed');
+  const typed = type === 'file' || type === 'directory' || (type === 'symlink' && isRaw(target) && target !== '');
+  const dated = typeof mtimeMs === 'number' && !Number.isNaN(new Date(mtimeMs).getTime());
+  if (!typed || !dated || typeof mode !== 'number') throw refused('an entry is malformed');
   return { path, type, mode: mode & 0o777, mtimeMs, target };
 }
 
@@ -66,30 +67,24 @@ class TreeWriter {
     }
     const location = this.#locate(entry);
     const existing = fs.lstatSync(location, { throwIfNoEntry: false });
-    if (existing?.isDirectory()) {
-      if (entry.type !== 'directory') {
-        throw new StockadeError(
-          'invalid_argument',
-          `${location} is a directory, and a ${entry.type} cannot replace it`,
-        );
-      }
-      this.#trail.push({ entry, made: false });
-    } else if (entry.type === 'file') {
-      // A file that is being replaced stays whole until its successor is.
-      const draft =
-        existing && Buffer.concat([parentOf(location), Buffer.from(`.stockade-${process.pid}-${Date.now()}`)]);
+    if (existing) requireReplaceable(existing, entry, location);
+    if (existing?.isDirectory()) return void this.#trail.push({ entry, made: false });
+    // What is being replaced stays whole until its successor is.
+    const draft = existing && entry.type !== 'directory' ? draftBeside(location) : undefined;
+    if (entry.type === 'file') {
       this.#file = { fd: fs.openSync(draft ?? location, 'wx', 0o600), entry, draft };
       if (this.#owner) fs.fchownSync(this.#file.fd, this.#owner.uid, this.#owner.gid);
-    } else {
-      if (existing?.isFile() && entry.type === 'directory') {
-        throw new StockadeError('invalid_argument', `${location} is a file, and a directory cannot replace it`);
-      }
-      if (existing) fs.unlinkSync(location);
-      if (entry.type === 'symlink') fs.symlinkSync(rawPath(entry.target as string), location);
-      else fs.mkdirSync(location, 0o700);
-      if (entry.type === 'directory') this.#trail.push({ entry, made: true });
-      if (this.#owner) fs.lchownSync(location, this.#owner.uid, this.#owner.gid);
+      return;
     }
+    if (entry.type === 'symlink') {
+      fs.symlinkSync(rawPath(entry.target as string), draft ?? location);
+      if (draft) fs.renameSync(draft, location);
+    } else {
+      if (existing) fs.unlinkSync(location);
+      fs.mkdirSync(location, 0o700);
+      this.#trail.push({ entry, made: true });
+    }
+    if (this.#owner) fs.lchownSync(location, this.#owner.uid, this.#owner.gid);
   }
 
   write(bytes: Buffer): void {
@@ -135,6 +130,15 @@ class TreeWriter {
   }
 }
 
-function parentOf(location: Buffer): Buffer {
-  return location.subarray(0, location.lastIndexOf('/') + 1);
+/** Files and links replace each other, and directories merge. A device such as /dev/null is never replaced. */
+function requireReplaceable(existing: fs.Stats, { type }: TreeEntry, location: Buffer): void {
+  if (existing.isSymbolicLink() || (type === 'directory' ? existing.isDirectory() : existing.isFile())) return;
+  const what = existing.isDirectory() ? 'a directory' : existing.isFile() ? 'a file' : 'a device, pipe or socket';
+  throw new StockadeError('invalid_argument', `${location} is ${what}, and a ${type} cannot replace it`);
+}
+
+/** The name need only be unlikely to be taken, since it is made exclusively. */
+function draftBeside(location: Buffer): Buffer {
+  const parent = location.subarray(0, location.lastIndexOf('/') + 1);
+  return Buffer.concat([parent, Buffer.from(`.stockade-${Math.random().toString(36).slice(2)}`)]);
 }

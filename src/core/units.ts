@@ -41,6 +41,12 @@ export function formatBytes(bytes: number): string {
   return `${bytes}B`;
 }
 
+/** For a size that a person may copy into a policy: it reads back as the same number. */
+export function formatExactBytes(bytes: number): string {
+  const inUnits = [`${bytes / 1e9}GB`, `${bytes / MiB}MiB`, `${bytes / 1e6}MB`].filter((text) => !text.includes('.'));
+  return [formatBytes(bytes), ...inUnits].find((text) => parseBytes(text) === bytes) ?? `${bytes}B`;
+}
+
 export function formatDuration(ms: number): string {
   let rest = Math.round(ms);
   let text = '';
