@@ -1,6 +1,6 @@
 import { StockadeError } from '../core/errors.ts';
 import { GUEST_USER } from '../core/host-paths.ts';
-import { formatBytes, formatDuration } from '../core/units.ts';
+import { formatDuration, formatExactBytes } from '../core/units.ts';
 import type { Limits, Policy } from './policy.ts';
 
 export type Action =
@@ -19,8 +19,8 @@ export interface Decision {
 
 export const LIMIT_NAMES: Record<keyof Limits, { key: string; format(value: number): string }> = {
   cpus: { key: 'cpus', format: String },
-  memoryBytes: { key: 'memory', format: formatBytes },
-  diskBytes: { key: 'disk', format: formatBytes },
+  memoryBytes: { key: 'memory', format: formatExactBytes },
+  diskBytes: { key: 'disk', format: formatExactBytes },
   processes: { key: 'processes', format: String },
   lifetimeMs: { key: 'lifetime', format: formatDuration },
 };
@@ -32,8 +32,12 @@ export function decide(policy: Policy, action: Action): Decision {
   switch (action.type) {
     case 'use':
       for (const [limit, asked] of Object.entries(action.limits) as [keyof Limits, number | undefined][]) {
-        if (asked === undefined || asked <= policy.limits[limit]) continue;
+        if (asked === undefined) continue;
+        if (!Object.hasOwn(LIMIT_NAMES, limit)) return deny('none', `No rule covers the use of ${limit}`);
         const { key, format } = LIMIT_NAMES[limit];
+        // To the kernel, -1 means no limit.
+        if (asked < 0) return deny(`limits.${key}`, `No policy allows a negative amount of ${key}`);
+        if (asked <= policy.limits[limit]) continue;
         return deny(
           `limits.${key}`,
           `Policy "${policy.name}" limits ${key} to ${format(policy.limits[limit])}, and this asks for ${format(asked)}. ` +
