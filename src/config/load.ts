@@ -1,5 +1,16 @@
-import { readFileSync, statSync } from 'node:fs';
-import { type Document, isMap, isScalar, isSeq, LineCounter, type Node, parseDocument } from 'yaml';
+import { lstatSync, readFileSync, statSync } from 'node:fs';
+import {
+  type Document,
+  isAlias,
+  isMap,
+  isNode,
+  isScalar,
+  isSeq,
+  LineCounter,
+  type Node,
+  parseDocument,
+  type Scalar,
+} from 'yaml';
 import { StockadeError } from '../core/errors.ts';
 import { formatBytes, MiB } from '../core/units.ts';
 import type { Config } from './config.ts';
@@ -7,6 +18,22 @@ import { configSchema } from './schema.ts';
 
 const MAX_FILE_BYTES = 4 * MiB;
 const MAX_REPORTED = 10;
+
+/** Plain data only: a set, an ordered map or a date would pass for an empty mapping. */
+const YAML_OPTIONS = {
+  schema: 'core',
+  resolveKnownTags: false,
+  stringKeys: true,
+  merge: true,
+  uniqueKeys: false,
+  prettyErrors: false,
+  logLevel: 'error',
+} as const;
+
+interface Problem {
+  offset: number;
+  message: string;
+}
 
 /** Where the key at `path` is written, or else the nearest thing above it. */
 function offsetOf(document: Document, path: PropertyKey[]): number {
@@ -20,43 +47,73 @@ function offsetOf(document: Document, path: PropertyKey[]): number {
   return offset;
 }
 
+function problemAt(offset: number, keys: PropertyKey[], message: string): Problem {
+  return { offset, message: `${keys.join('.') || 'the file'}: ${message}` };
+}
+
+/** Faults that would leave no trace in the value, or be reported with no key. */
+function* structuralProblems(node: unknown, keys: PropertyKey[], anchors: Set<string>): Generator<Problem> {
+  if (!isNode(node)) return;
+  if (node.anchor) anchors.add(node.anchor);
+  if (isAlias(node) && !anchors.has(node.source)) {
+    const message = `no anchor is named "${node.source}"; put text that starts with "*" in quotes`;
+    yield problemAt(node.range?.[0] ?? 0, keys, message);
+  } else if (isSeq(node)) {
+    for (const [index, item] of node.items.entries()) yield* structuralProblems(item, [...keys, index], anchors);
+  } else if (isMap<Scalar.Parsed>(node)) {
+    const seen = new Set<string>();
+    for (const { key, value } of node.items) {
+      const inner = [...keys, key.source];
+      if (seen.has(key.source)) yield problemAt(key.range[0], inner, 'this key is written twice; expected it once');
+      // Zod passes over this key in silence.
+      if (key.source === '__proto__') yield problemAt(key.range[0], inner, 'expected another name');
+      seen.add(key.source);
+      yield* structuralProblems(value, inner, anchors);
+    }
+  }
+}
+
+function readConfig(text: string, lineCounter: LineCounter): Omit<Config, 'path'> | Problem[] {
+  const document = parseDocument(text, { ...YAML_OPTIONS, lineCounter });
+  const faults = [...document.errors, ...document.warnings].map(({ code, pos, message }) => ({
+    offset: pos[0],
+    message: `not valid YAML: ${code === 'MULTIPLE_DOCS' ? 'expected one document, and a second starts here' : message}`,
+  }));
+  const problems = faults.length > 0 ? faults : [...structuralProblems(document.contents, [], new Set())];
+  if (problems.length > 0) return problems;
+  const result = configSchema.safeParse(document.toJS());
+  if (result.success) return result.data;
+  return result.error.issues.flatMap((issue) => {
+    const paths = issue.code === 'unrecognized_keys' ? issue.keys.map((key) => [...issue.path, key]) : [issue.path];
+    return paths.slice(0, MAX_REPORTED).map((keys) => problemAt(offsetOf(document, keys), keys, issue.message));
+  });
+}
+
 /** Every problem is named with its file, line and key. */
 export function parseConfig(text: string, path: string): Config {
-  const lineCounter = new LineCounter();
-  const refuse = (problems: { offset: number; message: string }[]): never => {
-    const lines = problems.map(({ offset, message }) => `${path}:${lineCounter.linePos(offset).line}: ${message}`);
-    throw new StockadeError('invalid_argument', lines.slice(0, MAX_REPORTED).join('\n'));
-  };
   if (text.includes('\0'))
     throw new StockadeError('invalid_argument', `${path} is not UTF-8 text`, { hint: 'Save it as UTF-8.' });
-  const document = parseDocument(text, { lineCounter, prettyErrors: false, merge: true, logLevel: 'error' });
-  const faults = [...document.errors, ...document.warnings];
-  if (faults.length > 0)
-    refuse(faults.map(({ pos, message }) => ({ offset: pos[0], message: `not valid YAML: ${message}` })));
-  let value: unknown;
+  const lineCounter = new LineCounter();
+  let result: ReturnType<typeof readConfig>;
   try {
-    value = document.toJS();
+    // The parser takes a lone CR for text, and so would read a whole file as its first comment.
+    result = readConfig(text.replace(/\r\n?/g, '\n'), lineCounter);
   } catch (error) {
-    refuse([{ offset: 0, message: `not valid YAML: ${StockadeError.from(error).message}` }]);
+    // Too many aliases, or too much nesting.
+    result = [{ offset: 0, message: `not valid YAML: ${StockadeError.from(error).message}` }];
   }
-  const result = configSchema.safeParse(value);
-  if (result.success) return { path, ...result.data };
-  return refuse(
-    result.error.issues.flatMap((issue) => {
-      const paths = issue.code === 'unrecognized_keys' ? issue.keys.map((key) => [...issue.path, key]) : [issue.path];
-      return paths.map((keys) => ({
-        offset: offsetOf(document, keys),
-        message: `${keys.join('.') || 'the file'}: ${issue.message}`,
-      }));
-    }),
-  );
+  if (!Array.isArray(result)) return { path, ...result };
+  const first = result.sort((a, b) => a.offset - b.offset).slice(0, MAX_REPORTED);
+  const lines = first.map(({ offset, message }) => `${path}:${lineCounter.linePos(offset).line}: ${message}`);
+  throw new StockadeError('invalid_argument', lines.join('\n'));
 }
 
 /** A file that was asked for by name must be there. Without the usual one, everything has its default. */
 export function loadConfig(path: string, { required }: { required: boolean }): Config {
   let text = '';
   try {
-    const stats = statSync(path, { throwIfNoEntry: required });
+    // A link that leads nowhere is a config that cannot be read, and not the absence of one.
+    const stats = lstatSync(path, { throwIfNoEntry: required }) && statSync(path);
     if (stats && stats.size > MAX_FILE_BYTES) throw new Error(`it is larger than ${formatBytes(MAX_FILE_BYTES)}`);
     if (stats) text = new TextDecoder().decode(readFileSync(path));
   } catch (error) {

@@ -46,8 +46,11 @@ export const configSchema = file.transform(
     const base = policies.default ? resolvePolicy('default', policies.default, DEFAULT_POLICY) : DEFAULT_POLICY;
     const resolved = [base, strictPolicy(base)];
     for (const [key, policy] of Object.entries(policies)) {
-      if (key === 'strict' || key === 'open') refuse(['policies', key], 'this policy is built in; choose another name');
-      else if (key !== 'default') resolved.push(resolvePolicy(key, policy, base));
+      if (key === 'default') continue;
+      if (/^(strict|open)$/i.test(key)) refuse(['policies', key], 'this policy is built in; choose another name');
+      else if (/^default$/i.test(key))
+        refuse(['policies', key], 'expected "default" in small letters, or another name');
+      else resolved.push(resolvePolicy(key, policy, base));
     }
     const requirePolicy = (path: PropertyKey[], wanted: string): void => {
       if (wanted === 'open') refuse(path, `"open" cannot be used: ${NO_NETWORK}`);
