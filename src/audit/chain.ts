@@ -14,9 +14,9 @@ export const EMPTY_CHAIN: Head = { seq: 0, hash: '0'.repeat(64) };
 /** One chain for each writer. A single machine has one. */
 export const WRITER = 'local';
 
-/** The salt keeps an erased payload from being guessed. */
+/** The salt keeps an erased payload from being guessed. Its length keeps text from being moved between the two. */
 export function hashPayload(salt: string, payload: string): string {
-  return sha256(salt + payload);
+  return sha256(`${salt.length}:${salt}${payload}`);
 }
 
 export function hashEntry(previous: string, entry: Omit<EntryRow, 'hash'>): string {

@@ -6,7 +6,7 @@ const WINDOW_MS = 10_000;
 export class Repeats {
   readonly #write: (event: AuditEvent) => void;
   readonly #seen = new Map<string, { last: AuditEvent; admitted: number; held: number }>();
-  #windowStart = Date.now();
+  #windowStart = performance.now();
 
   constructor(write: (event: AuditEvent) => void) {
     this.#write = write;
@@ -24,7 +24,7 @@ export class Repeats {
   }
 
   flushIfDue(): void {
-    if (Date.now() - this.#windowStart >= WINDOW_MS) this.flush();
+    if (performance.now() - this.#windowStart >= WINDOW_MS) this.flush();
   }
 
   flush(): void {
@@ -37,6 +37,6 @@ export class Repeats {
         });
     }
     this.#seen.clear();
-    this.#windowStart = Date.now();
+    this.#windowStart = performance.now();
   }
 }
