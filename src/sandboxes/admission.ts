@@ -6,23 +6,34 @@ const MAX_STARTING = 128;
 const RETRY_MS = 100;
 
 interface Waiter {
-  /** Resolves to false if the host is still full. */
-  attempt(): Promise<boolean>;
+  /** Its place in the order of arrival. */
+  ticket: number;
+  start(): Promise<void>;
   refuse(error: unknown): void;
   giveUpAt: number;
   signal: AbortSignal;
 }
 
+/** One project's creates. */
+interface Line {
+  project: string;
+  waiting: Waiter[];
+  starting: number;
+}
+
 /** Lets creates through to the worker. While the host is full they wait, and projects take turns. */
 export class Admission {
   readonly #limits: HostSettings['queue'];
-  /** In the order in which projects are next served. None is empty. */
-  readonly #queues = new Map<string, Waiter[]>();
+  /** The project that was served last comes last. None is idle. */
+  readonly #lines = new Map<string, Line>();
+  #tickets = 0;
   #waiting = 0;
   #starting = 0;
-  /** Set while the host is full. One waiter at a time then tries, so that the order holds. */
-  #full: StockadeError | undefined;
-  #probing = false;
+  /**
+   * Set from when the host says that it is full until nobody waits. A start then costs one of `tries`. A sign of room
+   * earns one and a success two, so a full host is not pestered, and an empty one is soon back at full speed.
+   */
+  #full: { error: StockadeError; tries: number } | undefined;
   #timer: NodeJS.Timeout | undefined;
 
   constructor(limits: HostSettings['queue']) {
@@ -32,101 +43,109 @@ export class Admission {
   /** `start` must fail with `exhausted`, having done nothing, when there is no room. */
   run<T>(project: string, start: () => Promise<T>, signal: AbortSignal): Promise<T> {
     return new Promise((resolve, refuse) => {
-      const attempt = async (): Promise<boolean> => {
-        try {
-          resolve(await start());
-        } catch (error) {
-          if (error instanceof StockadeError && error.code === 'exhausted') {
-            this.#full = error;
-            return false;
-          }
-          refuse(error);
-        }
-        return true;
-      };
-      const waiter = { attempt, refuse, signal, giveUpAt: Date.now() + this.#limits.waitMs };
-      if (this.#waiting === 0 && !this.#probing && this.#starting < MAX_STARTING) void this.#try(project, waiter);
-      else this.#enqueue(project, waiter, 'last');
+      const line = this.#lines.get(project) ?? { project, waiting: [], starting: 0 };
+      this.#lines.set(project, line);
+      const giveUpAt = performance.now() + this.#limits.waitMs;
+      this.#join(line, {
+        ticket: this.#tickets++,
+        start: async () => resolve(await start()),
+        refuse,
+        giveUpAt,
+        signal,
+      });
+      this.#advance(line);
     });
   }
 
   /** Call when room may have come free. */
   pump(): void {
-    while (this.#starting < MAX_STARTING && !this.#probing) {
-      const [project, queue] = this.#queues.entries().next().value ?? [];
-      if (project === undefined || !queue) return;
-      const waiter = this.#remove(project, queue, 0);
-      this.#probing = this.#full !== undefined;
-      if (!this.#probing) this.#sendToBack(project);
-      void this.#try(project, waiter, this.#probing);
+    if (this.#full) this.#full.tries ||= 1;
+    this.#advance();
+  }
+
+  /** Starts all that may start, and trims what is left to the size of the queue. `joined` has just grown. */
+  #advance(joined?: Line): void {
+    while (this.#waiting > 0 && this.#starting < MAX_STARTING && this.#full?.tries !== 0) {
+      const line = this.#busyLines().reduce((best, next) => (next.starting < best.starting ? next : best));
+      if (line.waiting[0]?.signal.aborted) this.#turnAway(line, 0);
+      else void this.#try(line);
     }
-  }
-
-  async #try(project: string, waiter: Waiter, isProbe = false): Promise<void> {
-    this.#starting++;
-    const through = await waiter.attempt();
-    this.#starting--;
-    if (isProbe) this.#probing = false;
-    if (!through) return this.#enqueue(project, waiter, isProbe ? 'first' : 'last');
-    if (isProbe) this.#sendToBack(project);
-    if (this.#waiting === 0) this.#full = undefined;
-    this.pump();
-  }
-
-  #enqueue(project: string, waiter: Waiter, place: 'first' | 'last'): void {
-    const queue = this.#queues.get(project) ?? [];
-    if (place === 'first') {
-      queue.unshift(waiter);
-      // A project whose only waiter was turned away keeps its turn.
-      const others = [...this.#queues].filter(([other]) => other !== project);
-      this.#queues.clear();
-      for (const [key, value] of [[project, queue] as const, ...others]) this.#queues.set(key, value);
+    if (joined && this.#waiting > this.#limits.size) {
+      const longer = (most: Line, next: Line): Line => (next.waiting.length > most.waiting.length ? next : most);
+      const crowded = this.#busyLines().reduce(longer, joined);
+      this.#turnAway(crowded, crowded.waiting.length - 1);
+    }
+    if (this.#waiting > 0) {
+      this.#timer ??= setInterval(() => this.#tick(), RETRY_MS);
     } else {
-      queue.push(waiter);
-      this.#queues.set(project, queue);
+      clearInterval(this.#timer);
+      this.#timer = undefined;
+      this.#full = undefined;
     }
-    // When the queue overflows, the project with the most in it loses its newest.
-    if (++this.#waiting > this.#limits.size) {
-      const [crowded, longest] = [...this.#queues].reduce(
-        (most, next) => (next[1].length > most[1].length ? next : most),
-        [project, queue],
-      );
-      this.#remove(crowded, longest, longest.length - 1).refuse(this.#refusal());
+  }
+
+  async #try(line: Line): Promise<void> {
+    line.starting++;
+    this.#starting++;
+    if (this.#full) this.#full.tries--;
+    const waiter = this.#leave(line, 0);
+    const shortage = await waiter.start().catch((error) => {
+      return error instanceof StockadeError && error.code === 'exhausted' ? error : waiter.refuse(error);
+    });
+    line.starting--;
+    this.#starting--;
+    if (shortage) {
+      // Neither the waiter nor its project loses its turn.
+      this.#full = { error: shortage, tries: 0 };
+      this.#join(line, waiter);
+      if (hasGivenUp(waiter)) this.#turnAway(line, line.waiting.indexOf(waiter));
+    } else {
+      if (this.#full) this.#full.tries += 2;
+      this.#lines.delete(line.project);
+      if (!isIdle(line)) this.#lines.set(line.project, line);
     }
-    this.#timer ??= setInterval(() => this.#tick(), RETRY_MS);
+    this.#advance(line);
   }
 
   #tick(): void {
-    for (const [project, queue] of this.#queues) {
-      for (const [index, { giveUpAt, signal }] of [...queue.entries()].reverse()) {
-        if (signal.aborted || giveUpAt <= Date.now())
-          this.#remove(project, queue, index).refuse(signal.reason ?? this.#refusal());
+    for (const line of this.#busyLines()) {
+      for (const [index, waiter] of [...line.waiting.entries()].reverse()) {
+        if (hasGivenUp(waiter)) this.#turnAway(line, index);
       }
     }
     this.pump();
-    if (this.#waiting > 0 || this.#probing) return;
-    clearInterval(this.#timer);
-    this.#timer = undefined;
-    this.#full = undefined;
   }
 
-  #sendToBack(project: string): void {
-    const queue = this.#queues.get(project);
-    this.#queues.delete(project);
-    if (queue) this.#queues.set(project, queue);
+  #busyLines(): Line[] {
+    return [...this.#lines.values()].filter(({ waiting }) => waiting.length > 0);
   }
 
-  #remove(project: string, queue: Waiter[], index: number): Waiter {
-    const [waiter] = queue.splice(index, 1);
-    if (queue.length === 0) this.#queues.delete(project);
+  #join({ waiting }: Line, waiter: Waiter): void {
+    waiting.splice(waiting.findLastIndex(({ ticket }) => ticket < waiter.ticket) + 1, 0, waiter);
+    this.#waiting++;
+  }
+
+  #leave(line: Line, index: number): Waiter {
+    const [waiter] = line.waiting.splice(index, 1);
     this.#waiting--;
+    if (isIdle(line)) this.#lines.delete(line.project);
     return waiter as Waiter;
   }
 
-  #refusal(): StockadeError {
-    return (
-      this.#full ??
-      new StockadeError('exhausted', 'Too many sandboxes are starting at once', { hint: 'Try again in a moment.' })
+  #turnAway(line: Line, index: number): void {
+    const { refuse, signal } = this.#leave(line, index);
+    refuse(
+      signal.reason ??
+        this.#full?.error ??
+        new StockadeError('exhausted', 'Too many sandboxes are starting at once', { hint: 'Try again in a moment.' }),
     );
   }
+}
+
+function isIdle({ waiting, starting }: Line): boolean {
+  return waiting.length === 0 && starting === 0;
+}
+
+function hasGivenUp({ signal, giveUpAt }: Waiter): boolean {
+  return signal.aborted || giveUpAt <= performance.now();
 }

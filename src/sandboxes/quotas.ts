@@ -48,11 +48,11 @@ export class Quotas {
 
   #with(project: string, limits: Limits, sign: 1 | -1): QuotaUse {
     const { sandboxes, memoryBytes, cpus } = this.useOf(project);
-    // Rounded, so that tenths of a processor add up.
+    // In whole millionths, so that tenths of a processor add up, and what is released is what was taken.
     return {
       sandboxes: sandboxes + sign,
       memoryBytes: memoryBytes + sign * limits.memoryBytes,
-      cpus: Math.round((cpus + sign * limits.cpus) * 1e6) / 1e6,
+      cpus: (Math.round(cpus * 1e6) + sign * Math.round(limits.cpus * 1e6)) / 1e6,
     };
   }
 }
