@@ -8,18 +8,25 @@ const MIN_GROWTH_BYTES = MiB;
  */
 export class DiskGuard {
   readonly #reserveBytes: number;
-  #last: Record<string, number> | undefined;
+  /** What each slot's growth is measured from. Small gains add up, so that a slow writer is noticed too. */
+  #baselines = new Map<string, number>();
 
   constructor(reserveBytes: number) {
     this.#reserveBytes = reserveBytes;
   }
 
   async offenders(freeBytes: number, footprints: () => Promise<Record<string, number>>): Promise<string[]> {
-    const before = this.#last;
-    const now = freeBytes < this.#reserveBytes ? await footprints() : undefined;
-    this.#last = now;
-    if (!before || !now || freeBytes >= this.#reserveBytes / 2) return [];
-    const growth = Object.entries(now).map(([slot, bytes]) => ({ slot, bytes: bytes - (before[slot] ?? 0) }));
+    const now = freeBytes < this.#reserveBytes ? await footprints() : {};
+    const critical = freeBytes < this.#reserveBytes / 2;
+    const before = this.#baselines;
+    this.#baselines = new Map();
+    const growth = Object.entries(now).map(([slot, footprint]) => {
+      const baseline = Math.min(before.get(slot) ?? footprint, footprint);
+      const bytes = footprint - baseline;
+      this.#baselines.set(slot, critical && bytes < MIN_GROWTH_BYTES ? baseline : footprint);
+      return { slot, bytes };
+    });
+    if (!critical) return [];
     const threshold = Math.max(MIN_GROWTH_BYTES, ...growth.map(({ bytes }) => bytes / 2));
     return growth.filter(({ bytes }) => bytes >= threshold).map(({ slot }) => slot);
   }
