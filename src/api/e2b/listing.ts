@@ -10,11 +10,7 @@ export const listQuery = z.object({
     .pipe(z.array(z.enum(['running', 'paused'])))
     .optional(),
   template: z.string().optional(),
-  startedAfter: z
-    .string()
-    .transform(Date.parse)
-    .pipe(z.number({ error: 'expected an RFC 3339 time' }))
-    .optional(),
+  startedAfter: z.iso.datetime({ offset: true, error: 'expected an RFC 3339 time' }).transform(Date.parse).optional(),
   order: z.enum(['asc', 'desc']).default('desc'),
   limit: z.coerce.number().int().min(1).max(100).default(100),
   nextToken: z

@@ -1,4 +1,3 @@
-import { isIP } from 'node:net';
 import { z } from 'zod';
 import { StockadeError } from '../../core/errors.ts';
 import { NO_NETWORK } from '../../policy/policy.ts';
@@ -9,9 +8,7 @@ export const POLICY_METADATA_KEY = 'stockade.policy';
 /** Whole seconds, up to ten years. The policy has the last word. */
 export const seconds = z.int().min(0).max(315_360_000);
 
-const addressRange = z
-  .string()
-  .refine((text) => isIP(text.replace(/\/\d{1,3}$/, '')) !== 0, { error: 'expected an address or a range' });
+const addressRange = z.union([z.ipv4(), z.ipv6(), z.cidrv4(), z.cidrv6()], { error: 'expected an address or a range' });
 
 export const newSandbox = z.looseObject({
   templateID: z.string().min(1).max(256),

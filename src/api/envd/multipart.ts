@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import { StockadeError } from '../../core/errors.ts';
 import { KiB } from '../../core/units.ts';
 
@@ -5,7 +6,7 @@ export interface Part {
   name: string | undefined;
   /** With its directories, which is where E2B's clients put the target of each file. */
   filename: string | undefined;
-  /** Read it, or leave it, before asking for the next part. */
+  /** What is unread when the next part is asked for is skipped. */
   body: AsyncIterable<Buffer>;
 }
 
@@ -56,20 +57,26 @@ class Scanner {
   }
 }
 
-/** Browsers and Node percent-encode three characters of a name. Python's httpx, known by its boundary, also doubles backslashes. */
+/** A quote after a backslash is part of the value, unless the parameter ends there. */
+const PARAMETER = /;\s*([\w*]+)=(?:"((?:[^"]|(?<=\\)"(?!;|$))*)"|([^;\s]*))/g;
+
+/**
+ * Browsers and Node percent-encode three characters of a name. Python's httpx and Go, known by their boundaries, also
+ * escape with backslashes.
+ */
 function parameter(headers: string, key: string, boundary: string): string | undefined {
   const disposition = /^content-disposition:([^\r\n]*)/im.exec(headers)?.[1] ?? '';
-  for (const [, found, quoted, bare] of disposition.matchAll(/;\s*([\w*]+)=(?:"([^"]*)"|([^;\s]*))/g)) {
+  for (const [, found, quoted, bare] of disposition.matchAll(PARAMETER)) {
     if (found?.toLowerCase() !== key) continue;
-    const text = (quoted ?? bare ?? '').replace(/%(22|0A|0D)/g, decodeURIComponent);
-    return /^[0-9a-f]{32}$/.test(boundary) ? text.replaceAll('\\\\', '\\') : text;
+    const escaped = /^([0-9a-f]{32}|[0-9a-f]{60})$/.test(boundary) ? /\\(["\\])/g : /\\(")/g;
+    return (quoted ?? bare ?? '').replace(escaped, '$1').replace(/%(22|0A|0D)/g, decodeURIComponent);
   }
   return undefined;
 }
 
 /** Streams the parts of a `multipart/form-data` body with back-pressure, and with names exactly as they were sent. */
 export async function* parseMultipart(source: AsyncIterable<Buffer>, contentType: string): AsyncGenerator<Part> {
-  const boundary = /;\s*boundary="?([^";]{1,70})/i.exec(contentType)?.[1];
+  const boundary = /;\s*boundary="?([^";]{1,70})/i.exec(contentType)?.[1]?.trimEnd();
   if (!boundary) throw malformed('its Content-Type names no boundary');
   const delimiter = Buffer.from(`\r\n--${boundary}`);
   const iterator = source[Symbol.asyncIterator]();
@@ -82,10 +89,14 @@ export async function* parseMultipart(source: AsyncIterable<Buffer>, contentType
         if (head.length + piece.length > MAX_HEADER_BYTES) throw malformed("a part's headers are too long");
         head = Buffer.concat([head, piece]);
       }
+      if (!isUtf8(head)) throw malformed("a part's headers are not UTF-8");
       const headers = head.toString();
-      const body = scanner.until(delimiter);
+      if (!/^[ \t]*(\r\n|$)/.test(headers)) throw malformed('its boundary occurs inside a part');
+      const content = scanner.until(delimiter);
+      // With no `return`, a reader that stops early cannot end the scan and have the rest read as the next part.
+      const body = { [Symbol.asyncIterator]: () => ({ next: () => content.next() }) };
       yield { name: parameter(headers, 'name', boundary), filename: parameter(headers, 'filename', boundary), body };
-      for await (const _unread of body);
+      for await (const _unread of content);
     }
   } finally {
     void iterator.return?.();
