@@ -17,7 +17,7 @@ export function parseDuration(text: string): number {
 }
 
 export function parseNumber(text: string): number {
-  return /^\d*\.?\d+$/.test(text) ? Number(text) : expected('a number');
+  return /^(\d{0,15}\.\d+|\d{1,15})$/.test(text) ? Number(text) : expected('a number');
 }
 
 export function parseCount(text: string): number {
@@ -40,5 +40,6 @@ export function collect(value: string, earlier: string[] = []): string[] {
 /** `NAME=value`, or `NAME` alone for its value here. */
 export function collectVariable(text: string, earlier: Record<string, string> = {}): Record<string, string> {
   const [name = '', value = process.env[name]] = text.split(/=(.*)/s);
-  return { ...earlier, [name]: value ?? expected('NAME=value, or the name of a variable that is set') };
+  if (name === '' || typeof value !== 'string') expected('NAME=value, or the name of a variable that is set');
+  return { ...earlier, [name]: value };
 }

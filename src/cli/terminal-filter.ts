@@ -2,6 +2,8 @@ const ESC = 0x1b;
 const BEL = 0x07;
 const NEWLINE = 0x0a;
 const BACKSLASH = 0x5c;
+/** After ESC, it takes a terminal out of UTF-8. Bytes of ordinary characters would then open control strings. */
+const PERCENT = 0x25;
 /** In UTF-8 the controls U+0080 to U+009F are this byte and then their own number. */
 const C1_LEAD = 0xc2;
 /** What follows ESC to open a control string: DCS, SOS, OSC, PM, APC and screen's title. */
@@ -12,7 +14,7 @@ const STRING_OPENERS = Buffer.from('PX]^_k');
  * program can write to the clipboard, set the title, or speak to the terminal's multiplexer.
  */
 export class TerminalFilter {
-  #state: 'text' | 'escape' | 'lead' | 'string' | 'string-escape' = 'text';
+  #state: 'text' | 'escape' | 'encoding' | 'lead' | 'string' | 'string-escape' = 'text';
 
   push(bytes: Buffer): Buffer {
     if (this.#state === 'text' && !bytes.includes(ESC) && !bytes.includes(C1_LEAD)) return bytes;
@@ -28,9 +30,12 @@ export class TerminalFilter {
       if (byte !== BEL) this.#state = byte === ESC ? 'string-escape' : 'string';
     } else if (state === 'escape' || state === 'string-escape') {
       if (STRING_OPENERS.includes(byte)) this.#state = 'string';
+      else if (byte === PERCENT) this.#state = 'encoding';
       // A terminal acts on a control inside a sequence and then goes on with it, so such a sequence is dropped.
       else if (byte < 0x20 || byte > 0x7e) this.#step(byte, kept);
       else if (byte !== BACKSLASH) kept.push(ESC, byte);
+    } else if (state === 'encoding') {
+      if (byte < 0x20 || byte > 0x7e) this.#step(byte, kept);
     } else if (state === 'lead') {
       if (byte >= 0xa0 && byte <= 0xbf) kept.push(C1_LEAD, byte);
       else if (byte < 0x80 || byte > 0x9f) this.#step(byte, kept);
