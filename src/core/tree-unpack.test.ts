@@ -75,12 +75,11 @@ test('a tree arrives with the same names, bytes, links, modes and times', async 
 test('no run of entries changes anything outside the root', async () => {
   const scratch = scratchDirectory();
   // A path climbs at most three levels, so even with no guard it stays in the scratch directory.
-  const name = fc.constantFrom('a', 'a', 'b', 'old-link', 'victim', 'outside', '..', '.', '', '\u012e\u012e');
-  const path = fc.array(name, { minLength: 1, maxLength: 3 }).map((names) => names.join('/'));
+  const name = fc.constantFrom('a', 'old-link', 'victim', 'outside', '..', '', '\u012e\u012e');
   const target = fc.constantFrom('outside', 'outside/victim', 'outside/new');
-  const step = fc.tuple(fc.constantFrom('file', 'directory', 'symlink'), fc.oneof(name, path), target);
+  const step = fc.tuple(fc.constantFrom('file', 'directory', 'symlink'), fc.nat(2), name, target);
   await fc.assert(
-    fc.asyncProperty(fc.array(step, { maxLength: 8 }), async (steps) => {
+    fc.asyncProperty(fc.array(step, { minLength: 4, maxLength: 10 }), async (steps) => {
       const top = fs.mkdtempSync(`${scratch}/`);
       const base = `${top}/one/two`;
       fs.mkdirSync(`${base}/outside`, { recursive: true });
@@ -89,11 +88,19 @@ test('no run of entries changes anything outside the root', async () => {
       fs.symlinkSync(`${base}/outside`, `${base}/root/old-link`);
       const before = snapshot(top, 'root');
       const accepted = [ROOT];
+      let last = [];
       // A refusal ends a transfer, so each step is tried after those that were taken.
-      for (const [type, at, to] of steps) {
-        const frames = [entry(type, at, { target: `${base}/${to}` }), ...(type === 'file' ? [data('changed')] : [])];
+      for (const [type, depth, leaf, to] of steps) {
+        const names = [...last.slice(0, depth), leaf];
+        const frames = [
+          entry(type, names.join('/'), { target: `${base}/${to}` }),
+          ...(type === 'file' ? [data('changed')] : []),
+        ];
         await unpackTree([...accepted, ...frames, DONE], `${base}/root`).then(
-          () => accepted.push(...frames),
+          () => {
+            accepted.push(...frames);
+            last = names;
+          },
           (error) => expect(error.code).toBe('invalid_argument'),
         );
       }
