@@ -188,7 +188,7 @@ describe('copying', () => {
       'top',
     );
     await take(
-      'mkdir -p out/dir top; touch out/dir/planted out/file top/planted; chmod 6755 out/file',
+      'mkdir -p out/dir top; touch out/dir/planted out/file top/planted; chmod 6777 out/file',
       '--take',
       'top',
     );
@@ -197,6 +197,15 @@ describe('copying', () => {
       ['planted'],
       0o100755,
     ]);
+  });
+
+  test('a link from one take does not lead the next outside', async () => {
+    const [cwd, victim] = [scratch(), scratch()];
+    const script = `mkdir out; ln -s ${victim} out/logs; touch log`;
+    const { stderr } = await server.cli(['run', '--take', 'out', '--take', 'log:out/logs/', 'sh', '-c', script], {
+      cwd,
+    });
+    expect([stderr, fs.readdirSync(victim)]).toEqual([expect.stringContaining('through a link'), []]);
   });
 
   test("a sparse file cannot fill the user's disk", async () => {

@@ -116,8 +116,7 @@ describe('tampering is found, and is still found after more has been recorded', 
     }
   });
 
-  // Opening compares the head file with the database only when the file is not behind.
-  test.fails('a chain that was hashed again and made longer', async () => {
+  test('a chain that was hashed again and made longer', async () => {
     const log = await closedLog(5);
     const noted = readSavedHead(log.headPath);
     await log.append(1);

@@ -31,20 +31,17 @@ export class AuditLog {
   #writing: Promise<void> | undefined;
 
   static async open(store: Store, headPath: string, log: Logger): Promise<AuditLog> {
-    const last = await store.db
-      .selectFrom('audit_entries')
-      .select(['seq', 'hash'])
-      .where('writer', '=', WRITER)
-      .orderBy('seq', 'desc')
-      .limit(1)
-      .executeTakeFirst();
+    const entries = store.db.selectFrom('audit_entries').select(['seq', 'hash']).where('writer', '=', WRITER);
+    const last = await entries.orderBy('seq', 'desc').limit(1).executeTakeFirst();
     const saved = readSavedHead(headPath);
+    const atSaved = saved && ((await entries.where('seq', '=', saved.seq).executeTakeFirst()) ?? EMPTY_CHAIN);
     let head = last ?? EMPTY_CHAIN;
     // Going on from a log that was cut or rewritten would hide that. These leave a break that never heals.
     if (saved && saved.seq >= head.seq) head = saved;
-    else if (last && !saved) head = { seq: last.seq + 1, hash: last.hash };
+    else if (last && (!saved || saved.hash !== atSaved?.hash)) head = { seq: last.seq + 1, hash: last.hash };
     if (!saved) saveHead(headPath, head);
-    if (head.seq !== (last?.seq ?? 0)) log('the audit log or its head file has been cut. Run "stockade audit verify"');
+    if (head.seq !== (last?.seq ?? 0))
+      log('the audit log or its head file has been changed. Run "stockade audit verify"');
     return new AuditLog(store, headPath, log, head);
   }
 
@@ -122,7 +119,7 @@ export class AuditLog {
       ({ at, event: { type, project = null, sandbox = null, actor = null, message, details } }) => {
         const key = { writer: WRITER, seq: head.seq + 1 };
         const salt = randomHex(32);
-        const payload = JSON.stringify({ message, ...details });
+        const payload = JSON.stringify({ ...details, message });
         const entry = { ...key, at, type, project, sandbox, actor, payload_hash: hashPayload(salt, payload) };
         head = { seq: key.seq, hash: hashEntry(head.hash, entry) };
         return { entry: { ...entry, hash: head.hash }, payload: { ...key, salt, payload } };

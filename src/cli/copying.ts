@@ -1,4 +1,4 @@
-import { lstatSync, mkdirSync, realpathSync, statSync } from 'node:fs';
+import { existsSync, lstatSync, mkdirSync, realpathSync, statSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { jsonFrame } from '../core/frames.ts';
@@ -41,22 +41,26 @@ export async function copyIn(client: ApiClient, { sandbox, source, destination, 
   await client.call('PUT', `${ADMIN}/sandboxes/${sandbox}/tree`, { query, headers, body: body() }).catch(local);
 }
 
+/** Where a path leads now, whether or not its end exists. */
+export function realLocation(path: string): string {
+  const absolute = resolve(path);
+  return existsSync(absolute) ? realpathSync(absolute) : join(realLocation(dirname(absolute)), basename(absolute));
+}
+
 /** The user chooses where the tree goes and what it is called. The guest chooses only what is inside. */
 export async function copyOut(client: ApiClient, { sandbox, source, destination, user }: Copy): Promise<void> {
   const frames = await client.frames('GET', `${ADMIN}/sandboxes/${sandbox}/tree`, { query: { path: source, user } });
   const unpack = async (): Promise<void> => {
     mkdirSync(destination.endsWith('/') ? destination : dirname(destination), { recursive: true });
-    const intoDirectory = statSync(destination, { throwIfNoEntry: false })?.isDirectory();
-    // An earlier copy may have left a link here, which leads wherever that guest chose.
-    if (intoDirectory && !destination.endsWith('/') && lstatSync(destination).isSymbolicLink()) {
+    const existing = lstatSync(destination, { throwIfNoEntry: false });
+    // An earlier copy may have left it, and then it leads wherever that guest chose.
+    if (existing?.isSymbolicLink()) {
       throw new StockadeError('invalid_argument', `${destination} is a link`, {
-        hint: `To copy into where it leads, write ${destination}/`,
+        hint: 'Remove it, or name the place that it leads to.',
       });
     }
-    await unpackTree(
-      frames,
-      intoDirectory ? join(realpathSync(destination), nameOf(source) ?? '') : resolve(destination),
-    );
+    const root = existing?.isDirectory() ? join(realpathSync(destination), nameOf(source) ?? '') : resolve(destination);
+    await unpackTree(frames, root, { umask: process.umask() });
   };
   await unpack().catch(local);
 }

@@ -2,10 +2,17 @@ import type { Duplex } from 'node:stream';
 import { type PlainError, StockadeError } from './errors.ts';
 import { FrameReader } from './frame-stream.ts';
 import { jsonFrame } from './frames.ts';
+import { MiB } from './units.ts';
 
 export type RpcHandler = (method: string, argument: unknown) => Promise<unknown>;
 
 type Packet = { id: number; method: string; argument: unknown } | { id: number; result?: unknown; error?: PlainError };
+
+const MAX_OPEN_CALLS = 16_384;
+const MAX_UNREAD_BYTES = 128 * MiB;
+
+const answerNothing: RpcHandler = (method) =>
+  Promise.reject(new StockadeError('not_implemented', `There is no call "${method}"`));
 
 /** Calls of plain data, in both directions, over one stream. A handler must validate what it is given. */
 export class RpcPeer {
@@ -15,6 +22,7 @@ export class RpcPeer {
   readonly #name: string;
   readonly #waiting = new Map<number, { resolve(result: unknown): void; reject(error: Error): void }>();
   #nextId = 0;
+  #answering = 0;
 
   constructor(stream: Duplex, options: { name: string; maxMessageBytes: number; handler?: RpcHandler }) {
     this.#stream = stream;
@@ -39,16 +47,13 @@ export class RpcPeer {
     this.#stream.destroy();
   }
 
-  async #read(frames: FrameReader, handler: RpcHandler | undefined): Promise<void> {
+  async #read(frames: FrameReader, handler: RpcHandler = answerNothing): Promise<void> {
     for await (const frame of frames) {
       if (frame.kind !== 'message') return;
       const packet = frame.value as Packet;
       const { id } = packet;
       if ('method' in packet) {
-        handler?.(packet.method, packet.argument).then(
-          (result) => this.#send({ id, result }),
-          (error) => this.#send({ id, error: StockadeError.from(error).toJSON() }),
-        );
+        void this.#answer(id, () => handler(packet.method, packet.argument));
         continue;
       }
       const waiter = this.#waiting.get(id);
@@ -58,7 +63,21 @@ export class RpcPeer {
     }
   }
 
+  async #answer(id: number, work: () => Promise<unknown>): Promise<void> {
+    try {
+      if (++this.#answering > MAX_OPEN_CALLS)
+        throw new StockadeError('exhausted', `There are ${MAX_OPEN_CALLS} calls open`);
+      this.#send({ id, result: await work() });
+    } catch (error) {
+      this.#send({ id, error: StockadeError.from(error).toJSON() });
+    } finally {
+      this.#answering--;
+    }
+  }
+
   #send(packet: Packet): void {
+    // A peer that asks and does not read must not fill our memory.
+    if (this.#stream.writableLength > MAX_UNREAD_BYTES) this.#stream.destroy();
     if (this.#stream.writable) this.#stream.write(jsonFrame('message', packet));
   }
 

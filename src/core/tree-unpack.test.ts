@@ -159,7 +159,7 @@ test('set-id bits are dropped, and a directory that was there keeps its mode', a
 
 test.runIf(process.getuid() === 0)('the owner gets what is made, and not what a link leads to', async () => {
   const base = scratchDirectory();
-  await unpackTree([ROOT, file('file'), link('link', '..'), DONE], `${base}/root`, { uid: 1234, gid: 1234 });
+  await unpackTree([ROOT, file('file'), link('link', '..'), DONE], `${base}/root`, { owner: { uid: 1234, gid: 1234 } });
   const owners = ['.', 'root', 'root/file', 'root/link'].map((path) => fs.lstatSync(`${base}/${path}`).uid);
   expect(owners).toEqual([0, 1234, 1234, 1234]);
 });

@@ -12,11 +12,15 @@ export interface Owner {
  * Writes a tree from a sender that may be hostile. Nothing lands outside `root`: an entry's parent must be a
  * directory on the path that this tree is now in, and whatever holds an entry's name is replaced, never followed.
  */
-export async function unpackTree(frames: AsyncIterable<Frame>, root: string, owner?: Owner): Promise<void> {
+export async function unpackTree(
+  frames: AsyncIterable<Frame>,
+  root: string,
+  { owner, umask = 0 }: { owner?: Owner; umask?: number } = {},
+): Promise<void> {
   const writer = new TreeWriter(rawName(root), owner);
   try {
     for await (const frame of frames) {
-      if (frame.kind === 'message') writer.add(parseEntry(frame.value));
+      if (frame.kind === 'message') writer.add(parseEntry(frame.value, umask));
       else if (frame.kind === 'data') writer.write(frame.bytes);
       else if (frame.kind === 'done') return writer.finish();
       else throw refused(`it holds a frame of kind "${frame.kind}"`);
@@ -27,7 +31,7 @@ export async function unpackTree(frames: AsyncIterable<Frame>, root: string, own
   }
 }
 
-function parseEntry(value: unknown): TreeEntry {
+function parseEntry(value: unknown, umask: number): TreeEntry {
   const { path, type, mode, mtimeMs, target } = (value ?? {}) as Partial<TreeEntry>;
   // A wider character would lose its high byte when written, and could become a slash or a dot.
   const isRaw = (text: unknown): text is string => typeof text === 'string' && !/[\0\u0100-\uffff]/.test(text);
@@ -37,7 +41,7 @@ function parseEntry(value: unknown): TreeEntry {
   const typed = type === 'file' || type === 'directory' || (type === 'symlink' && isRaw(target) && target !== '');
   const dated = typeof mtimeMs === 'number' && !Number.isNaN(new Date(mtimeMs).getTime());
   if (!typed || !dated || typeof mode !== 'number') throw refused('an entry is malformed');
-  return { path, type, mode: mode & 0o777, mtimeMs, target };
+  return { path, type, mode: mode & 0o777 & ~umask, mtimeMs, target };
 }
 
 function refused(why: string): StockadeError {

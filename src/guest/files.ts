@@ -118,7 +118,7 @@ export class Files {
     const intoDirectory = fs.statSync(path, { throwIfNoEntry: false })?.isDirectory();
     const root = intoDirectory ? join(fs.realpathSync(path), request.name ?? '') : path;
     makeDirectories(dirname(root), account);
-    await unpackTree(exchange.frames, root, account);
+    await unpackTree(exchange.frames, root, { owner: account });
   }
 
   #locate({ user, path }: { user: string; path: string }): { account: Account; path: string } {

@@ -64,14 +64,8 @@ export class Sandboxes {
     requireRole(caller, 'runner', 'admin');
     const project = projects.get(caller.project);
     const policy = choosePolicy(config, project, caller, request.policy);
-    const {
-      template,
-      metadata,
-      network,
-      env,
-      cpus = policy.limits.cpus,
-      memoryBytes = policy.limits.memoryBytes,
-    } = request;
+    const { metadata, network, env, cpus = policy.limits.cpus, memoryBytes = policy.limits.memoryBytes } = request;
+    const template = request.template.replace(/:default$/, '');
     const image = this.#imageOf(template);
     const limits = { ...policy.limits, cpus, memoryBytes };
     const timeoutMs = request.timeoutMs ?? Math.min(request.defaultTimeoutMs, limits.lifetimeMs);
@@ -208,7 +202,7 @@ export class Sandboxes {
 
   #imageOf(template: string): string {
     const { images } = this.#parts;
-    const image = images.get(template.replace(/:default$/, ''));
+    const image = images.get(template);
     if (image) return image;
     throw new StockadeError('not_found', `The template "${template}" was not found`, {
       hint: `This server has ${[...images.keys()].join(', ')}.`,

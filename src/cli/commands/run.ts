@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { StockadeError } from '../../core/errors.ts';
 import { ADMIN, type ApiClient } from '../api-client.ts';
-import { type Copy, copyIn, copyOut, requireSource } from '../copying.ts';
+import { type Copy, copyIn, copyOut, realLocation, requireSource } from '../copying.ts';
 import { report } from '../failure.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { collect, parseNumber, parseSize } from '../option-values.ts';
@@ -38,6 +38,7 @@ async function run(argv: string[], options: RunOptions): Promise<number> {
     options.workdir && !/^[/~]/.test(path) ? `${options.workdir}/${path}` : path;
   const copies = (options.copy ?? []).map((text) => parsePair(text, './'));
   const takes = (options.take ?? []).map((text) => parsePair(text, './'));
+  const meant = takes.map(({ destination }) => realLocation(destination));
   for (const { source } of copies) requireSource(source);
   if (argv.length === 0 && !options.tty) {
     throw new StockadeError('invalid_argument', 'There is no command to run', {
@@ -56,7 +57,11 @@ async function run(argv: string[], options: RunOptions): Promise<number> {
       if (error.code !== 'timeout') throw error;
       return report(error);
     });
-    for (const { source, destination } of takes) {
+    for (const [index, { source, destination }] of takes.entries()) {
+      // One take may have put a link on the path of the next.
+      if (realLocation(destination) !== meant[index]) {
+        throw new StockadeError('denied', `${destination} now passes through a link that came from the sandbox`);
+      }
       const failure = await copyOut(client, { sandbox, user, source: inside(source), destination }).catch(report);
       status ||= failure ?? 0;
     }
