@@ -54,6 +54,11 @@ describe('keys', () => {
     expect(await answers()).toEqual(refusals);
   });
 
+  test("the last operator's key cannot be revoked", async () => {
+    const { id } = (await admin('GET', '/server')).body.key;
+    expect((await admin('DELETE', `/keys/${id}`)).body.message).toContain('the last key');
+  });
+
   test('a runner administers nothing, and an approver runs nothing', async () => {
     const [runner, approver] = [await newKey({}), await newKey({ role: 'approver' })];
     const routes = [
@@ -109,6 +114,10 @@ describe('projects', () => {
     expect((await newKey({ project: 'default' }, key)).code).toBe(403);
     expect((await admin('PUT', '/projects/other', { key, body: { maxSandboxes: null } })).status).toBe(403);
     expect(await sandbox.isRunning()).toBe(true);
+    expect((await auditOf(server, `sandbox=${sandbox.sandboxId}&type=refusal`))[0]).toMatchObject({
+      actor: id,
+      project: null,
+    });
   });
 
   test('parallel creates cannot pass a quota, and a kill frees it', async () => {

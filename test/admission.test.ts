@@ -1,8 +1,9 @@
 import { statfsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { auditOf, output, ownServer } from './support/fixtures.ts';
-import { attempt, until } from './support/server.ts';
+import { findCgroupLayout } from '../src/jailer/cgroup-layout.ts';
+import { auditOf, guestPids, output, ownServer } from './support/fixtures.ts';
+import { attempt, run, until } from './support/server.ts';
 
 const create = (server, key) => server.api('POST', '/v2/sandboxes', { key, body: { templateID: 'base' } });
 const hog = (megabytes) =>
@@ -14,11 +15,11 @@ function freeMiB() {
 }
 
 test('admission goes by memory in use, not by limits, and a waiting create gets in when some is freed', async () => {
-  const server = await ownServer({ config: 'pools: []\nhost: { memory: 360MiB, queue: { wait: 3s } }' });
+  const server = await ownServer({ config: 'pools: []\nhost: { memory: 420MiB, queue: { wait: 3s } }' });
   const idle = [];
   for (let count = 0; count < 6; count++) idle.push(await server.create());
   let holding = false;
-  const command = await idle[0].commands.run(hog(290), { background: true, onStdout: () => void (holding = true) });
+  const command = await idle[0].commands.run(hog(280), { background: true, onStdout: () => void (holding = true) });
   await until(() => holding, 'the memory to be taken');
   await sleep(200);
 
@@ -34,12 +35,18 @@ test('admission goes by memory in use, not by limits, and a waiting create gets 
   expect((await waiting).status).toBe(201);
 });
 
-test('a limit over all sandboxes keeps the reserve, and costs only the hog', async () => {
-  const server = await ownServer({ config: 'pools: []\nhost: { memory: 300MiB }' });
+test('a limit over all sandboxes costs only the hog, even one that hides from the kernel behind its neighbours', async () => {
+  const server = await ownServer({ config: 'pools: []\nhost: { memory: 600MiB }' });
   const [sandbox, neighbour] = [await server.create(), await server.create()];
   await neighbour.commands.run('sleep 60', { background: true });
-  expect((await attempt(sandbox, hog(900))).error).toContain('the memory limit over all sandboxes');
-  expect(await output(neighbour, 'pgrep -c sleep')).toBe('1\n');
+  const grow = 'import time\nheld = []\nfor _ in range(400): held.append(b"x" * 4_000_000); time.sleep(0.02)';
+  const { error } = await attempt(sandbox, `echo 0 >/proc/self/oom_score_adj; python -c '${grow}'`);
+  expect(error).toContain('the memory limit over all sandboxes');
+  expect([await output(neighbour, 'pgrep -c sleep'), await output(sandbox, 'echo alive')]).toEqual(['1\n', 'alive\n']);
+  const group = `${findCgroupLayout().roots.memory}/stockade/${server.instance}`;
+  expect(Number((await run('sh', ['-c', 'cat memory.max memory.limit_in_bytes'], { cwd: group })).stdout)).toBe(
+    600 * 2 ** 20,
+  );
 });
 
 test('on a full host the queue is bounded, projects take turns, and the server goes on serving', async () => {
@@ -82,4 +89,11 @@ test("a sandbox that eats into the host's disk reserve is ended, and an idle one
   ).rejects.toThrow("filling the host's disk");
   expect((await auditOf(server, 'type=sandbox.end')).map(({ details }) => details.reason)).toEqual(['host-disk']);
   expect(await idle.isRunning()).toBe(true);
+
+  await idle.commands.run(
+    'sleep 2; for i in $(seq 100); do dd if=/dev/zero of=$i bs=10M count=1 conv=fsync; sleep 0.1; done',
+    { background: true },
+  );
+  await server.signal('SIGTERM');
+  await until(() => guestPids(server).length === 0, 'the jailer to end it with no server');
 });

@@ -199,6 +199,16 @@ describe('copying', () => {
     ]);
   });
 
+  test('a link that came out of one sandbox shows the next nothing of the host', async () => {
+    const [cwd, victim] = [scratch(), scratch()];
+    fs.writeFileSync(`${victim}/secret`, 'secret');
+    fs.writeFileSync(`${cwd}/notes`, 'mine');
+    const plant = `mkdir out; ln -s ${victim}/secret notes; ln -s ${victim}/secret out/inner`;
+    await server.cli(['run', '--take', 'notes', '--take', 'out', 'sh', '-c', plant], { cwd });
+    const next = await server.cli(['run', '--copy', 'notes', '--copy', 'out/inner', 'cat', 'notes', 'inner'], { cwd });
+    expect([next.stdout, next.stderr]).toEqual(['mine', expect.stringContaining('out/inner is a link')]);
+  });
+
   test('a link from one take does not lead the next outside', async () => {
     const [cwd, victim] = [scratch(), scratch()];
     const script = `mkdir out; ln -s ${victim} out/logs; touch log`;

@@ -43,6 +43,30 @@ test('a memory hog is killed, and its caller is told which limit it was', async 
   );
 });
 
+test('a client that comes back is told of the limit too, and the end is recorded once', async () => {
+  const sandbox = await sandboxOn(server);
+  const command = await sandbox.commands.run(`sleep 0.3; python -c "x = b'x' * 500_000_000"`, { background: true });
+  await command.disconnect();
+  await until(async () => (await sandbox.commands.list()).length === 0, 'the end');
+  for (const _ of [1, 2])
+    await expect((await sandbox.commands.connect(command.pid)).wait()).rejects.toThrow('memory limit');
+  expect(await auditOf(server, `sandbox=${sandbox.sandboxId}&type=command.end`)).toHaveLength(1);
+});
+
+test('input that a command does not read is held only up to a bound', async () => {
+  const sandbox = await sandboxOn(server);
+  const deaf = await sandbox.commands.run('sleep 600', { background: true, stdin: true });
+  const sends = Array.from({ length: 5 }, () =>
+    sandbox.commands.sendStdin(deaf.pid, 'x'.repeat(10e6)).catch((error) => error),
+  );
+  expect((await Promise.race(sends)).message).toContain('are waiting on this sandbox');
+  await deaf.kill();
+  await Promise.all(sends);
+  const reader = await sandbox.commands.run('head -c 20000000 | wc -c', { background: true, stdin: true });
+  await sandbox.commands.sendStdin(reader.pid, 'x'.repeat(20e6));
+  expect((await reader.wait()).stdout).toBe('20000000\n');
+});
+
 test.each(['small', 'locked'])(
   'under %s, many hogs that are each smaller than the agent do not take it down',
   async (policy) => {

@@ -135,6 +135,42 @@ test('a server that is killed with only warm slots leaves nothing, not even its 
   await nothingLeft(server);
 });
 
+test('a stop among creates leaves nothing behind', async () => {
+  const server = await ownServer(NO_POOL);
+  const creates = Promise.allSettled(Array.from({ length: 12 }, () => server.create()));
+  await until(() => guestPids(server).length > 0, 'the first boot');
+  await server.api('POST', '/stockade/v1/server/stop', { body: { killSandboxes: true } });
+  await Promise.all([creates, server.exited]);
+  await nothingLeft(server);
+});
+
+test('a jailer that is told to end is started again, so that a kill still kills', async () => {
+  const server = await ownServer(NO_POOL);
+  const sandbox = await server.create();
+  process.kill(server.jailerPid, 'SIGTERM');
+  await sleep(50);
+  expect(await sandbox.kill()).toBe(true);
+  await nothingLeft(server);
+});
+
+test("the sandbox of a run does not outlive the server's crash", async () => {
+  const server = await ownServer(NO_POOL);
+  const running = server.cli(['run', 'sleep', '60']);
+  await until(() => guestPids(server).length === 2, 'the command');
+  await server.signal('SIGKILL');
+  expect((await running).status).toBe(125);
+  await server.start();
+  await nothingLeft(server);
+});
+
+test('stop --kill ends what an earlier stop left running', async () => {
+  const server = await ownServer(NO_POOL);
+  await server.create();
+  expect((await server.cli(['stop'])).stderr).toContain('1 sandbox runs on');
+  await server.cli(['stop', '--kill', '--data-dir', server.dataDir]);
+  await nothingLeft(server);
+});
+
 test('a warm slot that has died is never handed out', async () => {
   const server = await ownServer({ config: 'pools: [{ size: 2 }]' });
   await server.poolsFull();

@@ -32,7 +32,7 @@ describe.each(['direct', 'socket'])('a worker, reached %s', (transport) => {
         image: BASE_IMAGE,
         policy: DEFAULT_POLICY,
         limits: DEFAULT_POLICY.limits,
-        deadlineMs: Date.now() + 60_000,
+        timeoutMs: 60_000,
       };
       return { id: newSandboxId(), epoch: 2, env: { A: 'b' }, ...terms, ...changes };
     };
@@ -58,7 +58,7 @@ describe.each(['direct', 'socket'])('a worker, reached %s', (transport) => {
     await expect(worker.start(spec({ limits: { ...DEFAULT_POLICY.limits, cpus: 3 } }))).rejects.toMatchObject({
       code: 'denied',
     });
-    const sandbox = spec({ deadlineMs: Date.now() + 1000 });
+    const sandbox = spec({ timeoutMs: 1000 });
     await worker.start(sandbox);
     expect(await until(() => ended[0], 'the report')).toMatchObject({ id: sandbox.id, epoch: 2, reason: 'lifetime' });
     expect((await worker.status()).sandboxes).toBe(0);

@@ -100,6 +100,14 @@ export class Keys {
     const key = this.list(caller).find((candidate) => candidate.id === id);
     if (!key) throw new StockadeError('not_found', `There is no key ${id}`, { hint: 'See "stockade keys ls".' });
     if (key.revokedAtMs !== null) return key;
+    const lasting = this.list(caller).filter(
+      (other) => isOperator(other) && other.revokedAtMs === null && other.expiresAtMs === null,
+    );
+    if (lasting.length === 1 && lasting[0] === key) {
+      throw new StockadeError('denied', `${id} is the last key that can administer this server`, {
+        hint: 'Make another admin key first.',
+      });
+    }
     await this.#audit.recordDurably({
       type: 'key.revoke',
       project: key.project,

@@ -11,16 +11,25 @@ export async function* bodyChunks(request: IncomingMessage): AsyncGenerator<Buff
   }
 }
 
-export function readBody(request: IncomingMessage, maxBytes: number): Promise<Buffer> {
+/** `admit` is asked for each piece, and may give an error to refuse the body with. */
+export function readBody(
+  request: IncomingMessage,
+  maxBytes: number,
+  admit?: (bytes: number) => StockadeError | undefined,
+): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let size = 0;
     const collect = (chunk: Buffer): void => {
       size += chunk.length;
-      if (size <= maxBytes) return void chunks.push(chunk);
+      const refusal =
+        size > maxBytes
+          ? new StockadeError('too_large', `The request's body is larger than ${formatBytes(maxBytes)}, the limit`)
+          : admit?.(chunk.length);
+      if (!refusal) return void chunks.push(chunk);
       request.off('data', collect);
       chunks.length = 0;
-      reject(new StockadeError('too_large', `The request's body is larger than ${formatBytes(maxBytes)}, the limit`));
+      reject(refusal);
     };
     request.on('data', collect).once('error', reject);
     request.once('end', () => resolve(chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks)));

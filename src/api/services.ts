@@ -30,6 +30,6 @@ export interface Services {
     exitsWhenIdle: boolean;
     status(): Promise<WorkerStatus>;
     verifyAudit(anchors: Head[]): Promise<Verification>;
-    stop(actor: string): void;
+    stop(actor: string, killSandboxes: boolean): void;
   };
 }

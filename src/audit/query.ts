@@ -1,3 +1,4 @@
+import { MiB } from '../core/units.ts';
 import type { Store } from '../store/store.ts';
 import { WRITER } from './chain.ts';
 
@@ -39,6 +40,20 @@ export function selectEntries({ db }: Store) {
     .where('entry.writer', '=', WRITER);
 }
 
+const MAX_PAGE_BYTES = 8 * MiB;
+
+/** Stops early if the payloads are large. So only an empty page means the end. */
+export async function readPage(query: ReturnType<typeof selectEntries>) {
+  const rows = [];
+  let bytes = 0;
+  for await (const row of query.stream()) {
+    rows.push(row);
+    bytes += row.payload?.length ?? 0;
+    if (bytes > MAX_PAGE_BYTES) break;
+  }
+  return rows;
+}
+
 function parsePayload(payload: string | null): { message: string } & Record<string, unknown> {
   try {
     const parsed = JSON.parse(payload ?? '');
@@ -57,10 +72,7 @@ export async function queryAudit(store: Store, filter: AuditFilter): Promise<Aud
   if (fromMs !== undefined) query = query.where('at', '>=', fromMs);
   if (untilMs !== undefined) query = query.where('at', '<=', untilMs);
   if (after !== undefined) query = query.where('entry.seq', newestFirst ? '<' : '>', after);
-  const rows = await query
-    .orderBy('entry.seq', newestFirst ? 'desc' : 'asc')
-    .limit(limit)
-    .execute();
+  const rows = await readPage(query.orderBy('entry.seq', newestFirst ? 'desc' : 'asc').limit(limit));
   return rows.map((row) => {
     const { message, ...details } = parsePayload(row.payload);
     const { seq: id, at: atMs } = row;

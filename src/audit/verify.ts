@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Store } from '../store/store.ts';
 import { EMPTY_CHAIN, type Head, hashEntry, hashPayload } from './chain.ts';
 import { readSavedHead } from './head-file.ts';
-import { selectEntries } from './query.ts';
+import { readPage, selectEntries } from './query.ts';
 
 export interface Verification {
   ok: boolean;
@@ -22,7 +22,7 @@ export async function verifyAudit(store: Store, headPath: string, anchors: Head[
   const broken = (problem: string): Verification => ({ ok: false, entries: head.seq, head, problem });
   for (let first = true; ; first = false, await nextTurn()) {
     const page = first ? selectEntries(store) : selectEntries(store).where('entry.seq', '>', head.seq);
-    const rows = await page.orderBy('entry.seq').limit(PAGE).execute();
+    const rows = await readPage(page.orderBy('entry.seq').limit(PAGE));
     for (const row of rows) {
       const { seq, hash, salt, payload } = row;
       if (seq !== head.seq + 1) return broken(`Entry ${head.seq + 1} is missing: the next one is ${seq}`);
@@ -35,7 +35,7 @@ export async function verifyAudit(store: Store, headPath: string, anchors: Head[
       }
       head = { seq, hash };
     }
-    if (rows.length < PAGE) break;
+    if (rows.length === 0) break;
   }
   const reached = Math.max(0, ...expected.map(({ seq }) => seq));
   if (reached > head.seq)

@@ -36,8 +36,11 @@ export class ApiClient {
   readonly key: string;
   readonly #request: typeof request;
   readonly #agent: Agent;
+  readonly #keyHint: string | undefined;
 
-  constructor(url: string, key: string) {
+  /** `keyHint` replaces the server's advice when it refuses the key. */
+  constructor(url: string, key: string, keyHint?: string) {
+    this.#keyHint = keyHint;
     this.url = url;
     this.key = key;
     const transport = url.startsWith('https:') ? createRequire(import.meta.url)('node:https') : { request, Agent };
@@ -76,7 +79,9 @@ export class ApiClient {
       });
     });
     if ((response.statusCode ?? 0) < 300) return response;
-    throw remoteError(this.#parse(await readText(response)));
+    const error = remoteError(this.#parse(await readText(response)));
+    if (!this.#keyHint || !error.message.startsWith('The API key')) throw error;
+    throw new StockadeError(error.code, error.message.split('. ')[0] as string, { hint: this.#keyHint });
   }
 
   async call<T = void>(method: string, path: string, call?: Call): Promise<T> {

@@ -1,9 +1,11 @@
-import { existsSync, lstatSync, mkdirSync, realpathSync, statSync } from 'node:fs';
+import { existsSync, lstatSync, mkdirSync, realpathSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { jsonFrame } from '../core/frames.ts';
+import { terminalText } from '../core/terminal-text.ts';
 import { packTree } from '../core/tree-pack.ts';
 import { unpackTree } from '../core/tree-unpack.ts';
+import { say } from '../setup/progress.ts';
 import { ADMIN, type ApiClient } from './api-client.ts';
 
 export interface Copy {
@@ -31,9 +33,10 @@ function local(error: unknown): never {
 
 export async function copyIn(client: ApiClient, { sandbox, source, destination, user }: Copy): Promise<void> {
   requireSource(source);
+  // It may have come out of a sandbox, and lead to any file of the user's.
+  if (lstatSync(source).isSymbolicLink()) say(`${terminalText(source)} is a link, and is copied as one`);
   function* body(): Generator<Buffer> {
-    // What the user names is meant as it looks to them. Only links inside the tree stay links.
-    yield* packTree(statSync(source, { throwIfNoEntry: false }) ? realpathSync(source) : source);
+    yield* packTree(source);
     yield jsonFrame('done', {});
   }
   const query = { path: destination, name: nameOf(source), user };
@@ -52,7 +55,7 @@ export async function copyOut(client: ApiClient, { sandbox, source, destination,
   const frames = await client.frames('GET', `${ADMIN}/sandboxes/${sandbox}/tree`, { query: { path: source, user } });
   const unpack = async (): Promise<void> => {
     mkdirSync(destination.endsWith('/') ? destination : dirname(destination), { recursive: true });
-    const existing = lstatSync(destination, { throwIfNoEntry: false });
+    const existing = lstatSync(destination.replace(/(?<=.)\/+$/, ''), { throwIfNoEntry: false });
     // An earlier copy may have left it, and then it leads wherever that guest chose.
     if (existing?.isSymbolicLink()) {
       throw new StockadeError('invalid_argument', `${destination} is a link`, {
@@ -60,7 +63,7 @@ export async function copyOut(client: ApiClient, { sandbox, source, destination,
       });
     }
     const root = existing?.isDirectory() ? join(realpathSync(destination), nameOf(source) ?? '') : resolve(destination);
-    await unpackTree(frames, root, { umask: process.umask() });
+    await unpackTree(frames, root, { umask: process.umask(), rootMayBeLink: false });
   };
   await unpack().catch(local);
 }

@@ -7,7 +7,7 @@ import { StockadeError, tolerating } from '../core/errors.ts';
 import { isAlive } from '../core/process-identity.ts';
 import { parseDurationMs } from '../core/units.ts';
 import { say } from '../setup/progress.ts';
-import { configFile, defaultDataDir, type Login, savedLogins } from '../setup/user-files.ts';
+import { configFile, defaultDataDir, type Login, loginPath, savedLogins } from '../setup/user-files.ts';
 import { ADMIN, ApiClient } from './api-client.ts';
 
 export interface ServerOptions {
@@ -42,7 +42,9 @@ export function localServers(options: ServerOptions): LocalServer[] {
 const urlOf = ({ notice }: LocalServer): string => `http://127.0.0.1:${notice.port}`;
 
 export function clientOf(server: LocalServer): ApiClient {
-  return new ApiClient(urlOf(server), process.env.STOCKADE_API_KEY || server.login.adminKey);
+  const { adminKey, instance } = server.login;
+  if (process.env.STOCKADE_API_KEY) return new ApiClient(urlOf(server), process.env.STOCKADE_API_KEY);
+  return new ApiClient(urlOf(server), adminKey, `For a new one, delete ${loginPath(instance)} and restart the server.`);
 }
 
 /** The server in STOCKADE_API_URL, or a running one of this user's. */

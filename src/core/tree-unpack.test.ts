@@ -190,3 +190,8 @@ test('two transfers can replace files in one directory at the same instant', asy
   await Promise.all(['a', 'b'].map((name) => unpackTree([file(''), data(name), DONE], `${root}/${name}`)));
   expect(snapshot(root).children.map(([, { content }]) => content)).toEqual(['a', 'b']);
 });
+
+test('a receiver can refuse a root that is a link', async () => {
+  const root = `${scratchDirectory()}/root`;
+  await expect(unpackTree([link('', '..'), DONE], root, { rootMayBeLink: false })).rejects.toThrow('root is a link');
+});

@@ -8,6 +8,13 @@ export interface Owner {
   gid: number;
 }
 
+export interface UnpackOptions {
+  owner?: Owner;
+  umask?: number;
+  /** Otherwise the name that the user chose could come to lead anywhere. */
+  rootMayBeLink?: boolean;
+}
+
 /**
  * Writes a tree from a sender that may be hostile. Nothing lands outside `root`: an entry's parent must be a
  * directory on the path that this tree is now in, and whatever holds an entry's name is replaced, never followed.
@@ -15,13 +22,16 @@ export interface Owner {
 export async function unpackTree(
   frames: AsyncIterable<Frame>,
   root: string,
-  { owner, umask = 0 }: { owner?: Owner; umask?: number } = {},
+  { owner, umask = 0, rootMayBeLink = true }: UnpackOptions = {},
 ): Promise<void> {
   const writer = new TreeWriter(rawName(root), owner);
   try {
     for await (const frame of frames) {
-      if (frame.kind === 'message') writer.add(parseEntry(frame.value, umask));
-      else if (frame.kind === 'data') writer.write(frame.bytes);
+      if (frame.kind === 'message') {
+        const entry = parseEntry(frame.value, umask);
+        if (entry.path === '' && entry.type === 'symlink' && !rootMayBeLink) throw refused('its root is a link');
+        writer.add(entry);
+      } else if (frame.kind === 'data') writer.write(frame.bytes);
       else if (frame.kind === 'done') return writer.finish();
       else throw refused(`it holds a frame of kind "${frame.kind}"`);
     }

@@ -1,5 +1,5 @@
 import { lstatSync, readdirSync, readlinkSync, realpathSync, statSync } from 'node:fs';
-import { basename, join } from 'node:path';
+import { basename } from 'node:path';
 import type { FileEntry } from '../channel/protocol.ts';
 import { StockadeError, tolerating } from '../core/errors.ts';
 import type { Accounts } from './accounts.ts';
@@ -10,14 +10,14 @@ export const VANISHED = ['ENOENT', 'ENOTDIR', 'ELOOP', 'EACCES', 'ENAMETOOLONG']
 
 const [EARLIEST_MS, LATEST_MS] = [-62_135_596_800_000, 253_402_300_799_000];
 
-/** A link shows the type and mode of what it leads to. */
-export function describe(accounts: Accounts, path: string): FileEntry {
+/** A link shows the type and mode of what it leads to. Bytes of a name that are not UTF-8 show as U+FFFD. */
+export function describe(accounts: Accounts, path: string | Buffer): FileEntry {
   const own = lstatSync(path);
   const isLink = own.isSymbolicLink();
   const target = isLink ? tolerating(VANISHED, () => statSync(path)) : own;
   return {
-    name: basename(path) || '/',
-    path,
+    name: basename(String(path)) || '/',
+    path: String(path),
     type: target && (target.isDirectory() ? 'directory' : 'file'),
     size: own.size,
     mode: (target ?? own).mode & 0o7777,
@@ -33,12 +33,16 @@ export function requireDirectory(path: string): void {
   if (!statSync(path).isDirectory()) throw new StockadeError('invalid_argument', `${path} is not a directory`);
 }
 
+export function childOf(dir: Buffer, name: Buffer): Buffer {
+  return Buffer.concat(dir.length === 1 ? [dir, name] : [dir, Buffer.from('/'), name]);
+}
+
 /** What is under `dir`, sorted by name and depth first. Links are listed, and not followed. */
-export function* walk(dir: string, depth: number): Generator<{ path: string; isDirectory: boolean }> {
-  const entries = tolerating(VANISHED, () => readdirSync(dir, { withFileTypes: true })) ?? [];
-  for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
-    const path = join(dir, entry.name);
-    yield { path, isDirectory: entry.isDirectory() };
-    if (depth > 1 && entry.isDirectory()) yield* walk(path, depth - 1);
+export function* walk(dir: Buffer, depth: number): Generator<{ path: Buffer; entered: boolean }> {
+  for (const name of (tolerating(VANISHED, () => readdirSync(dir, 'buffer')) ?? []).sort(Buffer.compare)) {
+    const path = childOf(dir, name);
+    const entered = depth > 1 && tolerating(VANISHED, () => lstatSync(path).isDirectory()) === true;
+    yield { path, entered };
+    if (entered) yield* walk(path, depth - 1);
   }
 }

@@ -9,6 +9,7 @@ import { unpackTree } from '../core/tree-unpack.ts';
 import { type Account, type Accounts, resolvePath } from './accounts.ts';
 import type { Exchange } from './exchange.ts';
 import { describe, requireDirectory, VANISHED, walk } from './file-entries.ts';
+import { moveAcross } from './move-across.ts';
 import { replaceMetadata } from './xattrs.ffi.ts';
 
 const { O_RDONLY, O_WRONLY, O_CREAT, O_NONBLOCK, O_NOCTTY } = fs.constants;
@@ -36,7 +37,7 @@ export class Files {
     const root = this.#locate(request).path;
     requireDirectory(root);
     fs.opendirSync(root).closeSync();
-    for (const { path } of walk(root, request.depth)) {
+    for (const { path } of walk(Buffer.from(root), request.depth)) {
       const entry = tolerating(VANISHED, () => describe(this.#accounts, path));
       if (entry) await exchange.message(entry);
     }
@@ -61,10 +62,7 @@ export class Files {
       fs.renameSync(path, destination);
     } catch (error) {
       if (errnoOf(error) !== 'EXDEV') throw error;
-      // Mounts lie between the two, or the directory comes from the image, where an overlay cannot rename it.
-      fs.accessSync(dirname(path), fs.constants.W_OK);
-      copyAcross(path, destination);
-      fs.rmSync(path, { recursive: true });
+      moveAcross(path, destination);
     }
     return describe(this.#accounts, destination);
   }
@@ -109,7 +107,7 @@ export class Files {
   }
 
   async packTree(request: Requests['packTree'], exchange: Exchange): Promise<void> {
-    for (const frames of packTree(this.#locate(request).path)) await exchange.send(frames);
+    for (const frames of packTree(fs.realpathSync.native(this.#locate(request).path))) await exchange.send(frames);
   }
 
   async unpackTree(request: Requests['unpackTree'], exchange: Exchange): Promise<void> {
@@ -161,21 +159,4 @@ function* removeTree(raw: string): Generator<undefined> {
   }
   if (stats) tolerating(['ENOENT'], () => (stats.isDirectory() ? fs.rmdirSync(path) : fs.unlinkSync(path)));
   yield;
-}
-
-/** Copies beside the destination and renames, so that the rules of `rename` decide what may be replaced. */
-function copyAcross(source: string, destination: string): void {
-  const staging = fs.mkdtempSync(join(dirname(destination), '.stockade-'));
-  const copy = join(staging, 'copy');
-  try {
-    fs.cpSync(source, copy, { recursive: true, preserveTimestamps: true, verbatimSymlinks: true });
-    const below = fs.lstatSync(source).isDirectory() ? [...walk(source, Infinity)] : [];
-    for (const path of [source, ...below.map((entry) => entry.path)]) {
-      const { uid, gid } = fs.lstatSync(path);
-      tolerating(['EPERM'], () => fs.lchownSync(copy + path.slice(source.length), uid, gid));
-    }
-    fs.renameSync(copy, destination);
-  } finally {
-    fs.rmSync(staging, { recursive: true, force: true });
-  }
 }

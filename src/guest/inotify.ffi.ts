@@ -106,10 +106,10 @@ export class DirectoryWatch {
   }
 
   *#addBelow(directory: string): Generator<string> {
-    for (const { path, isDirectory } of walk(directory, Infinity)) {
+    for (const { path, entered } of walk(Buffer.from(directory), Infinity)) {
       if (this.closed) return;
-      if (isDirectory) tolerating(VANISHED, () => this.#add(path));
-      yield path;
+      if (entered) tolerating(VANISHED, () => this.#add(String(path)));
+      yield String(path);
     }
   }
 

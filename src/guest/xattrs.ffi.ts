@@ -1,14 +1,18 @@
 import { tolerating } from '../core/errors.ts';
 import { libcCall } from '../core/libc.ffi.ts';
 
-const listxattr = libcCall('listxattr', 'long', 'str, void*, size_t');
-const getxattr = libcCall('getxattr', 'long', 'str, str, void*, size_t');
-const setxattr = libcCall('setxattr', 'int', 'str, str, void*, size_t, int');
-const removexattr = libcCall('removexattr', 'int', 'str, str');
+const listxattr = libcCall('listxattr', 'long', 'void*, void*, size_t');
+const getxattr = libcCall('getxattr', 'long', 'void*, str, void*, size_t');
+const setxattr = libcCall('setxattr', 'int', 'void*, str, void*, size_t, int');
+const removexattr = libcCall('removexattr', 'int', 'void*, str');
 
 /** E2B keeps a file's metadata in extended attributes, where programs inside can read it too. */
 const PREFIX = 'user.e2b.';
 const UNREADABLE = ['ENOENT', 'ENOTSUP', 'EACCES', 'ELOOP', 'ENODATA', 'ERANGE', 'ENOTDIR'];
+
+type Path = string | Buffer;
+
+const cString = (path: Path): Path => (typeof path === 'string' ? path : Buffer.concat([path, Buffer.of(0)]));
 
 /** Asks for the size, then for the bytes. */
 function fetch(call: (into: Buffer | null, size: number) => number): string {
@@ -21,23 +25,23 @@ function fetch(call: (into: Buffer | null, size: number) => number): string {
   return text ?? '';
 }
 
-function attributeNames(path: string): string[] {
-  const names = fetch((into, size) => listxattr(path, into, size)).split('\0');
+function attributeNames(path: Path): string[] {
+  const names = fetch((into, size) => listxattr(cString(path), into, size)).split('\0');
   return names.filter((name) => name.startsWith(PREFIX));
 }
 
-export function readMetadata(path: string): Record<string, string> | undefined {
+export function readMetadata(path: Path): Record<string, string> | undefined {
   const pairs = attributeNames(path).map((name) => [
     name.slice(PREFIX.length),
-    fetch((into, size) => getxattr(path, name, into, size)),
+    fetch((into, size) => getxattr(cString(path), name, into, size)),
   ]);
   return pairs.length > 0 ? Object.fromEntries(pairs) : undefined;
 }
 
-export function replaceMetadata(path: string, metadata: Record<string, string>): void {
-  for (const name of attributeNames(path)) removexattr(path, name);
+export function replaceMetadata(path: Path, metadata: Record<string, string>): void {
+  for (const name of attributeNames(path)) removexattr(cString(path), name);
   for (const [key, value] of Object.entries(metadata)) {
     const bytes = Buffer.from(value);
-    setxattr(path, PREFIX + key, bytes, bytes.length, 0);
+    setxattr(cString(path), PREFIX + key, bytes, bytes.length, 0);
   }
 }

@@ -56,16 +56,23 @@ export class Cgroups {
     return listings.flatMap((entries = []) => entries.filter((entry) => entry.isDirectory()).map(({ name }) => name));
   }
 
+  pids(slot: string): number[] {
+    const path = this.#path('pids', groupOf(this.#instance, slot), 'cgroup.procs');
+    return (tolerating(['ENOENT', 'ENODEV'], () => readFileSync(path, 'utf8'))?.match(/\d+/g) ?? []).map(Number);
+  }
+
+  /** Sends SIGKILL to those of `pids` that are still in the slot. */
+  signal(slot: string, pids: number[]): void {
+    const membership = `:${groupOf(this.#instance, slot)}\n`;
+    for (const pid of pids) killIf(pid, () => readFileSync(`/proc/${pid}/cgroup`, 'utf8').includes(membership));
+  }
+
   /** Sends SIGKILL to all in the slot, and says whether there was anyone. */
   kill(slot: string): boolean {
     const group = groupOf(this.#instance, slot);
-    const listed = tolerating(['ENOENT', 'ENODEV'], () =>
-      readFileSync(this.#path('pids', group, 'cgroup.procs'), 'utf8'),
-    );
-    if (!listed) return false;
-    for (const pid of listed.trim().split('\n').map(Number)) {
-      killIf(pid, () => readFileSync(`/proc/${pid}/cgroup`, 'utf8').includes(`:${group}\n`));
-    }
+    const pids = this.pids(slot);
+    if (pids.length === 0) return false;
+    this.signal(slot, pids);
     // A throttled process cannot even exit.
     this.#limitCpu(group, undefined);
     return true;

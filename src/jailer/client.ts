@@ -2,9 +2,9 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { StockadeError } from '../core/errors.ts';
-import { RpcPeer } from '../core/rpc.ts';
+import { type RpcHandler, RpcPeer } from '../core/rpc.ts';
 import { MiB } from '../core/units.ts';
-import type { JailerMethod, JailerReplies, JailerRequest } from './requests.ts';
+import type { Intervention, JailerMethod, JailerReplies, JailerRequest } from './requests.ts';
 
 /** A jailer that dies is started again within moments. */
 const CONNECT_TIMEOUT_MS = 15_000;
@@ -13,11 +13,13 @@ const MAX_ATTEMPTS = 3;
 /** The server's end of the jailer's socket. It stays connected, since that is how the jailer knows it has a server. */
 export class JailerClient {
   readonly #path: string;
+  readonly #handler: RpcHandler;
   #peer: Promise<RpcPeer> | undefined;
   #closed = false;
 
-  constructor(socketPath: string) {
+  constructor(socketPath: string, onIntervention: (intervention: Intervention) => void) {
     this.#path = socketPath;
+    this.#handler = async (_, argument) => onIntervention(argument as Intervention);
   }
 
   async call<M extends JailerMethod>(method: M, request: JailerRequest<M>): Promise<JailerReplies[M]> {
@@ -54,7 +56,8 @@ export class JailerClient {
     for (const giveUpAt = Date.now() + CONNECT_TIMEOUT_MS; Date.now() < giveUpAt && !this.#closed; await sleep(25)) {
       const socket = connect(this.#path);
       const connected = await once(socket, 'connect').catch(() => undefined);
-      if (connected) return new RpcPeer(socket, { name: 'the jailer', maxMessageBytes: 4 * MiB });
+      if (connected)
+        return new RpcPeer(socket, { name: 'the jailer', maxMessageBytes: 4 * MiB, handler: this.#handler });
     }
     throw new StockadeError('unavailable', 'The jailer is not running', { hint: 'Restart the server.' });
   }

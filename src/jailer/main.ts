@@ -1,5 +1,6 @@
-import { chmodSync, chownSync, rmSync } from 'node:fs';
+import { chmodSync, chownSync, existsSync, rmSync } from 'node:fs';
 import { createServer } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { StockadeError } from '../core/errors.ts';
 import { lock, tryLock } from '../core/file-lock.ffi.ts';
 import { hostPaths, instancePaths } from '../core/host-paths.ts';
@@ -9,8 +10,16 @@ import { parseInput } from '../core/parse.ts';
 import { identify } from '../core/process-identity.ts';
 import { RpcPeer } from '../core/rpc.ts';
 import { findCgroupLayout } from './cgroup-layout.ts';
+import { CgroupMeter } from './cgroup-meter.ts';
 import { Cgroups } from './cgroups.ts';
-import { JAILER_REQUESTS, type JailerMethod, type JailerReplies, type JailerRequest } from './requests.ts';
+import {
+  type Intervention,
+  JAILER_REQUESTS,
+  type JailerMethod,
+  type JailerReplies,
+  type JailerRequest,
+} from './requests.ts';
+import { ReserveGuard } from './reserve-guard.ts';
 import { type JailerSettings, SlotBuilder } from './slot-builder.ts';
 import { Slots } from './slots.ts';
 
@@ -26,17 +35,28 @@ async function main(settings: JailerSettings): Promise<void> {
   const log = stderrLogger('jailer');
   if (tryLock(paths.jailerLock) === undefined) process.exit(0);
 
-  const cgroups = new Cgroups(findCgroupLayout(), settings.instance);
+  const layout = findCgroupLayout();
+  const cgroups = new Cgroups(layout, settings.instance);
   cgroups.prepare();
   const slots = new Slots(settings.instance, new SlotBuilder(settings, cgroups), cgroups, log);
+  const servers = new Set<RpcPeer>();
+  const announce = (intervention: Intervention): void => {
+    for (const server of servers) server.call('intervention', intervention).catch(() => {});
+  };
+  const guard = new ReserveGuard({
+    instance: settings.instance,
+    slots,
+    cgroups,
+    meter: new CgroupMeter(layout),
+    announce,
+  });
   const handlers: Handlers = {
     create: (request) => slots.create(request),
     claim: (request) => slots.claim(request),
     destroy: (request) => slots.destroy(request),
     list: () => slots.list(),
     disk: (request) => slots.disk(request),
-    footprints: () => slots.footprints(),
-    budget: ({ memoryBytes }) => void cgroups.setBudget(memoryBytes),
+    budget: (request) => guard.setBudget(request),
     settle: () => slots.settle(),
   };
   const handler = async (method: string, argument: unknown): Promise<unknown> => {
@@ -45,15 +65,14 @@ async function main(settings: JailerSettings): Promise<void> {
     return handlers[method as JailerMethod](request as never);
   };
 
-  let servers = 0;
   let waitUntil = Date.now() + FIRST_CONNECTION_MS;
   let leaving = false;
   const tick = async (): Promise<void> => {
-    const abandoned = servers === 0 && Date.now() > waitUntil;
+    const abandoned = servers.size === 0 && Date.now() > waitUntil;
     slots.sweep({ abandoned });
     if (!abandoned || leaving) return;
     await slots.settle();
-    if (!slots.idle || servers > 0 || leaving) return;
+    if (!slots.idle || servers.size > 0 || leaving) return;
     leaving = true;
     listener.close();
     // Whoever starts a jailer holds this lock, and so never sees these directories half removed.
@@ -64,10 +83,11 @@ async function main(settings: JailerSettings): Promise<void> {
   };
 
   const listener = createServer(async (socket) => {
-    servers++;
     waitUntil = 0;
-    await new RpcPeer(socket, { name: 'the server', maxMessageBytes: MAX_REQUEST_BYTES, handler }).closed;
-    servers--;
+    const server = new RpcPeer(socket, { name: 'the server', maxMessageBytes: MAX_REQUEST_BYTES, handler });
+    servers.add(server);
+    await server.closed;
+    servers.delete(server);
     await tick();
   });
   rmSync(paths.jailerSocket, { force: true });
@@ -77,8 +97,10 @@ async function main(settings: JailerSettings): Promise<void> {
     writeJsonFile(paths.jailerIdentity, identify(process.pid));
   });
   setInterval(tick, 1000);
-  // A successor takes the sandboxes over.
-  process.on('SIGTERM', () => void slots.settle().then(() => process.exit(0)));
+  // A successor removes the identity file first. After anyone else's signal, the failure has this jailer restarted.
+  process.on('SIGTERM', () => void slots.settle().then(() => process.exit(existsSync(paths.jailerIdentity) ? 1 : 0)));
+  for (;;)
+    await sleep(await guard.patrol().catch((error) => log("the host's reserve cannot be watched", error) ?? 1000));
 }
 
 process.title = 'stockade-jailer';

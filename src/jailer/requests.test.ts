@@ -11,8 +11,7 @@ const VALID = {
   destroy: { slot },
   list: null,
   disk: { slot },
-  footprints: null,
-  budget: { memoryBytes: GiB },
+  budget: { memoryBytes: GiB, reserveDiskBytes: 0 },
   settle: null,
 };
 

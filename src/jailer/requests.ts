@@ -32,9 +32,7 @@ export const JAILER_REQUESTS = {
   destroy: z.strictObject({ slot }),
   list: z.null(),
   disk: z.strictObject({ slot }),
-  /** What each slot's disk takes on the host. */
-  footprints: z.null(),
-  budget: z.strictObject({ memoryBytes: z.int().min(32 * MiB) }),
+  budget: z.strictObject({ memoryBytes: z.int().min(32 * MiB), reserveDiskBytes: z.int().min(0) }),
   /** Answers when all that was destroyed is also cleaned up. */
   settle: z.null(),
 };
@@ -45,10 +43,18 @@ export interface JailerReplies {
   destroy: undefined;
   list: { slot: string; alive: boolean }[];
   disk: { usedBytes: number; freeBytes: number; freeFiles: number };
-  footprints: Record<string, number>;
   budget: undefined;
   settle: undefined;
 }
+
+/** The one thing that the jailer says unasked: it is killing a slot's commands for memory, or the slot itself for disk. */
+export interface Intervention {
+  slot: string;
+  resource: 'memory' | 'disk';
+}
+
+/** The share of the memory budget at which the jailer steps in. */
+export const SHED_AT = 0.9;
 
 export type JailerMethod = keyof typeof JAILER_REQUESTS;
 export type JailerRequest<M extends JailerMethod> = z.infer<(typeof JAILER_REQUESTS)[M]>;

@@ -84,7 +84,12 @@ export class Slots {
     return { usedBytes: (blocks - bfree) * bsize, freeBytes: bavail * bsize, freeFiles: ffree };
   }
 
-  footprints(): JailerReplies['footprints'] {
+  agents(): { slot: string; pid: number }[] {
+    return [...this.#live].map(([slot, { record }]) => ({ slot, pid: record.agent.pid }));
+  }
+
+  /** What each slot's disk takes on the host. */
+  footprints(): Record<string, number> {
     return Object.fromEntries(
       [...this.#live.keys()].map((slot) => [slot, statSync(this.#builder.diskPath(slot)).blocks * 512]),
     );

@@ -54,11 +54,16 @@ export interface Composed {
   services: Services;
   /** Call once the port is ours. */
   fillPools(): Promise<void>;
-  close(): Promise<void>;
+  /** Call once no request can come. */
+  close(killSandboxes: boolean): Promise<void>;
 }
 
 /** The composition root: makes each part once, and takes back the sandboxes that are still running. */
-export async function compose(settings: ServerSettings, log: Logger, stop: (actor: string) => void): Promise<Composed> {
+export async function compose(
+  settings: ServerSettings,
+  log: Logger,
+  stop: Services['server']['stop'],
+): Promise<Composed> {
   const { config } = settings;
   const paths = statePaths(settings.stateDir);
   const images = new Map([['base', BASE_IMAGE]]);
@@ -109,8 +114,11 @@ export async function compose(settings: ServerSettings, log: Logger, stop: (acto
           size,
         })),
       ),
-    async close() {
+    async close(killSandboxes) {
       metrics.close();
+      await sandboxes.settle();
+      const ending = { reason: 'killed', detail: 'the server was stopped' } as const;
+      if (killSandboxes) await Promise.all(sandboxes.all().map(({ ref }) => sandboxes.ended(ref, ending)));
       await worker.close().catch((error) => log('the warm pool was not emptied', error));
       await audit.close();
       await store.close();

@@ -102,7 +102,7 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
     seam: process.env.STOCKADE_SEAM === 'socket' ? 'socket' : 'direct',
   };
   const input = memoryFile(JSON.stringify(settings));
-  // With no new privileges, a server that has been taken over cannot use its user's sudo.
+  // With no new privileges, a server that has been taken over cannot run sudo or any other setuid program.
   const prefix = [...(account ? await dropRoot(paths.state, stateDir, account) : ['setpriv']), '--no-new-privs'];
   const command = (inputFd: number): string[] => [
     ...prefix,

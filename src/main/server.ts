@@ -48,8 +48,8 @@ async function main(settings: ServerSettings): Promise<void> {
   const { promise: stopping, stop } = stopSignal();
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => stop({ why: `it got ${signal}` }));
 
-  const { services, fillPools, close } = await compose(settings, log, (actor) =>
-    stop({ why: 'it was asked to', actor }),
+  const { services, fillPools, close } = await compose(settings, log, (actor, killSandboxes) =>
+    stop({ why: 'it was asked to', actor, killSandboxes }),
   );
   const http = createHttpServer(services);
   const port = await listen(http, settings.port);
@@ -71,17 +71,17 @@ async function main(settings: ServerSettings): Promise<void> {
       () => stop({ why: 'it was idle' }),
     );
 
-  const { why, actor } = await stopping;
+  const { why, actor, killSandboxes = false } = await stopping;
   setTimeout(() => process.exit(1), STOP_TIMEOUT_MS);
   rmSync(notice, { force: true });
   http.close().closeAllConnections();
   // Sandboxes that a connection held are killed as it closes.
   await once(http, 'close');
   services.audit.note({ type: 'server.stop', actor, message: `Stopping because ${why}` });
-  await close();
+  await close(killSandboxes);
 }
 
-type StopReason = { why: string; actor?: string };
+type StopReason = { why: string; actor?: string; killSandboxes?: boolean };
 
 function stopSignal(): { promise: Promise<StopReason>; stop(reason: StopReason): void } {
   let stop!: (reason: StopReason) => void;

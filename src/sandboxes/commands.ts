@@ -1,6 +1,6 @@
 import type { AuditLog } from '../audit/audit-log.ts';
 import type { GuestCall } from '../channel/guest-call.ts';
-import type { CommandExit, ProcessSelector, Requests } from '../channel/protocol.ts';
+import type { CommandExit, Message, ProcessSelector, Requests } from '../channel/protocol.ts';
 import type { BytesKind } from '../core/frames.ts';
 import { formatBytes } from '../core/units.ts';
 import type { Strain, Worker } from '../worker/seam.ts';
@@ -19,11 +19,20 @@ export interface FollowedCommand {
   next(): Promise<{ kind: BytesKind; bytes: Buffer } | { kind: 'end'; end: CommandEnd }>;
 }
 
+/** One command, across all who follow it. */
+interface Run {
+  before: Promise<Strain | undefined>;
+  end?: Promise<CommandEnd>;
+}
+
+const MAX_REMEMBERED_RUNS = 256;
+
 /** Follows commands to their end, which it explains from the kernel's own counters and records. */
 export class Commands {
   readonly #guests: Guests;
   readonly #worker: Worker;
   readonly #audit: AuditLog;
+  readonly #runs = new WeakMap<Sandbox, Map<number, Run>>();
 
   constructor(guests: Guests, worker: Worker, audit: AuditLog) {
     this.#guests = guests;
@@ -31,21 +40,46 @@ export class Commands {
     this.#audit = audit;
   }
 
-  start(visit: Visit, request: Requests['start']): Promise<FollowedCommand> {
-    return this.#follow(visit, () => this.#guests.call(visit, 'start', request));
+  async start(visit: Visit, request: Requests['start']): Promise<FollowedCommand> {
+    const before = this.#strain(visit.sandbox);
+    const call = await this.#guests.call(visit, 'start', request);
+    const started = await call.opening();
+    return this.#follow(visit.sandbox, call, started, this.#remember(visit.sandbox, started.pid, { before }));
   }
 
-  attach(visit: Visit, process: ProcessSelector): Promise<FollowedCommand> {
-    return this.#follow(visit, () => this.#guests.call(visit, 'attach', { process }));
+  async attach(visit: Visit, process: ProcessSelector): Promise<FollowedCommand> {
+    const { sandbox } = visit;
+    const call = await this.#guests.call(visit, 'attach', { process });
+    const started = await call.opening();
+    const run =
+      this.#runs.get(sandbox)?.get(started.pid) ??
+      this.#remember(sandbox, started.pid, { before: this.#strain(sandbox) });
+    return this.#follow(sandbox, call, started, run);
   }
 
-  async #follow(
-    { sandbox }: Visit,
-    open: () => Promise<GuestCall<'start'> | GuestCall<'attach'>>,
-  ): Promise<FollowedCommand> {
-    const before = this.#worker.strain(sandbox.ref).catch(() => undefined);
-    const call = await open();
-    const { pid, terminal } = await call.opening();
+  #strain({ ref }: Sandbox): Promise<Strain | undefined> {
+    return this.#worker.strain(ref).catch(() => undefined);
+  }
+
+  #remember(sandbox: Sandbox, pid: number, run: Run): Run {
+    const runs = this.#runs.get(sandbox) ?? new Map<number, Run>();
+    this.#runs.set(sandbox, runs.set(pid, run));
+    if (runs.size > MAX_REMEMBERED_RUNS) runs.delete(runs.keys().next().value as number);
+    return run;
+  }
+
+  #follow(
+    sandbox: Sandbox,
+    call: GuestCall<'start'> | GuestCall<'attach'>,
+    { pid, terminal }: Message<'start'>,
+    run: Run,
+  ): FollowedCommand {
+    const conclude = async (exit: CommandExit): Promise<CommandEnd> => {
+      const limit =
+        exit.code === 0 ? undefined : await this.#limitReached(sandbox, await run.before).catch(() => undefined);
+      this.#recordEnd(sandbox, pid, { ...exit, limit });
+      return { ...exit, limit };
+    };
     return {
       pid,
       terminal,
@@ -53,24 +87,20 @@ export class Commands {
         const reply = await call.next();
         if (reply.kind === 'message') return call.violation('a command started twice');
         if (reply.kind !== 'done') return reply;
-        const exit = reply.value;
-        const limit =
-          exit.code === 0 ? undefined : await this.#limitReached(sandbox, await before).catch(() => undefined);
-        this.#recordEnd(sandbox, pid, { ...exit, limit });
-        return { kind: 'end', end: { ...exit, limit } };
+        run.end ??= conclude(reply.value);
+        return { kind: 'end', end: await run.end };
       },
     };
   }
 
   async #limitReached({ ref, record: { limits } }: Sandbox, before: Strain | undefined): Promise<string | undefined> {
     const [now, usage] = await Promise.all([this.#worker.strain(ref), this.#worker.usage(ref)]);
-    if (before && now.memoryKills > before.memoryKills) {
-      return usage.peakMemoryBytes > 0.95 * limits.memoryBytes
-        ? `the sandbox's memory limit of ${formatBytes(limits.memoryBytes)} was reached`
-        : 'the memory limit over all sandboxes of the host was reached';
+    const rose = (counter: keyof Strain): boolean => now[counter] > (before ?? now)[counter];
+    if (rose('memoryKills') && usage.peakMemoryBytes > 0.95 * limits.memoryBytes) {
+      return `the sandbox's memory limit of ${formatBytes(limits.memoryBytes)} was reached`;
     }
-    if (before && now.refusedForks > before.refusedForks)
-      return `the sandbox's limit of ${limits.processes} processes was reached`;
+    if (rose('memoryKills') || rose('sheddings')) return 'the memory limit over all sandboxes of the host was reached';
+    if (rose('refusedForks')) return `the sandbox's limit of ${limits.processes} processes was reached`;
     return usage.diskFull ? `the sandbox's disk limit of ${formatBytes(limits.diskBytes)} was reached` : undefined;
   }
 

@@ -13,6 +13,7 @@ export interface CreateRequest {
   defaultTimeoutMs: number;
   /** Refuse unless the policy allows at least this long. */
   minTimeoutMs?: number;
+  held?: boolean;
   env: Record<string, string>;
   metadata: Record<string, string>;
   network: SandboxRecord['network'];

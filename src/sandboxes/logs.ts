@@ -55,7 +55,7 @@ export async function sandboxLogs(
       if (LOG_LEVELS.indexOf(level) >= LOG_LEVELS.indexOf(minLevel) && message.includes(search))
         entries.push({ id, atMs, level, type, message });
     }
-    if (records.length < PAGE) break;
+    if (records.length === 0) break;
     after = records.at(-1)?.id;
   }
   return entries.slice(0, limit);

@@ -19,18 +19,30 @@ export interface SandboxRecord {
   accessToken: string;
   trafficToken: string;
   startedAtMs: number;
+  /** It lasts only as long as a client's connection, and so not past its server. */
+  held: boolean;
 }
 
-export function specOf(record: Omit<SandboxRecord, 'slot'>, deadlineMs: number): SandboxSpec {
-  const { id, epoch, image, policy, limits } = record;
-  return { id, epoch, image, policy, limits, deadlineMs };
+/** What a worker is told of a sandbox. */
+export function termsOf({
+  id,
+  epoch,
+  image,
+  policy,
+  limits,
+}: Omit<SandboxSpec, 'deadlineMs'>): Omit<SandboxSpec, 'deadlineMs'> {
+  return { id, epoch, image, policy, limits };
 }
+
+export const ABANDONED: Ending = { reason: 'killed', detail: 'the client that held it went away' };
 
 /** A sandbox that was acknowledged. It is running until `end`, and nothing follows that. */
 export class Sandbox {
   readonly record: SandboxRecord;
   readonly ref: SandboxRef;
   deadlineMs: number;
+  /** The size of the requests to it that the server is holding. */
+  requestBytes = 0;
   /** What calls fail with once it has ended. */
   gone: StockadeError | undefined;
   readonly #observers = new Set<(gone: StockadeError) => void>();

@@ -13,7 +13,7 @@ import { type Ending, type SandboxRef, TIMED_OUT, type Worker } from '../worker/
 import { Admission } from './admission.ts';
 import type { CreateRequest } from './create-request.ts';
 import { Quotas } from './quotas.ts';
-import { Sandbox, specOf } from './sandbox.ts';
+import { ABANDONED, Sandbox, termsOf } from './sandbox.ts';
 import { endEvent, eventOf } from './sandbox-events.ts';
 import { SandboxRows } from './sandbox-rows.ts';
 
@@ -29,6 +29,7 @@ export interface SandboxesParts {
 }
 
 const KILLED: Ending = { reason: 'killed', detail: 'it was killed' };
+const LOST: Ending = { reason: 'lost', detail: 'it was lost while the server was down' };
 
 /** The lifecycle: starting, running, ended. Each step is recorded before it is taken, and stored before it is acknowledged. */
 export class Sandboxes {
@@ -37,6 +38,7 @@ export class Sandboxes {
   readonly #rows: SandboxRows;
   readonly #admission: Admission;
   readonly #running = new Map<string, Sandbox>();
+  readonly #creating = new Set<Promise<Sandbox>>();
 
   constructor(parts: SandboxesParts) {
     this.#parts = parts;
@@ -51,15 +53,27 @@ export class Sandboxes {
       this.#running.set(sandbox.record.id, sandbox);
       this.quotas.count(sandbox.record.project, sandbox.record.limits);
     }
-    const specs = stored.map(({ record, deadlineMs }) => ({ ...specOf(record, deadlineMs), slot: record.slot }));
+    const kept = stored.filter(({ record }) => !record.held);
+    const specs = kept.map(({ record, deadlineMs }) => ({ ...termsOf(record), deadlineMs, slot: record.slot }));
     const alive = new Set(await this.#parts.worker.recover(specs));
-    const lost: Ending = { reason: 'lost', detail: 'it was lost while the server was down' };
-    for (const { ref, deadlineMs } of stored) {
-      if (!alive.has(ref.id)) await this.ended(ref, deadlineMs <= Date.now() ? TIMED_OUT : lost);
+    for (const { ref, record, deadlineMs } of stored) {
+      if (!alive.has(ref.id))
+        await this.ended(ref, record.held ? ABANDONED : deadlineMs <= Date.now() ? TIMED_OUT : LOST);
     }
   }
 
-  async create(caller: Caller, request: CreateRequest, signal: AbortSignal): Promise<Sandbox> {
+  create(caller: Caller, request: CreateRequest, signal: AbortSignal): Promise<Sandbox> {
+    const creating = this.#create(caller, request, signal);
+    this.#creating.add(creating);
+    return creating.finally(() => this.#creating.delete(creating));
+  }
+
+  /** Resolves when every create has either been stored or undone. */
+  async settle(): Promise<void> {
+    await Promise.allSettled(this.#creating);
+  }
+
+  async #create(caller: Caller, request: CreateRequest, signal: AbortSignal): Promise<Sandbox> {
     const { audit, config, projects, worker } = this.#parts;
     requireRole(caller, 'runner', 'admin');
     const project = projects.get(caller.project);
@@ -84,6 +98,7 @@ export class Sandboxes {
       limits,
       metadata,
       network,
+      held: request.held ?? false,
       ...tokens,
     };
     const e2bVariables = { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: draft.id, E2B_TEMPLATE_ID: template };
@@ -103,11 +118,8 @@ export class Sandboxes {
       );
       undo(() => audit.note(endEvent(draft, { reason: 'failed', detail: 'it could not be started' })));
       const start = async (): Promise<Sandbox> => {
-        // Time in the queue is not part of its life.
-        const record = { ...draft, startedAtMs: Date.now() };
-        const deadlineMs = record.startedAtMs + timeoutMs;
-        const { slot } = await worker.start({ ...specOf(record, deadlineMs), env: { ...e2bVariables, ...env } });
-        return new Sandbox({ ...record, slot }, deadlineMs);
+        const started = await worker.start({ ...termsOf(draft), timeoutMs, env: { ...e2bVariables, ...env } });
+        return new Sandbox({ ...draft, ...started }, started.startedAtMs + timeoutMs);
       };
       const sandbox = await this.#admission.run(project.id, start, signal);
       undo(() => worker.stop(sandbox.ref));
@@ -134,6 +146,17 @@ export class Sandboxes {
     requireRole(caller, 'runner', 'admin');
     const sandbox = this.#running.get(id);
     if (sandbox?.record.project === caller.project) return sandbox;
+    // Under no project, so that only operators learn that the id exists.
+    const attempt = {
+      type: 'refusal' as const,
+      sandbox: id,
+      actor: caller.id,
+      message: 'The sandbox belongs to another project',
+    };
+    if (sandbox)
+      this.#parts.audit
+        .recordRepeatable(attempt, '', 20)
+        .catch((error) => this.#parts.log('a refusal was not recorded', error));
     throw new StockadeError('not_found', `The sandbox ${id.slice(0, 64)} was not found`, {
       hint: 'It may have been killed, or reached its timeout.',
     });

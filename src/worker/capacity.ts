@@ -1,14 +1,17 @@
-import { statfsSync } from 'node:fs';
 import { freemem, totalmem } from 'node:os';
 import type { HostSettings } from '../config/config.ts';
 import { hostPaths } from '../core/host-paths.ts';
 import { formatBytes, MiB } from '../core/units.ts';
 import { groupOf, TOP_GROUP } from '../jailer/cgroup-layout.ts';
 import type { CgroupMeter } from '../jailer/cgroup-meter.ts';
+import { freeDiskBytes } from '../jailer/disk-guard.ts';
+import { SHED_AT } from '../jailer/requests.ts';
 
 /** About what a new sandbox takes to boot and run something small. */
 const ENTRY_MEMORY_BYTES = 32 * MiB;
 const ENTRY_PROCESSES = 32;
+/** Well short of where the jailer steps in, so that those who were admitted can still grow. */
+const ADMIT_UNTIL = SHED_AT - 0.1;
 const SAMPLE_TTL_MS = 100;
 
 interface Sample {
@@ -17,11 +20,6 @@ interface Sample {
   hostFreeBytes: number;
   diskFreeBytes: number;
   freePids: number;
-}
-
-export function freeDiskBytes(): number {
-  const { bavail, bsize } = statfsSync(hostPaths.lib);
-  return bavail * bsize;
 }
 
 /** Says whether another sandbox fits, by what is really in use: most sandboxes use far less than their limits. */
@@ -48,7 +46,7 @@ export class Capacity {
     if (sandboxes >= maxSandboxes) return `it runs ${sandboxes} sandboxes, which is its host.maxSandboxes`;
     const { usedBytes, hostFreeBytes, diskFreeBytes, freePids } = this.#measure();
     const neededBytes = (booting + 1) * ENTRY_MEMORY_BYTES;
-    if (usedBytes + neededBytes > this.budgetBytes) {
+    if (usedBytes + neededBytes > ADMIT_UNTIL * this.budgetBytes) {
       return `its sandboxes use ${formatBytes(usedBytes)} of the ${formatBytes(this.budgetBytes)} of memory that they may (host.memory)`;
     }
     if (hostFreeBytes - neededBytes < reserve.memoryBytes) {

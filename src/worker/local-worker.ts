@@ -10,11 +10,10 @@ import { MiB } from '../core/units.ts';
 import { findCgroupLayout, groupOf } from '../jailer/cgroup-layout.ts';
 import { CgroupMeter } from '../jailer/cgroup-meter.ts';
 import { JailerClient } from '../jailer/client.ts';
-import type { SlotShape } from '../jailer/requests.ts';
+import type { Intervention, SlotShape } from '../jailer/requests.ts';
 import { enforce } from '../policy/decide.ts';
 import type { Limits } from '../policy/policy.ts';
-import { Capacity, freeDiskBytes } from './capacity.ts';
-import { DiskGuard } from './disk-guard.ts';
+import { Capacity } from './capacity.ts';
 import { Pool } from './pool.ts';
 import {
   type Control,
@@ -22,6 +21,8 @@ import {
   type PoolSpec,
   type SandboxRef,
   type SandboxSpec,
+  type Started,
+  type StartRequest,
   type Strain,
   TIMED_OUT,
   type Usage,
@@ -32,9 +33,15 @@ import { Slot, shapeOf, slotLimits } from './slot.ts';
 
 const PATROL_INTERVAL_MS = 200;
 
+const FILLED_HOST_DISK: Ending = {
+  reason: 'host-disk',
+  detail: "it was filling the host's disk past the reserve (host.reserve.disk)",
+};
+
 interface Held {
   spec: SandboxSpec;
   slot: Slot;
+  sheddings: number;
 }
 
 /** This machine's sandboxes. */
@@ -46,7 +53,7 @@ export class LocalWorker implements Worker {
   readonly #jailer: JailerClient;
   readonly #meter = new CgroupMeter(findCgroupLayout());
   readonly #capacity: Capacity;
-  readonly #diskGuard: DiskGuard;
+  readonly #reserveDiskBytes: number;
   readonly #pool: Pool;
   /** More boots at once would only make each slower. A boot waits on the disk for part of its time. */
   readonly #boots = new Semaphore(2 * availableParallelism());
@@ -60,23 +67,26 @@ export class LocalWorker implements Worker {
     this.#paths = instancePaths(instance);
     this.#control = control;
     this.#log = log;
-    this.#jailer = new JailerClient(this.#paths.jailerSocket);
+    this.#jailer = new JailerClient(this.#paths.jailerSocket, (intervention) => this.#onIntervention(intervention));
     this.#capacity = new Capacity(settings, this.#meter, instance);
-    this.#diskGuard = new DiskGuard(settings.reserve.diskBytes);
+    this.#reserveDiskBytes = settings.reserve.diskBytes;
     this.#pool = new Pool(
       {
         // A warm slot never takes the last of the room.
         hasRoom: () =>
           !this.#capacity.shortage({ sandboxes: this.#held.size + this.#pool.size, booting: this.#booting + 1 }),
         boot: (shape, limits) => this.#boot(shape, limits),
-        discard: (slot) => void this.#destroy(slot),
+        discard: (slot) => this.#discard(slot),
       },
       log,
     );
   }
 
   async recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]> {
-    await this.#jailer.call('budget', { memoryBytes: this.#capacity.budgetBytes });
+    await this.#jailer.call('budget', {
+      memoryBytes: this.#capacity.budgetBytes,
+      reserveDiskBytes: this.#reserveDiskBytes,
+    });
     // The last server may have left a slot half made.
     await this.#jailer.call('settle', null);
     const bySlot = new Map(sandboxes.map((sandbox) => [sandbox.slot, sandbox]));
@@ -94,7 +104,7 @@ export class LocalWorker implements Worker {
     return this.#pool.configure(pools);
   }
 
-  async start({ env, ...spec }: SandboxSpec & { env: Record<string, string> }): Promise<{ slot: string }> {
+  async start(spec: StartRequest): Promise<Started> {
     enforce(spec.policy, { type: 'use', limits: spec.limits });
     const shortage = this.#capacity.shortage({ sandboxes: this.#held.size + this.#starting, booting: this.#booting });
     if (shortage)
@@ -106,9 +116,9 @@ export class LocalWorker implements Worker {
     try {
       const warm = this.#pool.take(shape);
       const taken = await (warm &&
-        this.#assign(warm, spec, env).catch((error) => this.#log('a warm slot had failed', error)));
+        this.#assign(warm, spec).catch((error) => this.#log('a warm slot had failed', error)));
       if (taken) return taken;
-      return await this.#whileBooting(async () => this.#assign(await this.#boot(shape, spec.limits), spec, env));
+      return await this.#whileBooting(async () => this.#assign(await this.#boot(shape, spec.limits), spec));
     } finally {
       this.#starting--;
     }
@@ -142,8 +152,9 @@ export class LocalWorker implements Worker {
   }
 
   async strain(ref: SandboxRef): Promise<Strain> {
-    const group = groupOf(this.#instance, this.#find(ref).slot.id);
-    return { memoryKills: this.#meter.memoryKills(group), refusedForks: this.#meter.refusedForks(group) };
+    const { slot, sheddings } = this.#find(ref);
+    const group = groupOf(this.#instance, slot.id);
+    return { memoryKills: this.#meter.memoryKills(group), refusedForks: this.#meter.refusedForks(group), sheddings };
   }
 
   async status(): Promise<WorkerStatus> {
@@ -175,21 +186,32 @@ export class LocalWorker implements Worker {
 
   async #boot(shape: SlotShape, limits: Limits): Promise<Slot> {
     const { slot } = await this.#jailer.call('create', { shape, limits: slotLimits(limits) });
-    return new Slot(slot, this.#paths.channel(slot));
+    const booted = new Slot(slot, this.#paths.channel(slot));
+    await booted.greet().catch((cause: unknown) => {
+      this.#discard(booted);
+      throw new StockadeError(
+        'unavailable',
+        `The sandbox's agent did not start: ${StockadeError.from(cause).message}`,
+        { cause },
+      );
+    });
+    return booted;
   }
 
-  async #assign(slot: Slot, spec: SandboxSpec, env: Record<string, string>): Promise<{ slot: string }> {
+  async #assign(slot: Slot, { env, timeoutMs, ...terms }: StartRequest): Promise<Started> {
+    const startedAtMs = Date.now();
+    const spec = { ...terms, deadlineMs: startedAtMs + timeoutMs };
     try {
       await Promise.all([this.#claim(slot.id, spec), slot.bind(env)]);
       if (slot.channel.closed) throw new StockadeError('sandbox_gone', 'Its agent ended');
     } catch (cause) {
-      await this.#destroy(slot);
+      this.#discard(slot);
       throw new StockadeError('unavailable', `The sandbox did not start: ${StockadeError.from(cause).message}`, {
         cause,
       });
     }
     this.#hold(spec, slot);
-    return { slot: slot.id };
+    return { slot: slot.id, startedAtMs };
   }
 
   #claim(slot: string, { limits, deadlineMs }: SandboxSpec): Promise<void> {
@@ -197,19 +219,23 @@ export class LocalWorker implements Worker {
   }
 
   #hold(spec: SandboxSpec, slot: Slot): void {
-    const held = { spec, slot };
+    const held = { spec, slot, sheddings: 0 };
     this.#held.set(spec.id, held);
     slot.onFault = (fault): void => this.#end(held, fault);
   }
 
   async #destroy({ id, channel }: Slot): Promise<void> {
     channel.close();
-    await this.#jailer.call('destroy', { slot: id }).catch((error) => this.#log(`slot ${id} was not destroyed`, error));
+    await this.#jailer.call('destroy', { slot: id });
+  }
+
+  #discard(slot: Slot): void {
+    this.#destroy(slot).catch((error) => this.#log(`slot ${slot.id} was not destroyed`, error));
   }
 
   #end({ spec: { id, epoch }, slot }: Held, ending: Ending): void {
     if (!this.#held.delete(id)) return;
-    void this.#destroy(slot);
+    this.#discard(slot);
     this.#control
       .ended({ id, epoch, ...ending })
       .catch((error) => this.#log(`the end of ${id} was not reported`, error));
@@ -224,24 +250,16 @@ export class LocalWorker implements Worker {
   }
 
   #makeRound(): void {
-    if (this.#held.size === 0) return;
     const now = Date.now();
     for (const held of this.#held.values()) {
       if (held.spec.deadlineMs <= now) this.#end(held, TIMED_OUT);
       else held.slot.channel.checkForFlood();
     }
-    this.#guardDisk().catch((error) => this.#log("the host's disk cannot be watched", error));
   }
 
-  async #guardDisk(): Promise<void> {
-    const offenders = await this.#diskGuard.offenders(freeDiskBytes(), () => this.#jailer.call('footprints', null));
-    for (const slot of offenders) {
-      const held = [...this.#held.values()].find((candidate) => candidate.slot.id === slot);
-      if (held)
-        this.#end(held, {
-          reason: 'host-disk',
-          detail: "it was filling the host's disk past the reserve (host.reserve.disk)",
-        });
-    }
+  #onIntervention({ slot, resource }: Intervention): void {
+    const held = [...this.#held.values()].find((candidate) => candidate.slot.id === slot);
+    if (held && resource === 'memory') held.sheddings++;
+    else if (held) this.#end(held, FILLED_HOST_DISK);
   }
 }

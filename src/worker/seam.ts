@@ -16,6 +16,17 @@ export interface SandboxSpec extends SandboxRef {
   deadlineMs: number;
 }
 
+/** The timeout runs from when the sandbox is up, so waiting and booting are not part of its life. */
+export interface StartRequest extends Omit<SandboxSpec, 'deadlineMs'> {
+  timeoutMs: number;
+  env: Record<string, string>;
+}
+
+export interface Started {
+  slot: string;
+  startedAtMs: number;
+}
+
 export interface PoolSpec {
   image: string;
   policy: Policy;
@@ -31,10 +42,12 @@ export interface Usage {
   diskFull: boolean;
 }
 
-/** How often the kernel has enforced a limit. */
+/** How often a limit has been enforced. */
 export interface Strain {
   memoryKills: number;
   refusedForks: number;
+  /** Times that its commands were killed because all sandboxes together were near their limit. */
+  sheddings: number;
 }
 
 export interface Ending {
@@ -56,7 +69,7 @@ export interface Worker {
   recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]>;
   setPools(pools: PoolSpec[]): Promise<void>;
   /** Fails with `exhausted`, having done nothing, if the machine has no room. */
-  start(sandbox: SandboxSpec & { env: Record<string, string> }): Promise<{ slot: string }>;
+  start(sandbox: StartRequest): Promise<Started>;
   setDeadline(change: SandboxRef & { deadlineMs: number }): Promise<void>;
   /** Resolves once the sandbox's processes have been killed. */
   stop(sandbox: SandboxRef): Promise<void>;

@@ -42,11 +42,14 @@ export class Slot {
     await this.#call('bind', { env }).result();
   }
 
+  /** Resolves when a new agent is up. */
+  async greet(): Promise<void> {
+    const { version } = await this.#call('hello', {}).result();
+    if (version !== CHANNEL_VERSION) throw new StockadeError('internal', `It speaks version ${version} of the channel`);
+  }
+
   /** Runs one command, so that the first real one finds the agent's code compiled and the shell's files looked up. */
   async warmUp(): Promise<void> {
-    const { version } = await this.#call('hello', {}).result();
-    if (version !== CHANNEL_VERSION)
-      throw new StockadeError('internal', `The agent speaks version ${version} of the channel`);
     const config = { cmd: '/bin/bash', args: ['-l', '-c', 'echo'], envs: {} };
     const call = this.#call('start', { user: GUEST_USER.name, config, stdin: false, timeoutMs: WARM_UP_TIMEOUT_MS });
     while ((await call.next()).kind !== 'done');

@@ -89,9 +89,11 @@ export function fileContract(server) {
   test('directories are made, moved and removed', async () => {
     expect([await files.makeDir('made/below'), await files.makeDir('made/below')]).toEqual([true, false]);
     await files.write('made/below/file', 'moved');
+    await sandbox.commands.run("touch made/below/$'caf\\351'");
     expect(await files.rename('made', 'other/place')).toMatchObject({ path: '/home/user/other/place', type: 'dir' });
     await files.rename('other', '/dev/shm/across');
     expect(await output(sandbox, 'cd /dev/shm/across/place/below; cat file; stat -c " %U" file')).toBe('moved user\n');
+    expect((await files.list('/dev/shm/across/place/below')).map(({ name }) => name)).toEqual(['caf\ufffd', 'file']);
     await files.rename('/usr/share/doc/jq', '/usr/share/doc/moved');
     expect([await files.exists('/usr/share/doc/jq'), await files.exists('/usr/share/doc/moved/copyright')]).toEqual([
       false,

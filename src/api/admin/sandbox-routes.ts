@@ -7,7 +7,7 @@ import { formatBytes } from '../../core/units.ts';
 import { cpus, MIN_MEMORY_BYTES } from '../../policy/schema.ts';
 import { environment, metadata } from '../../sandboxes/create-request.ts';
 import { LOG_LEVELS, sandboxLogs } from '../../sandboxes/logs.ts';
-import type { Sandbox } from '../../sandboxes/sandbox.ts';
+import { ABANDONED, type Sandbox } from '../../sandboxes/sandbox.ts';
 import { userName } from '../envd/envd.ts';
 import { guestPath } from '../envd/filesystem-service.ts';
 import { bodyChunks, hangUpSignal } from '../request-body.ts';
@@ -80,13 +80,12 @@ export const SANDBOX_ROUTES: Route[] = [
       const response = c.env.outgoing;
       const sandbox = await sandboxes.create(
         caller,
-        { ...body, defaultTimeoutMs: Infinity, network: {} },
+        { ...body, defaultTimeoutMs: Infinity, network: {}, held: true },
         hangUpSignal(response),
       );
       response.writeHead(200, FRAME_HEADERS).write(jsonFrame('message', sandboxJson(sandbox)));
       sandbox.onEnd((gone) => response.end(jsonFrame('error', gone)));
-      const release = (): void =>
-        void sandboxes.ended(sandbox.ref, { reason: 'killed', detail: 'the client that held it went away' });
+      const release = (): void => void sandboxes.ended(sandbox.ref, ABANDONED);
       if (response.destroyed) release();
       else response.once('close', release);
     },

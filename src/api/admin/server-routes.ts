@@ -33,18 +33,17 @@ export const SERVER_ROUTES: Route[] = [
     summary: 'Stop the server. Sandboxes run on until their deadlines, unless they are killed first',
     body: z.strictObject({ killSandboxes: z.boolean().default(false) }),
     reply: z.object({ sandboxes: z.int() }),
-    async handle({ services: { server, sandboxes }, caller, body, c }) {
+    handle({ services: { server, sandboxes }, caller, body, c }) {
       requireOperator(caller);
-      const ending = { reason: 'killed', detail: `the server was stopped by ${caller.id}` } as const;
-      if (body.killSandboxes) await Promise.all(sandboxes.all().map(({ ref }) => sandboxes.ended(ref, ending)));
-      c.env.outgoing.once('close', () => server.stop(caller.id));
-      return { sandboxes: sandboxes.all().length };
+      c.env.outgoing.once('close', () => server.stop(caller.id, body.killSandboxes));
+      return { sandboxes: body.killSandboxes ? 0 : sandboxes.all().length };
     },
   }),
   route({
     method: 'get',
     path: '/audit',
-    summary: "Read the audit log: an operator all of it, another admin its own project's part",
+    summary:
+      "Read the audit log: an operator all of it, another admin its own project's part. Only an empty page is the end",
     query: z.strictObject({
       sandbox: z.string().optional(),
       type: z

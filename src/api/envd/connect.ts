@@ -4,7 +4,7 @@ import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
 import { send } from '../../core/frame-stream.ts';
 import { jsonFrame } from '../../core/frames.ts';
 import { parseInput } from '../../core/parse.ts';
-import { MiB } from '../../core/units.ts';
+import { formatBytes, MiB } from '../../core/units.ts';
 import type { Visit } from '../../sandboxes/guests.ts';
 import { sendJson } from '../failures.ts';
 import { parseJson, readBody } from '../request-body.ts';
@@ -25,12 +25,32 @@ export interface Method {
 }
 
 const MAX_REQUEST_BYTES = 4 * MiB;
+const SMALL_REQUEST_BYTES = 4096;
+const MAX_HELD_BYTES = 40 * MiB;
 const MAX_TIMER_MS = 2 ** 31 - 1;
 const STREAM_HEADERS = { 'Content-Type': 'application/connect+json' };
 
 function requireJson({ headers }: IncomingMessage): void {
   if (headers['content-type']?.includes('proto'))
     throw new StockadeError('unsupported', 'Only the JSON codec of Connect is served');
+}
+
+/** A request is in memory until it is answered, and the guest decides when that is. So each sandbox has a budget. */
+function readHeld({ request, response, visit: { sandbox } }: RpcContext, maxBytes: number): Promise<Buffer> {
+  let held = 0;
+  response.once('close', () => (sandbox.requestBytes -= held));
+  return readBody(request, maxBytes, (bytes) => {
+    // Small requests always pass, or a sandbox that is full could not be told to kill its command.
+    if (held + bytes > SMALL_REQUEST_BYTES && sandbox.requestBytes + bytes > MAX_HELD_BYTES) {
+      return new StockadeError('exhausted', `Requests of ${formatBytes(MAX_HELD_BYTES)} are waiting on this sandbox`, {
+        hint: 'Wait for one to be answered.',
+      });
+    }
+    if (response.destroyed) return undefined;
+    held += bytes;
+    sandbox.requestBytes += bytes;
+    return undefined;
+  });
 }
 
 export function unary<T>(
@@ -42,7 +62,7 @@ export function unary<T>(
     streams: false,
     async handle(context) {
       requireJson(context.request);
-      const input = parseInput(schema, parseJson(await readBody(context.request, maxBytes)), 'The request');
+      const input = parseInput(schema, parseJson(await readHeld(context, maxBytes)), 'The request');
       const reply = await handler(input, context);
       if (!context.response.headersSent) sendJson(context.response, 200, reply);
     },
@@ -89,7 +109,7 @@ export function serverStream<T>(
     async handle(context) {
       const { request, response } = context;
       requireJson(request);
-      const body = await readBody(request, MAX_REQUEST_BYTES);
+      const body = await readHeld(context, MAX_REQUEST_BYTES);
       if (body.length < 5 || body[0] !== 0 || body.readUInt32BE(1) !== body.length - 5) {
         throw new StockadeError('invalid_argument', 'The body must be one uncompressed Connect frame');
       }

@@ -46,7 +46,7 @@ async function list(options: ListOptions): Promise<void> {
     };
     const page = await client.call<Entry[]>('GET', `${ADMIN}/audit`, { query });
     entries.push(...page);
-    more = page.length === query.limit;
+    more = page.length > 0;
   }
   if (entries.length > limit && options.limit === undefined)
     say(`these are the last ${limit} entries. For more, give --limit`);

@@ -1,10 +1,17 @@
+import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
 import { StockadeError } from '../../core/errors.ts';
+import { instancePaths } from '../../core/host-paths.ts';
 import { say } from '../../setup/progress.ts';
+import { savedLogins } from '../../setup/user-files.ts';
 import { ADMIN } from '../api-client.ts';
-import { localServers, runningClient, type ServerOptions, untilGone } from '../find-server.ts';
+import { connect, dataDirOf, localServers, runningClient, type ServerOptions, untilGone } from '../find-server.ts';
 
 async function stop(options: ServerOptions & { kill?: boolean }): Promise<void> {
+  // Sandboxes that the last server left can be ended only through a new one.
+  const last = savedLogins().find(({ dataDir }) => dataDir === dataDirOf(options));
+  if (options.kill && !runningClient(options) && last && existsSync(instancePaths(last.instance).run))
+    await connect({ dataDir: last.dataDir });
   const [local, ...others] = localServers(options);
   if (local && others.length > 0) {
     const dirs = [local, ...others].map(({ login }) => login.dataDir).join(', ');
@@ -23,7 +30,7 @@ async function stop(options: ServerOptions & { kill?: boolean }): Promise<void> 
   say(
     sandboxes === 0
       ? 'the server has stopped'
-      : `the server has stopped. ${left}; to end them now: stockade kill --all`,
+      : `the server has stopped. ${left}; to end them now: stockade stop --kill`,
   );
 }
 

@@ -1,6 +1,13 @@
+import { statfsSync } from 'node:fs';
+import { hostPaths } from '../core/host-paths.ts';
 import { MiB } from '../core/units.ts';
 
 const MIN_GROWTH_BYTES = MiB;
+
+export function freeDiskBytes(): number {
+  const { bavail, bsize } = statfsSync(hostPaths.lib);
+  return bavail * bsize;
+}
 
 /**
  * Disks are sparse, so together they may promise more than the host has. Once half of the reserve is gone, this names

@@ -1,0 +1,77 @@
+import { instancePaths } from '../core/host-paths.ts';
+import { readJsonFile, writeJsonFile } from '../core/json-file.ts';
+import { groupOf } from './cgroup-layout.ts';
+import type { CgroupMeter } from './cgroup-meter.ts';
+import type { Cgroups } from './cgroups.ts';
+import { DiskGuard, freeDiskBytes } from './disk-guard.ts';
+import { type Intervention, type JailerRequest, SHED_AT } from './requests.ts';
+import type { Slots } from './slots.ts';
+
+const CALM_INTERVAL_MS = 200;
+const ALERT_INTERVAL_MS = 20;
+/** The memory of processes that were killed takes a moment to come back. */
+const AFTER_SHEDDING_MS = 300;
+
+export interface ReserveGuardParts {
+  instance: string;
+  slots: Slots;
+  cgroups: Cgroups;
+  meter: CgroupMeter;
+  /** Called before the guard acts, so that the server knows why when it sees the effect. */
+  announce(intervention: Intervention): void;
+}
+
+/** Limits may add up to more than the host has. This keeps its reserve at the cost of whoever is taking most, server or no server. */
+export class ReserveGuard {
+  readonly #parts: ReserveGuardParts;
+  readonly #path: string;
+  #budget: { memoryBytes: number; disk: DiskGuard } | undefined;
+
+  constructor(parts: ReserveGuardParts) {
+    this.#parts = parts;
+    this.#path = `${instancePaths(parts.instance).run}/budget.json`;
+    const saved = readJsonFile<JailerRequest<'budget'>>(this.#path);
+    if (saved) this.setBudget(saved);
+  }
+
+  setBudget(budget: JailerRequest<'budget'>): undefined {
+    this.#parts.cgroups.setBudget(budget.memoryBytes);
+    writeJsonFile(this.#path, budget);
+    this.#budget = { memoryBytes: budget.memoryBytes, disk: new DiskGuard(budget.reserveDiskBytes) };
+  }
+
+  /** Looks once, and says how soon to look again. */
+  async patrol(): Promise<number> {
+    const { slots, announce } = this.#parts;
+    if (!this.#budget || slots.idle) return CALM_INTERVAL_MS;
+    for (const slot of await this.#budget.disk.offenders(freeDiskBytes(), async () => slots.footprints())) {
+      announce({ slot, resource: 'disk' });
+      slots.destroy({ slot });
+    }
+    return this.#guardMemory(this.#budget.memoryBytes);
+  }
+
+  /**
+   * At the limit itself the kernel would choose, by scores that a guest can lower for its own processes and so turn
+   * against its neighbours. So the choice is made here first: the commands of the sandbox that holds the most.
+   */
+  #guardMemory(budgetBytes: number): number {
+    const { instance, slots, cgroups, meter, announce } = this.#parts;
+    const usedBy = (slot?: string): number => meter.memory(groupOf(instance, slot)).usedBytes;
+    const share = usedBy() / budgetBytes;
+    if (share < SHED_AT) return share > 0.5 ? ALERT_INTERVAL_MS : CALM_INTERVAL_MS;
+    const largestFirst = slots
+      .agents()
+      .map((agent) => ({ ...agent, bytes: usedBy(agent.slot) }))
+      .sort((a, b) => b.bytes - a.bytes);
+    const victim = largestFirst.find(({ slot }) => cgroups.pids(slot).length > 1);
+    if (victim) {
+      announce({ slot: victim.slot, resource: 'memory' });
+      cgroups.signal(
+        victim.slot,
+        cgroups.pids(victim.slot).filter((pid) => pid !== victim.pid),
+      );
+    }
+    return AFTER_SHEDDING_MS;
+  }
+}
