@@ -1,0 +1,23 @@
+import type { Docker } from './docker/docker.ts';
+import type { Row } from './report.ts';
+import type { Defer } from './scope.ts';
+import type { Side } from './side.ts';
+
+export interface Bench {
+  /** Chooses a count or a size by the kind of run. */
+  scale(full: number, quick: number): number;
+  signal: AbortSignal;
+  /** A directory on a real disk, removed after the run. */
+  scratch: string;
+  /** The baselines start on first use, and stay until the run ends. */
+  floor(): Promise<Side>;
+  docker(): Promise<Docker>;
+}
+
+export interface Section {
+  name: string;
+  summary: string;
+  needsDocker: boolean;
+  /** What it defers is undone before the next section starts. */
+  measure(bench: Bench, defer: Defer): Promise<Row[]>;
+}

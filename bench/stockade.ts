@@ -1,0 +1,85 @@
+import { readdirSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { STOCKADE, TestServer } from '#test-server';
+import { instancePaths } from '../src/core/host-paths.ts';
+import { execute } from './program.ts';
+import type { Defer } from './scope.ts';
+import { createThroughSdk, type SdkBox, type Side } from './side.ts';
+
+export const DEFAULT_POOL_SIZE = 4;
+const WAIT_TIMEOUT_MS = 180_000;
+/** The kernel frees namespaces and mounts a moment after their slot has gone. */
+const REST_MS = 30;
+
+export interface Activity {
+  /** Slots in the pool, as the API reports them. */
+  ready: number;
+  /** Every slot that the jailer has. */
+  slots: string[];
+  /** Whether any is neither in the pool nor a sandbox, and so is booting or being torn down. */
+  busy: boolean;
+}
+
+/** A real server, with default settings but for the size of its pool. */
+export class Stockade implements Side {
+  readonly poolSize: number;
+  readonly instance: string;
+  readonly #server: TestServer;
+  readonly #signal: AbortSignal;
+  #sandboxes = 0;
+
+  private constructor(server: TestServer, poolSize: number, signal: AbortSignal) {
+    this.#server = server;
+    this.#signal = signal;
+    this.poolSize = poolSize;
+    this.instance = server.instance;
+  }
+
+  /** Resolves once its pool is full. */
+  static async start(poolSize: number, signal: AbortSignal, defer: Defer): Promise<Stockade> {
+    const server = await TestServer.start({ config: poolSize > 0 ? `pools: [{ size: ${poolSize} }]` : 'pools: []' });
+    const greeting = server.log.length;
+    defer(() => server.destroy());
+    defer(() => server.log.length > greeting && console.error(`The server said:\n${server.log.slice(greeting)}`));
+    const stockade = new Stockade(server, poolSize, signal);
+    await stockade.settle();
+    return stockade;
+  }
+
+  async create(): Promise<SdkBox> {
+    const box = await createThroughSdk(this.#server.sdk);
+    this.#sandboxes++;
+    const destroy = async (): Promise<void> => {
+      if (!(await box.destroy())) throw new Error(`Sandbox ${box.id} had already gone`);
+      this.#sandboxes--;
+    };
+    return { ...box, destroy };
+  }
+
+  cli(...args: string[]): Promise<string> {
+    return execute(STOCKADE, args, this.#server.env);
+  }
+
+  async activity(): Promise<Activity> {
+    const { body } = await this.#server.api<{ pools: { ready: number }[] }>('GET', '/stockade/v1/server');
+    const ready = body.pools[0]?.ready ?? 0;
+    const slots = readdirSync(instancePaths(this.instance).slots);
+    return { ready, slots, busy: slots.length > ready + this.#sandboxes };
+  }
+
+  async waitFor(what: string, isSo: (activity: Activity) => boolean, intervalMs = 20): Promise<Activity> {
+    for (const giveUpAt = Date.now() + WAIT_TIMEOUT_MS; Date.now() < giveUpAt; await sleep(intervalMs)) {
+      this.#signal.throwIfAborted();
+      const activity = await this.activity();
+      if (isSo(activity)) return activity;
+    }
+    throw new Error(`Gave up waiting for ${what}`);
+  }
+
+  /** Waits until the server has nothing left to do. Every side waits so, lest one pay for the other's last sample. */
+  async settle(): Promise<Activity> {
+    const activity = await this.waitFor('a full pool and rest', ({ ready, busy }) => ready === this.poolSize && !busy);
+    await sleep(REST_MS);
+    return activity;
+  }
+}
