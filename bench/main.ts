@@ -38,7 +38,7 @@ async function run({ quick, sections }: Options, signal: AbortSignal, defer: Def
     signal,
     scratch,
     floor: () => (floor ??= startFloor(scratch, defer)),
-    docker: () => (docker ??= Docker.start(scratch, signal, defer)),
+    docker: () => (docker ??= Docker.start({ dir: `${scratch}/docker`, inMemory: quick }, signal, defer)),
   };
   const rows: Row[] = [];
   const failed: string[] = [];

@@ -1,14 +1,14 @@
 #!/bin/sh
-# Usage, as pid 1 of new pid, mount, network, IPC and UTS namespaces: daemon.sh DIR GROUP
-# Runs a Docker daemon that writes only under DIR, and makes cgroups only under GROUP, which exists already.
+# Usage, as pid 1 of new pid, mount, network, IPC and UTS namespaces: daemon.sh DIR DATA GROUP
+# Runs a Docker daemon that writes only under DIR and DATA, and makes cgroups only under GROUP, which exists.
 set -eu
-dir=$1
+dir=$1 data=$2
 [ $$ = 1 ]
 
-if [ $# = 2 ]; then
+if [ $# = 3 ]; then
   awk '$2 ~ "^/sys/fs/cgroup" && $3 ~ /^cgroup/ { print $2, $3, $4 }' /proc/self/mounts >"$dir/hierarchies"
-  while read -r path _; do echo 0 >"$path$2/cgroup.procs"; done <"$dir/hierarchies"
-  exec unshare --cgroup "$0" "$dir"
+  while read -r path _; do echo 0 >"$path$3/cgroup.procs"; done <"$dir/hierarchies"
+  exec unshare --cgroup "$0" "$dir" "$data"
 fi
 
 # Mounted again in the cgroup namespace, each hierarchy has GROUP as its top. With no securityfs in sight, Docker
@@ -40,7 +40,7 @@ ip link set lo up
 echo '{}' >"$dir/daemon.json"
 # The shell stays as pid 1, to reap the shims that containerd lets go of.
 dockerd --config-file "$dir/daemon.json" --host "unix://$dir/docker.sock" --group root \
-  --data-root "$dir/data" --exec-root /run/docker --pidfile /run/docker.pid --storage-driver overlay2 \
+  --data-root "$data" --exec-root /run/docker --pidfile /run/docker.pid --storage-driver overlay2 \
   --exec-opt native.cgroupdriver=cgroupfs --default-ulimit nofile=4096:4096 \
   --bridge none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false --log-level warn &
 wait $!

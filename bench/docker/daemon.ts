@@ -9,6 +9,8 @@ import { request } from './engine-api.ts';
 import { PACKAGE_PATH } from './installation.ts';
 
 const TIMEOUT_MS = 60_000;
+/** On a tmpfs that only the daemon sees. */
+const DATA_IN_MEMORY = '/var/lib/docker-in-memory';
 
 /** Deepest first. Says whether it has gone, which it cannot while a process is still dying in it. */
 function removeGroup(path: string): boolean {
@@ -37,11 +39,21 @@ function makeGroup(defer: Defer): string {
   return group;
 }
 
+export interface DaemonSettings {
+  dir: string;
+  /** Keeps images and containers off the disk. That saves time in set-up and clean-up, and favours Docker. */
+  inMemory: boolean;
+}
+
 /** Starts a daemon that changes nothing on the host, and gives the path of its socket. */
-export async function startDaemon(dir: string, signal: AbortSignal, defer: Defer): Promise<string> {
+export async function startDaemon(
+  { dir, inMemory }: DaemonSettings,
+  signal: AbortSignal,
+  defer: Defer,
+): Promise<string> {
   fs.mkdirSync(dir);
   const namespaces = ['--mount', '--propagation=private', '--net', '--ipc', '--uts', '--pid', '--mount-proc'];
-  const script = [`${import.meta.dirname}/daemon.sh`, dir, makeGroup(defer)];
+  const script = [`${import.meta.dirname}/daemon.sh`, dir, inMemory ? DATA_IN_MEMORY : `${dir}/data`, makeGroup(defer)];
   const log = fs.openSync(`${dir}/log`, 'w');
   // The end of this process ends `unshare`, that ends pid 1, and that ends all in its namespace.
   const daemon = spawn('setpriv', ['--pdeathsig=KILL', 'unshare', ...namespaces, '--kill-child', ...script], {

@@ -3,7 +3,7 @@ import { ENVIRONMENT, ROOTFS } from '../image.ts';
 import { execute } from '../program.ts';
 import type { Defer } from '../scope.ts';
 import type { Box, Output, Side } from '../side.ts';
-import { startDaemon } from './daemon.ts';
+import { type DaemonSettings, startDaemon } from './daemon.ts';
 import { type Engine, request, requestJson, splitOutput } from './engine-api.ts';
 import { PACKAGE_PATH } from './installation.ts';
 
@@ -21,10 +21,9 @@ export class Docker implements Side {
     this.version = version;
   }
 
-  static async start(scratch: string, signal: AbortSignal, defer: Defer): Promise<Docker> {
-    const dir = `${scratch}/docker`;
-    const engine = { socketPath: await startDaemon(dir, signal, defer), signal };
-    const env = { PATH: PACKAGE_PATH, HOME: dir, DOCKER_HOST: `unix://${engine.socketPath}` };
+  static async start(settings: DaemonSettings, signal: AbortSignal, defer: Defer): Promise<Docker> {
+    const engine = { socketPath: await startDaemon(settings, signal, defer), signal };
+    const env = { PATH: PACKAGE_PATH, HOME: settings.dir, DOCKER_HOST: `unix://${engine.socketPath}` };
     const pack = 'tar --create --numeric-owner --atime-preserve=system --directory "$1" .';
     // Left alone, the kernel would write the image out in the middle of later samples.
     const script = `${pack} | docker import - "$2" && sync --file-system "$HOME"`;

@@ -59,7 +59,7 @@ export const background: Section = {
     const live = await stockade.create();
     /** Kept alive until a tear-down is wanted. */
     const spent: Box[] = [];
-    const command = probe('`true` in a live sandbox', scale(100, 10), () => runChecked(live, TRUE));
+    const command = probe('`true` in a live sandbox', scale(50, 10), () => runChecked(live, TRUE));
     const create = probe('create and first `node -v`', scale(20, 2), async () => {
       const { box, elapsedMs } = await createAndRun(stockade, nodeVersion);
       spent.push(box);

@@ -44,7 +44,7 @@ export const warm: Section = {
   summary: 'create and first command, from a warm pool',
   needsDocker: false,
   measure(bench, defer) {
-    const plan = { rounds: bench.scale(50, 3), warmUps: bench.scale(10, 1) };
+    const plan = { rounds: bench.scale(40, 3), warmUps: bench.scale(10, 1) };
     return measureCreates(bench, defer, { poolSize: DEFAULT_POOL_SIZE, together: 1, ...plan });
   },
 };

@@ -108,8 +108,8 @@ export const files: Section = {
       theirs: roundTrip(byCli(docker, container), tree, treeDigest),
     });
     return [
-      ...rowsOf(`A ${size} MiB file`, 'SDK', large.sdk, large.theirs),
-      ...rowsOf(`A ${size} MiB file`, '`stockade cp`', large.cli, large.theirs),
+      ...rowsOf(`A file of ${size} MiB`, 'SDK', large.sdk, large.theirs),
+      ...rowsOf(`A file of ${size} MiB`, '`stockade cp`', large.cli, large.theirs),
       ...rowsOf(`${count.toLocaleString('en-US')} files of 1 KiB`, '`stockade cp`', small.cli, small.theirs),
     ];
   },
