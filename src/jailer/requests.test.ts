@@ -11,7 +11,7 @@ const VALID = {
   destroy: { slot },
   list: null,
   disk: { slot },
-  budget: { memoryBytes: GiB, reserveDiskBytes: 0 },
+  budget: { memoryBytes: GiB, reserveDiskBytes: GiB },
   settle: null,
 };
 
@@ -22,7 +22,8 @@ const BAD = { string: [...BAD_NAMES, [slot]], number: [-1, 0, 1e300, '512'], boo
 function spoilt(value) {
   if (value === null) return [{ path: 'x' }, 'x'];
   if (typeof value !== 'object') return [...BAD[typeof value], null, undefined];
-  const changed = Object.keys(value).flatMap((key) => spoilt(value[key]).map((bad) => ({ ...value, [key]: bad })));
+  const badFor = (key) => spoilt(value[key]).filter((bad) => !(key === 'reserveDiskBytes' && bad === 0));
+  const changed = Object.keys(value).flatMap((key) => badFor(key).map((bad) => ({ ...value, [key]: bad })));
   return [{ ...value, path: 'x' }, ...changed];
 }
 
