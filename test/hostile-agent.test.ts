@@ -1,12 +1,12 @@
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { chmodSync, readdirSync, rmSync } from 'node:fs';
+import { chmodSync, rmSync } from 'node:fs';
 import { createServer as createHttp2Server } from 'node:http2';
 import { createServer } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { bytesFrame, jsonFrame } from '../src/core/frames.ts';
-import { auditOf, output, residentBytes, useServer } from './support/fixtures.ts';
+import { auditOf, output, residentBytes, slotOf, useServer } from './support/fixtures.ts';
 import { until } from './support/server.ts';
 
 const server = useServer({ config: 'pools: []' });
@@ -17,10 +17,8 @@ beforeAll(async () => {
 
 /** A real sandbox whose channel leads to `listener`, as if the guest had taken its agent over. */
 async function sandboxServedBy(listener) {
-  const slots = () => readdirSync(`${server.runDir}/slots`);
-  const before = slots();
   const sandbox = await server.create();
-  const path = `${server.runDir}/slots/${slots().find((slot) => !before.includes(slot))}/channel.sock`;
+  const path = `${server.runDir}/slots/${await slotOf(sandbox)}/channel.sock`;
   await server.signal('SIGTERM');
   rmSync(path);
   await once(listener.on('connection', (socket) => socket.on('error', () => {})).listen(path), 'listening');

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
-import { existsSync, readdirSync, readFileSync, readlinkSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, readlinkSync, statSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { guestPids, ofEachProcess, output, sandboxOn, statusField, useServer } from './support/fixtures.ts';
+import { guestPids, ofEachProcess, output, sandboxOn, slotOf, statusField, useServer } from './support/fixtures.ts';
 import { attempt, run, until } from './support/server.ts';
 
 const config =
@@ -181,10 +181,18 @@ describe('on the host', () => {
     expect([field('CapPrm'), field('NoNewPrivs')]).toEqual(['0000000000000000', '1']);
   });
 
+  test("a guest's fsync reaches the host's disk", async () => {
+    const slot = await slotOf(await sandboxOn(server));
+    const { stdout } = await run('sh', ['-c', `grep -l ${slot} /sys/block/loop*/loop/backing_file`]);
+    const ours = /loop\d+/.exec(stdout)[0];
+    expect(readFileSync(`/proc/fs/ext4/${ours}/options`, 'utf8').split('\n')).toEqual(
+      expect.arrayContaining(['barrier', 'data=ordered']),
+    );
+  });
+
   test("the server can write nothing of the jailer's, and other users can reach nothing of either", async () => {
-    await sandboxOn(server);
+    const slot = await slotOf(await sandboxOn(server));
     const as = (uid, ...command) => run('setpriv', [`--reuid=${uid}`, `--regid=${uid}`, '--clear-groups', ...command]);
-    const [slot] = readdirSync(`${server.runDir}/slots`);
     const disk = `/var/lib/stockade/disks/${server.instance}/${slot}`;
     const sockets = [`${server.runDir}/jailer.sock`, `${server.runDir}/slots/${slot}/channel.sock`];
     const serverUid = statSync(server.stateDir).uid;

@@ -1,7 +1,7 @@
 import { StockadeError } from '../core/errors.ts';
 import { randomHex } from '../core/ids.ts';
 import type { Logger } from '../core/logger.ts';
-import type { Store } from '../store/store.ts';
+import type { Insert, Store } from '../store/store.ts';
 import { EMPTY_CHAIN, type Head, hashEntry, hashPayload, WRITER } from './chain.ts';
 import type { AuditEvent } from './event.ts';
 import { readSavedHead, saveHead } from './head-file.ts';
@@ -59,10 +59,9 @@ export class AuditLog {
 
   /** Resolves when the event is committed, which survives `kill -9`. It is on disk within a second. */
   record(event: AuditEvent): Promise<void> {
-    return new Promise((resolve, reject) => {
-      this.#pending.push({ event, at: Date.now(), resolve, reject });
-      this.#writing ??= this.#drain();
-    });
+    const committed = this.#enqueue(event);
+    this.#writing ??= this.#drain();
+    return committed;
   }
 
   /** For admin changes: resolves when the event is on disk. */
@@ -73,7 +72,13 @@ export class AuditLog {
 
   /** For what has already happened, and so cannot be denied. */
   note(event: AuditEvent): void {
-    this.record(event).catch((error) => this.#log(`"${event.type}" is missing from the audit log`, error));
+    this.noteLazily(event);
+    this.#writing ??= this.#drain();
+  }
+
+  /** Like `note`, but it shares the next commit, which is at most half a second away. */
+  noteLazily(event: AuditEvent): void {
+    this.#enqueue(event).catch((error) => this.#log(`"${event.type}" is missing from the audit log`, error));
   }
 
   /** For what can come in floods. Past `allowance` of a kind in ten seconds, events are counted and not written. */
@@ -83,6 +88,7 @@ export class AuditLog {
 
   /** Resolves when all that has been recorded or noted so far can be read. */
   async committed(): Promise<void> {
+    if (this.#pending.length > 0) this.#writing ??= this.#drain();
     await this.#writing;
   }
 
@@ -91,6 +97,10 @@ export class AuditLog {
     this.#repeats.flush();
     await this.committed();
     await this.#sync();
+  }
+
+  #enqueue(event: AuditEvent): Promise<void> {
+    return new Promise((resolve, reject) => this.#pending.push({ event, at: Date.now(), resolve, reject }));
   }
 
   async #drain(): Promise<void> {
@@ -115,26 +125,19 @@ export class AuditLog {
 
   async #append(batch: Pending[]): Promise<void> {
     let head = this.#head;
-    const rows = batch.map(
-      ({ at, event: { type, project = null, sandbox = null, actor = null, message, details } }) => {
-        const key = { writer: WRITER, seq: head.seq + 1 };
-        const salt = randomHex(32);
-        const payload = JSON.stringify({ ...details, message });
-        const entry = { ...key, at, type, project, sandbox, actor, payload_hash: hashPayload(salt, payload) };
-        head = { seq: key.seq, hash: hashEntry(head.hash, entry) };
-        return { entry: { ...entry, hash: head.hash }, payload: { ...key, salt, payload } };
-      },
-    );
-    await this.#store.db.transaction().execute(async (tx) => {
-      await tx
-        .insertInto('audit_entries')
-        .values(rows.map(({ entry }) => entry))
-        .execute();
-      await tx
-        .insertInto('audit_payloads')
-        .values(rows.map(({ payload }) => payload))
-        .execute();
+    const rows = batch.flatMap(({ at, event }): Insert[] => {
+      const { type, project = null, sandbox = null, actor = null, message, details } = event;
+      const key = { writer: WRITER, seq: head.seq + 1 };
+      const salt = randomHex(32);
+      const payload = JSON.stringify({ ...details, message });
+      const entry = { ...key, at, type, project, sandbox, actor, payload_hash: hashPayload(salt, payload) };
+      head = { seq: key.seq, hash: hashEntry(head.hash, entry) };
+      return [
+        { table: 'audit_entries', row: { ...entry, hash: head.hash } },
+        { table: 'audit_payloads', row: { ...key, salt, payload } },
+      ];
     });
+    await this.#store.insertAll(rows);
     this.#head = head;
   }
 
@@ -150,6 +153,7 @@ export class AuditLog {
   #tick(): void {
     this.#repeats.flushIfDue();
     const work = async (): Promise<void> => {
+      await this.committed();
       if (this.#head.seq > this.#syncedSeq) return this.#sync();
       if (this.#tidiedSeq !== this.#head.seq) this.#store.tidy();
       this.#tidiedSeq = this.#head.seq;

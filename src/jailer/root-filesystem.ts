@@ -16,17 +16,22 @@ export interface RootRequest {
   userNamespace: number;
 }
 
+/** `discard` gives the space of deleted files back to the host. */
+const DISK_OPTIONS = 'discard,noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro';
+
+/** A blank disk has nothing to protect yet, so the flush that mounting would wait for is left to `makeDurable`. */
 async function mountDisk(diskFile: number, target: string): Promise<void> {
   const { device, fd } = await attachLoop(diskFile);
   try {
-    // `discard` gives deleted files' space back to the host. A blank disk has nothing to protect yet, so the
-    // flush that mounting would cause is skipped, and barriers come on before any guest can write.
-    const options = 'discard,noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro';
-    await mountOffThread(device, target, 'ext4', MS.NODEV, `${options},nobarrier`);
-    await mountOffThread(device, target, 'ext4', MS.NODEV | MS.REMOUNT, `${options},barrier`);
+    await mountOffThread(device, target, 'ext4', MS.NODEV, `${DISK_OPTIONS},nobarrier`);
   } finally {
     closeSync(fd);
   }
+}
+
+/** Lets the guest's `fsync` reach the host's disk. It waits on that disk, so run it beside the container's start. */
+export function makeDurable(stage: string): Promise<void> {
+  return mountOffThread(null, `${stage}/disk`, null, MS.NODEV | MS.REMOUNT, `${DISK_OPTIONS},barrier`);
 }
 
 /** Mounts the image under a private disk at `stage/rootfs`. Gives a descriptor on the disk's own filesystem. */

@@ -13,7 +13,7 @@ import { abandonFilesystem, detach, MS, mount } from './mounts.ffi.ts';
 import { ociSpec } from './oci-spec.ts';
 import { favour, openUserNamespace, setInheritedLimits } from './process.ffi.ts';
 import type { SlotLimits, SlotShape } from './requests.ts';
-import { mountRoot } from './root-filesystem.ts';
+import { makeDurable, mountRoot } from './root-filesystem.ts';
 import { startContainer } from './runc.ts';
 
 export interface JailerSettings {
@@ -76,13 +76,11 @@ export class SlotBuilder {
           sysDir: `${this.#paths.run}/sys`,
         });
         const listener = using(listenFor(serverUid, this.#paths.channel(slot)));
-        const pid = await startContainer({
-          id: slot,
-          stateDir: this.#paths.runcState,
-          bundleDir: stage,
-          spec,
-          listener,
-        });
+        const durable = makeDurable(stage);
+        const started = startContainer({ id: slot, stateDir: this.#paths.runcState, bundleDir: stage, spec, listener });
+        // Neither may still be using the stage when it is taken down.
+        await Promise.allSettled([durable, started]);
+        const [pid] = await Promise.all([started, durable]);
         favour(pid);
         return { pid, disk };
       });

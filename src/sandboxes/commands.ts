@@ -106,13 +106,10 @@ export class Commands {
 
   #recordEnd({ record }: Sandbox, pid: number, { code, signal, timedOut, limit }: CommandEnd): void {
     const how = timedOut ? 'reached its timeout' : signal ? `was ended by signal ${signal}` : `exited with ${code}`;
-    // Nothing waits on these, so they are written once the reply is on its way.
-    setImmediate(() => {
-      if (limit)
-        this.#audit.note(eventOf(record, 'sandbox.limit', undefined, `While command ${pid} ran, ${limit}`, { pid }));
-      this.#audit.note(
-        eventOf(record, 'command.end', undefined, `Command ${pid} ${how}`, { pid, code, signal, timedOut }),
-      );
-    });
+    if (limit)
+      this.#audit.note(eventOf(record, 'sandbox.limit', undefined, `While command ${pid} ran, ${limit}`, { pid }));
+    this.#audit.noteLazily(
+      eventOf(record, 'command.end', undefined, `Command ${pid} ${how}`, { pid, code, signal, timedOut }),
+    );
   }
 }

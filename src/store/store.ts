@@ -5,8 +5,12 @@ import { Kysely, SqliteDialect } from 'kysely';
 import { migrate } from './migrations.ts';
 import type { Tables } from './tables.ts';
 
+export type Insert = { [Table in keyof Tables]: { table: Table; row: Tables[Table] } }[keyof Tables];
+
 export interface Store {
   db: Kysely<Tables>;
+  /** In one commit. It is for the request path, where building a query would cost more than running it. */
+  insertAll(rows: Insert[]): Promise<void>;
   /** A commit survives `kill -9` at once, and a power cut once this has resolved. */
   sync(): Promise<void>;
   /** Does housekeeping that would otherwise fall on a request. Call it when little is going on. */
@@ -35,10 +39,17 @@ export async function openStore(path: string, nativeBinding?: string): Promise<S
   };
   const db = new Kysely<Tables>({ dialect: new SqliteDialect({ database: { prepare, close: () => sqlite.close() } }) });
   await migrate(db);
+  const insertAll = sqlite.transaction((rows: Insert[]) => {
+    for (const { table, row } of rows) {
+      const columns = Object.keys(row);
+      prepare(`insert into ${table} (${columns}) values (${columns.map(() => '?')})`).run(Object.values(row));
+    }
+  });
   // Syncing the log ourselves, on another thread, keeps the disk's latency out of the event loop.
   const wal = openSync(`${path}-wal`, 'r');
   return {
     db,
+    insertAll: async (rows) => insertAll(rows),
     sync: () => promisify(fdatasync)(wal),
     tidy: () => void (sqlite.inTransaction || sqlite.pragma('wal_checkpoint(PASSIVE)')),
     async close() {

@@ -28,6 +28,10 @@ export async function output(sandbox, command, options) {
   return (await sandbox.commands.run(command, options)).stdout;
 }
 
+export async function slotOf(sandbox) {
+  return /slots\/(\w+)/.exec(await sandbox.files.read('/proc/mounts'))[1];
+}
+
 /** A unary call of the protocol that the SDKs speak to a sandbox. */
 export function rpc(server, sandbox, method, body, headers) {
   const sandboxHeaders = { 'E2b-Sandbox-Id': sandbox.sandboxId, 'X-Access-Token': sandbox.envdAccessToken };
