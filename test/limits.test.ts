@@ -129,13 +129,16 @@ test.each([
 
 test('a full disk is named, harms nothing, and can be emptied', async () => {
   const sandbox = await sandboxOn(server);
+  await sandbox.files.write('kept', 'old');
   const { error, stderr } = await attempt(sandbox, 'cat /dev/zero >/big', { user: 'root' });
   expect([error, stderr]).toEqual([
     "exit status 1 (the sandbox's disk limit of 64MiB was reached)",
     expect.stringContaining('No space left'),
   ]);
   await expect(sandbox.files.write('more', new Blob([Buffer.alloc(30e6)]))).rejects.toThrow(NotEnoughSpaceError);
-  expect(await sandbox.files.exists('more')).toBe(false);
+  for (const size of [1e6, 30e6])
+    await expect(sandbox.files.write('kept', 'x'.repeat(size))).rejects.toThrow(NotEnoughSpaceError);
+  expect([await sandbox.files.exists('more'), await sandbox.files.read('kept')]).toEqual([false, 'old']);
   await expectNeighbourUnharmed();
   await sandbox.files.remove('/big');
   expect(await output(sandbox, 'head -c 10M /dev/zero >again; echo ok')).toBe('ok\n');

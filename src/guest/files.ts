@@ -10,6 +10,7 @@ import { type Account, type Accounts, resolvePath } from './accounts.ts';
 import type { Exchange } from './exchange.ts';
 import { describe, requireDirectory, VANISHED, walk } from './file-entries.ts';
 import { moveAcross } from './move-across.ts';
+import { overwrite } from './overwrite.ts';
 import { replaceMetadata } from './xattrs.ffi.ts';
 
 const { O_RDONLY, O_WRONLY, O_CREAT, O_NONBLOCK, O_NOCTTY } = fs.constants;
@@ -92,14 +93,15 @@ export class Files {
     const isNew = !fs.lstatSync(path, { throwIfNoEntry: false });
     const { fd, size } = openRegular(path, O_WRONLY | O_CREAT);
     try {
-      if (size > 0) fs.ftruncateSync(fd);
       if (process.geteuid?.() === 0) fs.fchownSync(fd, account.uid, account.gid);
+      if (size > 0) await overwrite(fd, exchange.input());
+      else for await (const bytes of exchange.input()) fs.writeFileSync(fd, bytes);
       replaceMetadata(path, request.metadata);
-      for await (const bytes of exchange.input()) fs.writeFileSync(fd, bytes);
       return { path };
     } catch (error) {
       // Half a file would pass for a whole one, and keep a full disk full.
       if (isNew) fs.rmSync(path, { force: true });
+      else if (size === 0) fs.ftruncateSync(fd);
       throw error;
     } finally {
       fs.closeSync(fd);

@@ -184,6 +184,28 @@ export function fileContract(server) {
     expect(await expired.text()).toBe('{"code":401,"message":"signature is already expired"}');
   });
 
+  test.each([
+    [10, 3_000_000],
+    [3_000_000, 10],
+    [2_000_000, 3_000_000],
+    [3_000_000, 2_000_000],
+  ])('%i bytes are replaced by %i in place, so a hard link sees them', async (before, after) => {
+    const bytes = randomBytes(after);
+    await sandbox.commands.run(`head -c ${before} /dev/urandom >first; chmod 750 first; ln -f first second`);
+    await files.write('first', new Blob([bytes]));
+    expect([(await read('second')).equals(bytes), (await files.getInfo('first')).mode]).toEqual([true, 0o750]);
+  });
+
+  test('an upload that is cut leaves the old file whole', async () => {
+    await files.write('precious', 'old');
+    async function* failing() {
+      for (let count = 0; count < 30; count++) yield randomBytes(1_000_000);
+      throw new Error('The source failed');
+    }
+    await expect(files.write('precious', ReadableStream.from(failing()))).rejects.toThrow();
+    expect(await files.read('precious')).toBe('old');
+  });
+
   test('a body that is not gzip is refused, and the old file is kept', async () => {
     await files.write('precious', 'old');
     const response = await fetch(await sandbox.uploadUrl('precious'), {

@@ -96,21 +96,6 @@ async function* decoded(request: IncomingMessage): AsyncGenerator<Buffer> {
   }
 }
 
-/** A write empties the file, so it begins only once the body has proved to be readable. */
-async function primed(body: AsyncIterable<Buffer>): Promise<AsyncIterable<Buffer>> {
-  const iterator = body[Symbol.asyncIterator]();
-  const first = await iterator.next();
-  return (async function* () {
-    if (first.done) return;
-    try {
-      yield first.value;
-      yield* { [Symbol.asyncIterator]: () => iterator };
-    } finally {
-      void iterator.return?.();
-    }
-  })();
-}
-
 export async function upload(
   { services, visit, user, request, response }: RpcContext,
   path: string | undefined,
@@ -124,13 +109,12 @@ export async function upload(
       });
     if (written.length === MAX_FILES_PER_UPLOAD)
       throw new StockadeError('too_large', `One upload may hold ${MAX_FILES_PER_UPLOAD} files`);
-    const content = await primed(body);
     const call = await services.guests.call(visit, 'write', {
       user,
       path: parseInput(guestPath, target, 'The path'),
       metadata,
     });
-    const result = await call.upload(content);
+    const result = await call.upload(body);
     written.push({
       name: basename(result.path),
       path: result.path,
