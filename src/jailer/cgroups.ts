@@ -9,6 +9,7 @@ import { killIf } from './process.ffi.ts';
 import type { SlotLimits } from './requests.ts';
 
 const CPU_PERIOD_US = 100_000;
+const GIVE_WAY_MS = 100;
 const EMPTY_TIMEOUT_MS = 60_000;
 
 /** One instance's control groups: their making, limits and removal, under v1 and v2. */
@@ -56,6 +57,19 @@ export class Cgroups {
     return listings.flatMap((entries = []) => entries.filter((entry) => entry.isDirectory()).map(({ name }) => name));
   }
 
+  /**
+   * Lets every other sandbox go first, while this one does work that nobody waits for. It lapses by itself, so that on
+   * a busy host the work, and any kernel lock that it holds, is not put off for long.
+   */
+  giveWay(slot: string): void {
+    this.#setIdle(slot, 1);
+    setTimeout(() => this.takeTurns(slot), GIVE_WAY_MS);
+  }
+
+  takeTurns(slot: string): void {
+    this.#setIdle(slot, 0);
+  }
+
   pids(slot: string): number[] {
     const path = this.#path('pids', groupOf(this.#instance, slot), 'cgroup.procs');
     return (tolerating(['ENOENT', 'ENODEV'], () => readFileSync(path, 'utf8'))?.match(/\d+/g) ?? []).map(Number);
@@ -98,6 +112,10 @@ export class Cgroups {
       if (error && errnoOf(error) !== 'ENOENT') throw error;
     }
     return true;
+  }
+
+  #setIdle(slot: string, idle: 0 | 1): void {
+    tolerating(['ENOENT', 'ENODEV'], () => this.#write('cpu', groupOf(this.#instance, slot), 'cpu.idle', idle));
   }
 
   #limitCpu(group: string, quotaUs: number | undefined): void {

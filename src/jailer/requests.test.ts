@@ -6,7 +6,7 @@ const slot = '0123456789ab';
 const limits = { cpus: 1, memoryBytes: GiB, processes: 512 };
 const shape = { image: 'base-1', readOnlyRoot: false, sudo: true, diskBytes: GiB, sharedMemoryBytes: GiB };
 const VALID = {
-  create: { shape, limits },
+  create: { shape, limits, spare: true },
   claim: { slot, limits, deadlineMs: 1 },
   destroy: { slot },
   list: null,

@@ -26,7 +26,8 @@ const shape = z.strictObject({
 });
 
 export const JAILER_REQUESTS = {
-  create: z.strictObject({ shape, limits }),
+  /** Nobody is waiting for a `spare` one. */
+  create: z.strictObject({ shape, limits, spare: z.boolean() }),
   /** A claimed slot outlives its server, until the deadline. */
   claim: z.strictObject({ slot, limits, deadlineMs: z.int().positive() }),
   destroy: z.strictObject({ slot }),

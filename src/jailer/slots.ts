@@ -47,11 +47,13 @@ export class Slots {
     return this.#live.size === 0 && this.#inFlight.size === 0;
   }
 
-  create({ shape, limits }: JailerRequest<'create'>): Promise<JailerReplies['create']> {
+  create({ shape, limits, spare }: JailerRequest<'create'>): Promise<JailerReplies['create']> {
     const slot = randomHex(12);
     const building = async (): Promise<{ slot: string }> => {
       try {
         const { pid, disk } = await this.#builder.build(slot, shape, limits);
+        // The agent has yet to boot, which is most of the work.
+        if (spare) this.#cgroups.giveWay(slot);
         const record = { agent: identify(pid), limits };
         this.#live.set(slot, { record, disk });
         writeJsonFile(this.#recordPath(slot), record);
@@ -66,6 +68,7 @@ export class Slots {
 
   claim({ slot, limits, deadlineMs }: JailerRequest<'claim'>): undefined {
     const record = this.#record(slot);
+    if (record.deadlineMs === undefined) this.#cgroups.takeTurns(slot);
     if (!isDeepStrictEqual(limits, record.limits)) this.#cgroups.limit(slot, limits);
     writeJsonFile(this.#recordPath(slot), Object.assign(record, { limits, deadlineMs }));
   }
@@ -110,6 +113,7 @@ export class Slots {
 
   #dismantle(slot: string): void {
     const disk = this.#live.get(slot)?.disk;
+    this.#cgroups.giveWay(slot);
     this.#cgroups.kill(slot);
     this.#live.delete(slot);
     this.#track(

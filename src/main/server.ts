@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { closeSync, readFileSync, rmSync } from 'node:fs';
 import type { Server } from 'node:http';
 import type { AddressInfo } from 'node:net';
+import { setFlagsFromString } from 'node:v8';
 import { createHttpServer } from '../api/http-server.ts';
 import { type ServerNotice, statePaths } from '../config/data-dir.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';
@@ -46,7 +47,9 @@ async function main(settings: ServerSettings): Promise<void> {
   const log = stderrLogger('stockade');
   process.on('unhandledRejection', (error) => log('a failure went unhandled', error));
   const { promise: stopping, stop } = stopSignal();
-  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => stop({ why: `it got ${signal}` }));
+  // Under `nohup` there is no terminal to lose.
+  process.on('SIGHUP', () => process.stderr.isTTY && stop({ why: 'its terminal was closed' }));
+  for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => stop({ why: `it got ${signal}` }));
 
   const { services, fillPools, close } = await compose(settings, log, (actor, killSandboxes) =>
     stop({ why: 'it was asked to', actor, killSandboxes }),
@@ -88,6 +91,8 @@ function stopSignal(): { promise: Promise<StopReason>; stop(reason: StopReason):
   return { promise: new Promise((resolve) => (stop = resolve)), stop };
 }
 
+// Most code on the request path runs too seldom to leave the interpreter by itself.
+setFlagsFromString('--always-sparkplug');
 process.umask(0o077);
 const input = Number(process.argv[2]);
 const settings = JSON.parse(readFileSync(`/proc/self/fd/${input}`, 'utf8'));

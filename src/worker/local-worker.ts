@@ -75,7 +75,7 @@ export class LocalWorker implements Worker {
         // A warm slot never takes the last of the room.
         hasRoom: () =>
           !this.#capacity.shortage({ sandboxes: this.#held.size + this.#pool.size, booting: this.#booting + 1 }),
-        boot: (shape, limits) => this.#boot(shape, limits),
+        boot: (shape, limits) => this.#boot(shape, limits, { spare: true }),
         discard: (slot) => this.#discard(slot),
       },
       log,
@@ -184,8 +184,8 @@ export class LocalWorker implements Worker {
     }
   }
 
-  async #boot(shape: SlotShape, limits: Limits): Promise<Slot> {
-    const { slot } = await this.#jailer.call('create', { shape, limits: slotLimits(limits) });
+  async #boot(shape: SlotShape, limits: Limits, { spare = false } = {}): Promise<Slot> {
+    const { slot } = await this.#jailer.call('create', { shape, limits: slotLimits(limits), spare });
     const booted = new Slot(slot, this.#paths.channel(slot));
     await booted.greet().catch((cause: unknown) => {
       this.#discard(booted);
