@@ -66,12 +66,14 @@ export class SlotBuilder {
         const diskFile = using(await this.#disks.create(this.diskPath(slot), shape.diskBytes));
         const disk = await mountRoot({ stage, diskFile, shape, idBase, userNamespace });
         undo(() => fs.closeSync(disk));
+        // From 1.1.11, runc takes any path under /proc/PID to mean that process's own namespace, and reads its maps.
+        fs.symlinkSync(`/proc/${process.pid}/fd/${userNamespace}`, `${stage}/userns`);
         const spec = ociSpec({
           shape,
           idBase,
           rootfs: `${stage}/rootfs`,
           cgroup: groupOf(instance, slot),
-          userNamespacePath: `/proc/${process.pid}/fd/${userNamespace}`,
+          userNamespacePath: `${stage}/userns`,
           guestBundle: `${programDir}/guest`,
           sysDir: `${this.#paths.run}/sys`,
         });
