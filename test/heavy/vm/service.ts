@@ -1,0 +1,50 @@
+import { randomBytes } from 'node:crypto';
+import { Sandbox, type SandboxOpts } from 'e2b';
+import { afterAll, beforeAll, expect, vi } from 'vitest';
+import { NVM_BIN } from '../nvm.ts';
+import { asRoot, leftovers, PATIENCE_MS, PATIENTLY } from './guest.ts';
+import { USER } from './guest-recipe.ts';
+import { API_PORT } from './logins.ts';
+
+const url = `http://127.0.0.1:${API_PORT}`;
+const apiKey = `e2b_${randomBytes(20).toString('hex')}`;
+
+/** For any static call of the SDK. */
+export const sdk = { apiUrl: url, sandboxUrl: url, domain: 'sbx.localhost', apiKey, requestTimeoutMs: PATIENCE_MS };
+
+const UNIT = `
+[Service]
+Environment=PATH=${USER.home}/${NVM_BIN}:/usr/bin STOCKADE_API_KEY=${apiKey}
+ExecStart=${USER.home}/stockade/stockade serve --data-dir /srv/stockade --config /etc/stockade.yaml
+`;
+
+export function create(policy = 'default', options: SandboxOpts = {}): Promise<Sandbox> {
+  return Sandbox.create({ ...sdk, timeoutMs: 3_600_000, metadata: { 'stockade.policy': policy }, ...options });
+}
+
+export async function stdoutOf(sandbox: Sandbox, command: string): Promise<string> {
+  return (await sandbox.commands.run(command, { timeoutMs: PATIENCE_MS })).stdout.trim();
+}
+
+export async function untilReady(): Promise<void> {
+  const state = await vi.waitUntil(async () => {
+    const health = await fetch(`${url}/health`, { signal: AbortSignal.timeout(5000) }).catch(() => undefined);
+    if (health?.ok) return 'ready';
+    return asRoot('if systemctl --quiet is-failed stockade; then journalctl --unit stockade --lines 20; fi');
+  }, PATIENTLY);
+  expect(state).toBe('ready');
+}
+
+/** Runs the server as a systemd service, started by root, for the tests of one file. It must leave nothing behind. */
+export function useService(config: string): void {
+  beforeAll(async () => {
+    await asRoot('cat >/etc/stockade.yaml', config);
+    await asRoot('cat >/etc/systemd/system/stockade.service; systemctl daemon-reload; systemctl start stockade', UNIT);
+    await untilReady();
+  });
+  afterAll(async () => {
+    const headers = { 'X-API-Key': apiKey, 'Content-Type': 'application/json' };
+    await fetch(`${url}/stockade/v1/server/stop`, { method: 'POST', headers, body: '{ "killSandboxes": true }' });
+    await vi.waitFor(async () => expect(await leftovers()).toBe(''), PATIENTLY);
+  });
+}
