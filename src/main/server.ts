@@ -2,7 +2,6 @@ import { once } from 'node:events';
 import { closeSync, readFileSync, rmSync } from 'node:fs';
 import type { Server } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { setFlagsFromString } from 'node:v8';
 import { createHttpServer } from '../api/http-server.ts';
 import { type ServerNotice, statePaths } from '../config/data-dir.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';
@@ -91,8 +90,6 @@ function stopSignal(): { promise: Promise<StopReason>; stop(reason: StopReason):
   return { promise: new Promise((resolve) => (stop = resolve)), stop };
 }
 
-// Most code on the request path runs too seldom to leave the interpreter by itself.
-setFlagsFromString('--always-sparkplug');
 process.umask(0o077);
 const input = Number(process.argv[2]);
 const settings = JSON.parse(readFileSync(`/proc/self/fd/${input}`, 'utf8'));
