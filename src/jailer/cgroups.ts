@@ -1,5 +1,5 @@
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
-import { rmdir } from 'node:fs/promises';
+import { rmdir, writeFile } from 'node:fs/promises';
 import { totalmem } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { errnoOf, StockadeError, tolerating } from '../core/errors.ts';
@@ -40,6 +40,16 @@ export class Cgroups {
   create(slot: string, limits: SlotLimits): void {
     this.#make(groupOf(this.#instance, slot));
     this.limit(slot, limits);
+  }
+
+  /**
+   * The first move of a process between groups waits some 10 ms for an RCU grace period, and moves that follow closely
+   * do not. Moving this process to where it already is gets that wait out of the way while runc is still starting.
+   */
+  async prepareForMove(): Promise<void> {
+    const controller = this.#layout.version === 2 ? '' : '[^:]*\\bpids\\b[^:]*';
+    const own = new RegExp(`^\\d+:${controller}:(.*)$`, 'm').exec(readFileSync('/proc/self/cgroup', 'utf8'))?.[1];
+    await writeFile(this.#path('pids', own as string, 'cgroup.procs'), String(process.pid), { flag: 'r+' });
   }
 
   limit(slot: string, { cpus, memoryBytes, processes }: SlotLimits): void {

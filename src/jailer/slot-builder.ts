@@ -57,6 +57,8 @@ export class SlotBuilder {
     fs.mkdirSync(stage, { recursive: true, mode: 0o711 });
     const idBase = this.#ranges.acquire(slot);
     this.#cgroups.create(slot, limits);
+    // It only saves time.
+    this.#cgroups.prepareForMove().catch(() => {});
     mount('tmpfs', stage, 'tmpfs', MS.NODEV | MS.NOSUID, 'mode=711');
     const temporary: number[] = [];
     const using = (fd: number): number => temporary[temporary.push(fd) - 1] as number;
