@@ -1,4 +1,5 @@
 import { statfsSync, statSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
 import { isDeepStrictEqual } from 'node:util';
 import { StockadeError } from '../core/errors.ts';
 import { instancePaths } from '../core/host-paths.ts';
@@ -6,6 +7,7 @@ import { randomHex } from '../core/ids.ts';
 import { readJsonFile, writeJsonFile } from '../core/json-file.ts';
 import type { Logger } from '../core/logger.ts';
 import { identify, isAlive, type ProcessIdentity } from '../core/process-identity.ts';
+import { Semaphore } from '../core/semaphore.ts';
 import type { Cgroups } from './cgroups.ts';
 import type { JailerReplies, JailerRequest, SlotLimits } from './requests.ts';
 import type { SlotBuilder } from './slot-builder.ts';
@@ -28,6 +30,8 @@ export class Slots {
   readonly #cgroups: Cgroups;
   readonly #log: Logger;
   readonly #live = new Map<string, { record: SlotRecord; disk?: number }>();
+  /** Leaves processors for requests when many slots end at once. */
+  readonly #cleanUps = new Semaphore(Math.ceil(availableParallelism() / 2));
   readonly #inFlight = new Set<Promise<unknown>>();
 
   /** Takes over the sandboxes that are running, and sweeps up everything else. */
@@ -117,7 +121,9 @@ export class Slots {
     this.#cgroups.kill(slot);
     this.#live.delete(slot);
     this.#track(
-      this.#builder.dismantle(slot, disk).catch((error) => this.#log(`slot ${slot} was not cleaned up`, error)),
+      this.#cleanUps
+        .run(() => this.#builder.dismantle(slot, disk))
+        .catch((error) => this.#log(`slot ${slot} was not cleaned up`, error)),
     );
   }
 
