@@ -11,7 +11,7 @@ import { IdRanges } from './id-ranges.ts';
 import { listenFor } from './listener.ffi.ts';
 import { abandonFilesystem, detach, MS, mount } from './mounts.ffi.ts';
 import { ociSpec } from './oci-spec.ts';
-import { favour, openUserNamespace, setInheritedLimits } from './process.ffi.ts';
+import { openUserNamespace, setInheritedLimits } from './process.ffi.ts';
 import type { SlotLimits, SlotShape } from './requests.ts';
 import { makeDurable, mountRoot } from './root-filesystem.ts';
 import { startContainer } from './runc.ts';
@@ -85,7 +85,6 @@ export class SlotBuilder {
         // Neither may still be using the stage when it is taken down.
         await Promise.allSettled([durable, started]);
         const [pid] = await Promise.all([started, durable]);
-        favour(pid);
         return { pid, disk };
       });
     } finally {

@@ -9,6 +9,7 @@ import type { Logger } from '../core/logger.ts';
 import { identify, isAlive, type ProcessIdentity } from '../core/process-identity.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import type { Cgroups } from './cgroups.ts';
+import { favour } from './process.ffi.ts';
 import type { JailerReplies, JailerRequest, SlotLimits } from './requests.ts';
 import type { SlotBuilder } from './slot-builder.ts';
 
@@ -72,7 +73,10 @@ export class Slots {
 
   claim({ slot, limits, deadlineMs }: JailerRequest<'claim'>): undefined {
     const record = this.#record(slot);
-    if (record.deadlineMs === undefined) this.#cgroups.takeTurns(slot);
+    if (record.deadlineMs === undefined) {
+      this.#cgroups.takeTurns(slot);
+      if (isAlive(record.agent)) favour(record.agent.pid);
+    }
     if (!isDeepStrictEqual(limits, record.limits)) this.#cgroups.limit(slot, limits);
     writeJsonFile(this.#recordPath(slot), Object.assign(record, { limits, deadlineMs }));
   }
