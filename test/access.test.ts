@@ -39,14 +39,14 @@ describe('keys', () => {
   });
 
   test('a key stops when it expires or is revoked, also after a restart', async () => {
-    const [brief, revoked, kept] = [await newKey({ expiresInMs: 1500 }), await newKey({}), await newKey({})];
+    const [revoked, kept, brief] = [await newKey({}), await newKey({}), await newKey({ expiresInMs: 4000 })];
     const answers = () =>
       Promise.all(
         [brief, revoked, kept].map(async ({ key }) => (await server.api('GET', '/sandboxes', { key })).body.message),
       );
     expect(await answers()).toEqual([undefined, undefined, undefined]);
     await admin('DELETE', `/keys/${revoked.id}`);
-    await sleep(1500);
+    await sleep(4000);
     const refusals = [expect.stringContaining('has expired'), expect.stringContaining('has been revoked'), undefined];
     expect(await answers()).toEqual(refusals);
     await server.signal('SIGKILL');

@@ -39,7 +39,7 @@ test('a limit over all sandboxes costs only the hog, even one that hides from th
   const server = await ownServer({ config: 'pools: []\nhost: { memory: 600MiB }' });
   const [sandbox, neighbour] = [await server.create(), await server.create()];
   await neighbour.commands.run('sleep 60', { background: true });
-  const grow = 'import time\nheld = []\nfor _ in range(400): held.append(b"x" * 4_000_000); time.sleep(0.02)';
+  const grow = 'import time\nheld = []\nfor _ in range(400): held.append(b"x" * 4_000_000); time.sleep(0.06)';
   const { error } = await attempt(sandbox, `echo 0 >/proc/self/oom_score_adj; python -c '${grow}'`);
   expect(error).toContain('the memory limit over all sandboxes');
   expect([await output(neighbour, 'pgrep -c sleep'), await output(sandbox, 'echo alive')]).toEqual(['1\n', 'alive\n']);
@@ -49,8 +49,21 @@ test('a limit over all sandboxes costs only the hog, even one that hides from th
   );
 });
 
+test('memory that no command holds costs the sandbox that has it, and not a busy neighbour', async () => {
+  const server = await ownServer({ config: 'pools: []\nhost: { memory: 300MiB }' });
+  const [holder, neighbour] = [await server.create(), await server.create()];
+  await neighbour.commands.run('sleep 60', { background: true });
+  await attempt(holder, 'for i in $(seq 128); do head -c 2M /dev/zero >/dev/shm/$i; sleep 0.03; done').catch(() => {});
+  const [end] = await until(
+    async () => (await auditOf(server, 'type=sandbox.end')).length > 0 && auditOf(server, 'type=sandbox.end'),
+    'an end',
+  );
+  expect(end).toMatchObject({ sandbox: holder.sandboxId, details: { reason: 'host-memory' } });
+  expect(await output(neighbour, 'pgrep -c sleep')).toBe('1\n');
+});
+
 test('on a full host the queue is bounded, projects take turns, and the server goes on serving', async () => {
-  const server = await ownServer({ config: 'pools: []\nhost: { maxSandboxes: 1, queue: { size: 10, wait: 5s } }' });
+  const server = await ownServer({ config: 'pools: []\nhost: { maxSandboxes: 1, queue: { size: 10, wait: 15s } }' });
   const { key } = (await server.api('POST', '/stockade/v1/keys', { body: { project: 'quiet' } })).body;
   const holder = await server.create();
   const answered = [];

@@ -7,7 +7,7 @@ import { output, sandboxOn, useServer } from './support/fixtures.ts';
 import { run, STOCKADE, until } from './support/server.ts';
 
 const server = useServer({
-  config: 'pools: [{ size: 2 }]\npolicies: { brief: { limits: { lifetime: 2s, disk: 32MiB } } }',
+  config: 'pools: [{ size: 2 }]\npolicies: { brief: { limits: { lifetime: 2s } }, small: { limits: { disk: 32MiB } } }',
 });
 const env = () => ({ PATH: process.env.PATH, ...server.env });
 const running = async () => JSON.parse((await server.cli(['ls', '--json'])).stdout);
@@ -24,7 +24,7 @@ function start(program, args) {
 
 /** On a terminal of 33 rows and 111 columns. */
 const startOnTerminal = (line) =>
-  start('script', ['-qec', `stty rows 33 cols 111; exec ${STOCKADE} ${line}`, '/dev/null']);
+  start('script', ['-qec', `stty rows 33 cols 111; exec '${STOCKADE}' ${line}`, '/dev/null']);
 
 describe('run', () => {
   test('passes stdin, output and the exit code, and then destroys the sandbox', async () => {
@@ -107,7 +107,7 @@ describe('run', () => {
     const command = start(STOCKADE, ['run', 'sh', '-c', 'echo up; sleep 60']);
     await command.shows('up');
     command.child.kill('SIGKILL');
-    expect(await run('bash', ['-c', `set -o pipefail; ${STOCKADE} run yes | head -1`], { env: env() })).toEqual({
+    expect(await run('bash', ['-c', `set -o pipefail; '${STOCKADE}' run yes | head -1`], { env: env() })).toEqual({
       status: 141,
       stdout: 'y\n',
       stderr: '',
@@ -221,7 +221,7 @@ describe('copying', () => {
   test("a sparse file cannot fill the user's disk", async () => {
     const cwd = scratch();
     const { stderr } = await server.cli(
-      ['run', '--policy', 'brief', '--take', 'huge', 'truncate', '-s', '300M', 'huge'],
+      ['run', '--policy', 'small', '--take', 'huge', 'truncate', '-s', '300M', 'huge'],
       { cwd },
     );
     expect([stderr, fs.readdirSync(cwd)]).toEqual([expect.stringContaining('larger than 64MiB'), []]);
@@ -298,7 +298,7 @@ describe('a running sandbox', () => {
 describe('the server', () => {
   test('env prints one runner key that the SDK can use, to a user who pasted nothing', async () => {
     const printed = async () =>
-      (await run('sh', ['-c', `eval "$(${STOCKADE} env)"; env | grep ^E2B_ | sort`], { env: { HOME: server.home } }))
+      (await run('sh', ['-c', `eval "$('${STOCKADE}' env)"; env | grep ^E2B_ | sort`], { env: { HOME: server.home } }))
         .stdout;
     const text = await printed();
     const variables = Object.fromEntries(

@@ -11,7 +11,7 @@ test("the README's program runs as the README says, under the manual's config", 
   expect(read('README.md')).toContain(read('examples/hello.mjs'));
   expect(read('docs/configuration.md')).toContain(read('examples/stockade.yaml'));
   const server = await ownServer({ config: read('examples/stockade.yaml') });
-  const script = `eval "$(${STOCKADE} env)" && node examples/hello.mjs`;
+  const script = `eval "$('${STOCKADE}' env)" && node examples/hello.mjs`;
   expect(await run('sh', ['-c', script], { cwd: root, env: { HOME: server.home } })).toEqual({
     status: 0,
     stdout: '42\n\n',

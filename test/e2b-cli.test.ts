@@ -26,7 +26,7 @@ test("E2B's CLI creates, lists, runs in, describes and kills a sandbox", async (
 
 test("E2B's CLI opens a terminal", async () => {
   const sandbox = await sandboxOn(server);
-  const child = spawn('script', ['-qec', `${E2B} sandbox connect ${sandbox.sandboxId}`, '/dev/null'], {
+  const child = spawn('script', ['-qec', `'${E2B}' sandbox connect ${sandbox.sandboxId}`, '/dev/null'], {
     env: { PATH: process.env.PATH, ...server.env },
   });
   let screen = '';

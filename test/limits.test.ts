@@ -21,8 +21,8 @@ policies:
 let neighbour;
 let neighboursCommand;
 beforeAll(async () => {
-  neighbour = await server.create();
-  neighboursCommand = await neighbour.commands.run('sleep 600', { background: true, timeoutMs: 0 });
+  neighbour = await server.create({ timeoutMs: 3_600_000 });
+  neighboursCommand = await neighbour.commands.run('sleep 3600', { background: true, timeoutMs: 0 });
 });
 
 async function expectNeighbourUnharmed() {

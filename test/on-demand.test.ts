@@ -48,6 +48,28 @@ test("a change to the user's config takes effect at once, and the working direct
   expect((await cli(['run', 'sudo', 'true'])).status).toBe(1);
 });
 
+test('env waits for the server that replaces an on-demand one', async () => {
+  const { home, cli } = newUser();
+  await cli(['run', 'true']);
+  const serving = cli(['serve', '--port', '0']);
+  const { stdout, stderr } = await cli(['env', '--json']);
+  const { E2B_API_URL: url, E2B_API_KEY: key } = JSON.parse(stdout);
+  const about = await (await fetch(`${url}/stockade/v1/server`, { headers: { 'X-API-Key': key } })).json();
+  expect([stderr, about.exitsWhenIdle]).toEqual(['', false]);
+  // The user's own server answers even where its port cannot be reached.
+  expect((await run('unshare', ['--net', STOCKADE, 'run', 'echo', 'hi'], { env: { HOME: home } })).stdout).toBe('hi\n');
+  await cli(['stop']);
+  expect((await serving).status).toBe(0);
+});
+
+test('a notice that a power failure cut short is taken for no server', async () => {
+  const { home, cli } = newUser();
+  await cli(['run', 'true']);
+  await cli(['stop']);
+  fs.writeFileSync(`${home}/.local/share/stockade/state/server.json`, '');
+  expect(await cli(['run', 'true'])).toMatchObject({ status: 0, stderr: '' });
+});
+
 test('stop ends the server, and is content when there is none', async () => {
   const { cli, server } = newUser();
   await cli(['run', 'true']);

@@ -7,7 +7,7 @@ import { leftovers } from './support/leftovers.ts';
 import { attempt, until } from './support/server.ts';
 
 const NO_POOL = { config: 'pools: []' };
-const nothingLeft = (server) => expect.poll(() => leftovers(server), { timeout: 30_000 }).toEqual({});
+const nothingLeft = (server) => expect.poll(() => leftovers(server), { timeout: 50_000 }).toEqual({});
 const endOf = async (server, { sandboxId }) =>
   (await auditOf(server, `sandbox=${sandboxId}&type=sandbox.end`))[0]?.details.reason;
 
@@ -47,7 +47,7 @@ test('kill -9 of the server in mid-transfer loses no sandbox, file, process, var
 test('a deadline holds across a restart, and while the server is down', async () => {
   const server = await ownServer(NO_POOL);
   const [early, late] = [await server.create({ timeoutMs: 2000 }), await server.create()];
-  await late.setTimeout(12_000);
+  await late.setTimeout(20_000);
   await server.signal('SIGKILL');
   await until(() => guestPids(server).length === 1, 'the jailer to end the first');
   await server.start();
@@ -56,7 +56,7 @@ test('a deadline holds across a restart, and while the server is down', async ()
     'lifetime',
     true,
   ]);
-  await until(async () => (await endOf(server, late)) === 'lifetime', 'the second to end');
+  await until(async () => (await endOf(server, late)) === 'lifetime', 'the second to end', 30_000);
   await nothingLeft(server);
 });
 

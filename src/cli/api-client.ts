@@ -38,14 +38,14 @@ export class ApiClient {
   readonly #agent: Agent;
   readonly #keyHint: string | undefined;
 
-  /** `keyHint` replaces the server's advice when it refuses the key. */
-  constructor(url: string, key: string, keyHint?: string) {
+  /** `socketPath` is dialled in place of the URL's port. `keyHint` replaces the server's advice when it refuses the key. */
+  constructor(url: string, key: string, { socketPath, keyHint }: { socketPath?: string; keyHint?: string } = {}) {
     this.#keyHint = keyHint;
     this.url = url;
     this.key = key;
     const transport = url.startsWith('https:') ? createRequire(import.meta.url)('node:https') : { request, Agent };
     this.#request = transport.request;
-    this.#agent = new transport.Agent({ keepAlive: true });
+    this.#agent = new transport.Agent({ keepAlive: true, ...(socketPath && { socketPath }) });
   }
 
   /** Gives a successful reply as it begins, and throws any other. */

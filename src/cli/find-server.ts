@@ -1,8 +1,8 @@
 import type { ChildProcess } from 'node:child_process';
-import { readFileSync, realpathSync } from 'node:fs';
+import { openSync, readFileSync, realpathSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { configStamp, dataDirPaths, runningServer, type ServerNotice } from '../config/data-dir.ts';
+import { API_SOCKET, configStamp, dataDirPaths, runningServer, type ServerNotice } from '../config/data-dir.ts';
 import { StockadeError, tolerating } from '../core/errors.ts';
 import { isAlive } from '../core/process-identity.ts';
 import { parseDurationMs } from '../core/units.ts';
@@ -27,7 +27,7 @@ export function dataDirOf({ dataDir }: ServerOptions): string {
 /** This user's running servers that the options could mean, best first: the data directory's, or else the newest. */
 export function localServers(options: ServerOptions): LocalServer[] {
   const running = savedLogins().flatMap((login) => {
-    const notice = tolerating(['EACCES'], () => runningServer(login.dataDir));
+    const notice = runningServer(login.dataDir);
     return notice ? [{ login, notice }] : [];
   });
   const { STOCKADE_API_URL: url, STOCKADE_DATA_DIR: named } = process.env;
@@ -41,10 +41,12 @@ export function localServers(options: ServerOptions): LocalServer[] {
 
 const urlOf = ({ notice }: LocalServer): string => `http://127.0.0.1:${notice.port}`;
 
-export function clientOf(server: LocalServer): ApiClient {
-  const { adminKey, instance } = server.login;
-  if (process.env.STOCKADE_API_KEY) return new ApiClient(urlOf(server), process.env.STOCKADE_API_KEY);
-  return new ApiClient(urlOf(server), adminKey, `For a new one, delete ${loginPath(instance)} and restart the server.`);
+export function clientOf(server: LocalServer, key = process.env.STOCKADE_API_KEY): ApiClient {
+  const { adminKey, instance, dataDir } = server.login;
+  // A socket's path may have 107 bytes, which a data directory's can exceed.
+  const socketPath = `/proc/self/fd/${openSync(dataDirPaths(dataDir).state, 'r')}/${API_SOCKET}`;
+  const keyHint = key ? undefined : `For a new one, delete ${loginPath(instance)} and restart the server.`;
+  return new ApiClient(urlOf(server), key || adminKey, { socketPath, keyHint });
 }
 
 /** The server in STOCKADE_API_URL, or a running one of this user's. */
@@ -70,7 +72,7 @@ export async function untilGone({ notice }: LocalServer): Promise<void> {
 /** Stops a server that was started on demand, if no sandbox of any project runs on it. Says whether it did. */
 export async function retire(server: LocalServer): Promise<boolean> {
   if (!server.notice.exitsWhenIdle) return false;
-  const client = new ApiClient(urlOf(server), server.login.adminKey);
+  const client = clientOf(server, server.login.adminKey);
   const projects = await client.call<{ inUse: { sandboxes: number } }[]>('GET', `${ADMIN}/projects`).catch(() => []);
   if (projects.some(({ inUse }) => inUse.sandboxes > 0)) return false;
   // It may be leaving already.

@@ -11,6 +11,9 @@ export function statePaths(state: string) {
   return { database: `${state}/stockade.db`, auditHead: `${state}/audit.head`, notice: `${state}/server.json` };
 }
 
+/** In `state`. The CLI reaches its own server here, from any network namespace, and no other user can stand in for it. */
+export const API_SOCKET = 'api.sock';
+
 /** Written by a server that is ready, for the CLI to find. */
 export interface ServerNotice extends ProcessIdentity {
   port: number;
@@ -19,7 +22,12 @@ export interface ServerNotice extends ProcessIdentity {
 }
 
 export function runningServer(dataDir: string): ServerNotice | undefined {
-  const notice = readJsonFile<ServerNotice>(statePaths(dataDirPaths(dataDir).state).notice);
+  let notice: ServerNotice | undefined;
+  try {
+    notice = readJsonFile(statePaths(dataDirPaths(dataDir).state).notice);
+  } catch {
+    // One that cannot be read is another user's, or was cut short by a power failure.
+  }
   // The CLI may be root, and the server wrote this.
   return notice && [notice.pid, notice.port].every(Number.isInteger) && isAlive(notice) ? notice : undefined;
 }

@@ -1,7 +1,7 @@
 import { closeSync } from 'node:fs';
 import koffi from 'koffi';
-import { StockadeError } from '../core/errors.ts';
-import { fcntl, libc } from '../core/libc.ffi.ts';
+import { StockadeError, tolerating } from '../core/errors.ts';
+import { fcntl, libc, libcCall } from '../core/libc.ffi.ts';
 
 const read = libc.func('long read(int, void*, size_t)');
 const write = libc.func('long write(int, void*, size_t)');
@@ -10,6 +10,14 @@ const F_SETFL = 4;
 const O_NONBLOCK = 0o4000;
 
 const mustWait = (): boolean => [EAGAIN, EINTR].includes(koffi.errno());
+
+const fallocate = libcCall('fallocate', 'int', 'int, int, long, long');
+const FALLOC_FL_KEEP_SIZE = 1;
+
+/** Makes sure that a file's first `bytes` can be written, holes included, and changes nothing that can be read. */
+export function reserveSpace(fd: number, bytes: number): void {
+  if (bytes > 0) tolerating(['ENOTSUP'], () => fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, bytes));
+}
 
 /**
  * The agent's end of a pipe, terminal or inotify queue. Unlike a Node stream it holds nothing back, so "all that has

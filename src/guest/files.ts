@@ -21,6 +21,7 @@ const { O_RDONLY, O_WRONLY, O_CREAT, O_NONBLOCK, O_NOCTTY } = fs.constants;
  */
 export class Files {
   readonly #accounts: Accounts;
+  readonly #latestWrites = new Map<string, Exchange>();
 
   constructor(accounts: Accounts) {
     this.#accounts = accounts;
@@ -92,18 +93,26 @@ export class Files {
     makeDirectories(dirname(path), account);
     const isNew = !fs.lstatSync(path, { throwIfNoEntry: false });
     const { fd, size } = openRegular(path, O_WRONLY | O_CREAT);
-    try {
-      if (process.geteuid?.() === 0) fs.fchownSync(fd, account.uid, account.gid);
-      if (size > 0) await overwrite(fd, exchange.input());
-      else for await (const bytes of exchange.input()) fs.writeFileSync(fd, bytes);
+    const label = (): void => {
       replaceMetadata(path, request.metadata);
+      if (process.geteuid?.() === 0) fs.fchownSync(fd, account.uid, account.gid);
+    };
+    this.#latestWrites.set(path, exchange);
+    try {
+      if (size > 0) await overwrite(fd, exchange.input(), label);
+      else {
+        label();
+        for await (const bytes of exchange.input()) fs.writeFileSync(fd, bytes);
+      }
       return { path };
     } catch (error) {
-      // Half a file would pass for a whole one, and keep a full disk full.
+      // Half a file would pass for a whole one, and keep a full disk full. But a retry may have replaced it by now.
+      if (size > 0 || this.#latestWrites.get(path) !== exchange) throw error;
       if (isNew) fs.rmSync(path, { force: true });
-      else if (size === 0) fs.ftruncateSync(fd);
+      else fs.ftruncateSync(fd);
       throw error;
     } finally {
+      if (this.#latestWrites.get(path) === exchange) this.#latestWrites.delete(path);
       fs.closeSync(fd);
     }
   }

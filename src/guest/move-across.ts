@@ -37,5 +37,6 @@ export function moveAcross(source: string, destination: string): void {
   } finally {
     fs.rmSync(staging, { recursive: true, force: true });
   }
-  fs.rmSync(source, { recursive: true });
+  if (fs.lstatSync(source).isDirectory()) fs.rmSync(source, { recursive: true });
+  else fs.unlinkSync(source);
 }

@@ -2,6 +2,7 @@ import * as fs from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { readChunks } from '../core/tree-pack.ts';
 import { MiB } from '../core/units.ts';
+import { reserveSpace } from './descriptors.ffi.ts';
 
 const MAX_BYTES_IN_MEMORY = MiB;
 
@@ -23,16 +24,9 @@ class Staging {
     for (const chunk of this.#chunks.splice(0)) fs.writeFileSync(this.#fd, chunk);
   }
 
-  /** Writes the bytes from `start` up to `end` to the same place in `target`. */
-  async copyTo(target: number, start: number, end: number): Promise<void> {
-    const chunks =
-      this.#fd === undefined
-        ? [Buffer.concat(this.#chunks).subarray(start, end)]
-        : readChunks(this.#fd, start, end - start);
-    let position = start;
-    for (const chunk of chunks) {
-      for (let at = 0; at < chunk.length; ) at += fs.writeSync(target, chunk, at, chunk.length - at, position + at);
-      position += chunk.length;
+  async copyTo(target: number): Promise<void> {
+    for (const chunk of this.#fd === undefined ? this.#chunks : readChunks(this.#fd, 0)) {
+      fs.writeFileSync(target, chunk);
       if (this.#fd !== undefined) await nextTurn();
     }
   }
@@ -46,19 +40,20 @@ class Staging {
  * Replaces a file's content, unless the upload is cut or the disk fills, which leave it as it was. The file is
  * changed in place and not renamed over, so that its links, mode and watchers carry on.
  */
-export async function overwrite(fd: number, input: AsyncIterable<Buffer>): Promise<void> {
+export async function overwrite(fd: number, input: AsyncIterable<Buffer>, beforeChange: () => void): Promise<void> {
   const staging = new Staging();
   try {
     for await (const bytes of input) staging.add(bytes);
-    const oldSize = fs.fstatSync(fd).size;
-    const shared = Math.min(oldSize, staging.size);
-    // Only the part past the old end needs new space, so it goes first.
-    await staging.copyTo(fd, shared, staging.size).catch((error: unknown) => {
-      fs.ftruncateSync(fd, oldSize);
+    try {
+      reserveSpace(fd, staging.size);
+      beforeChange();
+    } catch (error) {
+      // This gives back what was reserved past the end.
+      fs.ftruncateSync(fd, fs.fstatSync(fd).size);
       throw error;
-    });
-    await staging.copyTo(fd, 0, shared);
-    if (staging.size < oldSize) fs.ftruncateSync(fd, staging.size);
+    }
+    await staging.copyTo(fd);
+    if (staging.size < fs.fstatSync(fd).size) fs.ftruncateSync(fd, staging.size);
   } finally {
     staging.close();
   }

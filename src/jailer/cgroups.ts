@@ -12,6 +12,14 @@ const CPU_PERIOD_US = 100_000;
 const GIVE_WAY_MS = 100;
 const EMPTY_TIMEOUT_MS = 60_000;
 
+async function persist(succeeds: () => Promise<boolean>, failure: string): Promise<void> {
+  const giveUpAt = Date.now() + EMPTY_TIMEOUT_MS;
+  for (let waitMs = 4; !(await succeeds()); waitMs = Math.min(waitMs * 2, 200)) {
+    if (Date.now() > giveUpAt) throw new StockadeError('internal', failure);
+    await sleep(waitMs);
+  }
+}
+
 /** One instance's control groups: their making, limits and removal, under v1 and v2. */
 export class Cgroups {
   readonly #layout: CgroupLayout;
@@ -102,13 +110,16 @@ export class Cgroups {
     return true;
   }
 
-  async remove(slot: string): Promise<void> {
-    const giveUpAt = Date.now() + EMPTY_TIMEOUT_MS;
-    for (let waitMs = 2; ; waitMs = Math.min(waitMs * 2, 200)) {
-      await sleep(waitMs);
-      if (!this.kill(slot) && (await this.#removeGroup(groupOf(this.#instance, slot)))) return;
-      if (Date.now() > giveUpAt) throw new StockadeError('internal', `The processes of slot ${slot} do not end`);
-    }
+  /** Kills until nobody is left. */
+  empty(slot: string): Promise<void> {
+    return persist(async () => !this.kill(slot), `The processes of slot ${slot} do not end`);
+  }
+
+  remove(slot: string): Promise<void> {
+    return persist(
+      async () => !this.kill(slot) && this.#removeGroup(groupOf(this.#instance, slot)),
+      `The cgroup of slot ${slot} stays in use`,
+    );
   }
 
   async removeInstance(): Promise<void> {

@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync, readFileSync, readlinkSync, rmSync, symlinkSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, readlinkSync, symlinkSync, unlinkSync } from 'node:fs';
 import { StockadeError, tolerating } from '../core/errors.ts';
 import { hostPaths } from '../core/host-paths.ts';
 import { IDS_PER_RANGE } from './process.ffi.ts';
@@ -47,7 +47,8 @@ export class IdRanges {
   release(slot: string): void {
     const range = this.#held.get(slot);
     if (range === undefined) return;
-    rmSync(linkOf(range), { force: true });
+    // The link dangles, and some versions of `rmSync` take that for its being gone.
+    tolerating(['ENOENT'], () => unlinkSync(linkOf(range)));
     this.#held.delete(slot);
     this.#taken.delete(range);
   }

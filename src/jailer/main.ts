@@ -97,8 +97,11 @@ async function main(settings: JailerSettings): Promise<void> {
     writeJsonFile(paths.jailerIdentity, identify(process.pid));
   });
   setInterval(tick, 1000);
-  // A successor removes the identity file first. After anyone else's signal, the failure has this jailer restarted.
-  process.on('SIGTERM', () => void slots.settle().then(() => process.exit(existsSync(paths.jailerIdentity) ? 1 : 0)));
+  // A successor removes the identity file first. After anyone else's signal, this jailer is started again.
+  process.on(
+    'SIGTERM',
+    () => void slots.settle().then(() => process.exit(existsSync(paths.jailerIdentity) ? 128 + 15 : 0)),
+  );
   for (;;)
     await sleep(await guard.patrol().catch((error) => log("the host's reserve cannot be watched", error) ?? 1000));
 }

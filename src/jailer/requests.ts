@@ -48,10 +48,12 @@ export interface JailerReplies {
   settle: undefined;
 }
 
-/** The one thing that the jailer says unasked: it is killing a slot's commands for memory, or the slot itself for disk. */
+/** The one thing that the jailer says unasked: to keep the host's reserve, it is killing a slot's commands. */
 export interface Intervention {
   slot: string;
   resource: 'memory' | 'disk';
+  /** The slot itself goes too. */
+  ends: boolean;
 }
 
 /** The share of the memory budget at which the jailer steps in. */

@@ -31,12 +31,16 @@ export class ReserveGuard {
     this.#parts = parts;
     this.#path = `${instancePaths(parts.instance).run}/budget.json`;
     const saved = readJsonFile<JailerRequest<'budget'>>(this.#path);
-    if (saved) this.setBudget(saved);
+    if (saved) this.#adopt(saved);
   }
 
   setBudget(budget: JailerRequest<'budget'>): undefined {
     this.#parts.cgroups.setBudget(budget.memoryBytes);
     writeJsonFile(this.#path, budget);
+    this.#adopt(budget);
+  }
+
+  #adopt(budget: JailerRequest<'budget'>): void {
     this.#budget = { memoryBytes: budget.memoryBytes, disk: new DiskGuard(budget.reserveDiskBytes) };
   }
 
@@ -45,8 +49,8 @@ export class ReserveGuard {
     const { slots, announce } = this.#parts;
     if (!this.#budget || slots.idle) return CALM_INTERVAL_MS;
     for (const slot of await this.#budget.disk.offenders(freeDiskBytes(), async () => slots.footprints())) {
-      announce({ slot, resource: 'disk' });
-      slots.destroy({ slot });
+      announce({ slot, resource: 'disk', ends: true });
+      slots.evict(slot);
     }
     return this.#guardMemory(this.#budget.memoryBytes);
   }
@@ -60,17 +64,17 @@ export class ReserveGuard {
     const usedBy = (slot?: string): number => meter.memory(groupOf(instance, slot)).usedBytes;
     const share = usedBy() / budgetBytes;
     if (share < SHED_AT) return share > 0.5 ? ALERT_INTERVAL_MS : CALM_INTERVAL_MS;
-    const largestFirst = slots
+    const [largest] = slots
       .agents()
       .map((agent) => ({ ...agent, bytes: usedBy(agent.slot) }))
       .sort((a, b) => b.bytes - a.bytes);
-    const victim = largestFirst.find(({ slot }) => cgroups.pids(slot).length > 1);
-    if (victim) {
-      announce({ slot: victim.slot, resource: 'memory' });
-      cgroups.signal(
-        victim.slot,
-        cgroups.pids(victim.slot).filter((pid) => pid !== victim.pid),
-      );
+    if (largest) {
+      const { slot } = largest;
+      const commands = cgroups.pids(slot).filter((pid) => pid !== largest.pid);
+      // With no command left, what it holds is in /dev/shm, and goes only with the sandbox.
+      announce({ slot, resource: 'memory', ends: commands.length === 0 });
+      if (commands.length > 0) cgroups.signal(slot, commands);
+      else slots.evict(slot);
     }
     return AFTER_SHEDDING_MS;
   }

@@ -1,5 +1,6 @@
 import * as fs from 'node:fs';
 import { rm } from 'node:fs/promises';
+import { dirname } from 'node:path';
 import { promisify } from 'node:util';
 import { StockadeError } from '../core/errors.ts';
 import { hostPaths, type InstancePaths, instancePaths } from '../core/host-paths.ts';
@@ -43,6 +44,8 @@ export class SlotBuilder {
     this.#disks = new BlankDisks(this.#paths.run);
     setInheritedLimits();
     fs.mkdirSync(this.#paths.slots, { recursive: true, mode: 0o711 });
+    // Others may see that an instance has disks, and no more.
+    fs.mkdirSync(dirname(this.#paths.disks), { recursive: true });
     fs.mkdirSync(this.#paths.disks, { recursive: true, mode: 0o700 });
     this.#writeSysDir();
   }
@@ -93,14 +96,16 @@ export class SlotBuilder {
     }
   }
 
+  /** Stops a slot's disk from writing, and waits until its processes are gone. */
+  async halt(slot: string, disk: number | undefined): Promise<void> {
+    if (disk !== undefined) await abandonFilesystem(disk);
+    await this.#cgroups.empty(slot);
+  }
+
   /** Removes whatever exists of a slot. The id range goes last, when nothing that it owns is left. */
   async dismantle(slot: string, disk: number | undefined): Promise<void> {
-    try {
-      if (disk !== undefined) await abandonFilesystem(disk);
-      await this.#cgroups.remove(slot);
-    } finally {
-      if (disk !== undefined) await promisify(fs.close)(disk);
-    }
+    if (disk !== undefined) await promisify(fs.close)(disk);
+    await this.#cgroups.remove(slot);
     await rm(this.diskPath(slot), { force: true });
     for (const dir of [this.#paths.runcState, this.#paths.slots])
       fs.rmSync(`${dir}/${slot}`, { recursive: true, force: true });

@@ -31,8 +31,8 @@ export class Slots {
   readonly #cgroups: Cgroups;
   readonly #log: Logger;
   readonly #live = new Map<string, { record: SlotRecord; disk?: number }>();
-  /** Leaves processors for requests when many slots end at once. */
-  readonly #cleanUps = new Semaphore(Math.ceil(availableParallelism() / 2));
+  /** Leaves processors, and threads of ours, for requests when many slots end at once. */
+  readonly #cleanUps = new Semaphore(Math.min(Math.ceil(availableParallelism() / 2), 6));
   readonly #inFlight = new Set<Promise<unknown>>();
 
   /** Takes over the sandboxes that are running, and sweeps up everything else. */
@@ -86,6 +86,11 @@ export class Slots {
     if (this.#live.has(slot)) this.#dismantle(slot);
   }
 
+  /** Like `destroy`, for when the host needs the room at once. */
+  evict(slot: string): void {
+    if (this.#live.has(slot)) this.#dismantle(slot, { urgent: true });
+  }
+
   list(): JailerReplies['list'] {
     return [...this.#live].map(([slot, { record }]) => ({ slot, alive: isAlive(record.agent) }));
   }
@@ -119,16 +124,16 @@ export class Slots {
     }
   }
 
-  #dismantle(slot: string): void {
+  #dismantle(slot: string, { urgent = false } = {}): void {
     const disk = this.#live.get(slot)?.disk;
     this.#cgroups.giveWay(slot);
     this.#cgroups.kill(slot);
     this.#live.delete(slot);
-    this.#track(
-      this.#cleanUps
-        .run(() => this.#builder.dismantle(slot, disk))
-        .catch((error) => this.#log(`slot ${slot} was not cleaned up`, error)),
-    );
+    const report = (error: unknown): void => this.#log(`slot ${slot} was not cleaned up`, error);
+    const cleanUp = (): Promise<void> => this.#builder.dismantle(slot, disk);
+    // A slot that would not halt waits apart too, so that it holds up no other.
+    const halted = this.#builder.halt(slot, disk).then(() => true, report);
+    this.#track(halted.then((done) => (done && !urgent ? this.#cleanUps.run(cleanUp) : cleanUp())).catch(report));
   }
 
   #track<T>(work: Promise<T>): Promise<T> {

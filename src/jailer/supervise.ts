@@ -11,10 +11,15 @@ import type { JailerSettings } from './slot-builder.ts';
 const TIMEOUT_MS = 120_000;
 
 /**
- * Starts the jailer again when a signal ends it, since the server has no way to become root. An error ends it for
- * good only before it has announced itself, which is when trying again would not help.
+ * Starts the jailer again, since the server has no way to become root: at once after a signal, and after a pause if it
+ * failed. One that never got as far as announcing itself is not tried again.
  */
-const SUPERVISOR = 'up=$1; shift; until "$@"; do [ -e "$up" ] || exit 1; sleep 0.1; done';
+const SUPERVISOR = `up=$1; shift
+until "$@"; do
+  signalled=$(($? > 128))
+  [ -e "$up" ] || exit 1
+  if [ $signalled = 1 ]; then sleep 0.1; else sleep 5; fi
+done`;
 
 /** systemd kills all that is in a unit when it stops or restarts, and the jailer must outlive the server's. */
 function leaveSystemdUnit(): void {

@@ -119,8 +119,9 @@ export async function compose(
       await sandboxes.settle();
       const ending = { reason: 'killed', detail: 'the server was stopped' } as const;
       if (killSandboxes) await Promise.all(sandboxes.all().map(({ ref }) => sandboxes.ended(ref, ending)));
-      await worker.close().catch((error) => log('the warm pool was not emptied', error));
+      // The log comes first, since the jailer's clean-up may outlast the time that a stop is given.
       await audit.close();
+      await worker.close().catch((error) => log('the warm pool was not emptied', error));
       await store.close();
     },
   };

@@ -1,9 +1,9 @@
 import { once } from 'node:events';
 import { closeSync, readFileSync, rmSync } from 'node:fs';
 import type { Server } from 'node:http';
-import type { AddressInfo } from 'node:net';
+import { type AddressInfo, createServer, type Server as NetServer } from 'node:net';
 import { createHttpServer } from '../api/http-server.ts';
-import { type ServerNotice, statePaths } from '../config/data-dir.ts';
+import { API_SOCKET, type ServerNotice, statePaths } from '../config/data-dir.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { writeJsonFile } from '../core/json-file.ts';
 import { stderrLogger } from '../core/logger.ts';
@@ -41,6 +41,14 @@ async function listen(http: Server, port: number): Promise<number> {
   return (http.address() as AddressInfo).port;
 }
 
+async function listenInState(http: Server, stateDir: string): Promise<NetServer> {
+  process.chdir(stateDir);
+  rmSync(API_SOCKET, { force: true });
+  const listener = createServer({ allowHalfOpen: true }, (socket) => http.emit('connection', socket));
+  await once(listener.listen(API_SOCKET), 'listening');
+  return listener;
+}
+
 /** The server process. It is never root. */
 async function main(settings: ServerSettings): Promise<void> {
   const log = stderrLogger('stockade');
@@ -55,6 +63,7 @@ async function main(settings: ServerSettings): Promise<void> {
   );
   const http = createHttpServer(services);
   const port = await listen(http, settings.port);
+  const local = await listenInState(http, settings.stateDir);
   await fillPools();
   const { notice } = statePaths(settings.stateDir);
   const { idleExitMs, configStamp } = settings;
@@ -76,9 +85,10 @@ async function main(settings: ServerSettings): Promise<void> {
   const { why, actor, killSandboxes = false } = await stopping;
   setTimeout(() => process.exit(1), STOP_TIMEOUT_MS);
   rmSync(notice, { force: true });
-  http.close().closeAllConnections();
   // Sandboxes that a connection held are killed as it closes.
-  await once(http, 'close');
+  const closed = Promise.all([once(http.close(), 'close'), once(local.close(), 'close')]);
+  http.closeAllConnections();
+  await closed;
   services.audit.note({ type: 'server.stop', actor, message: `Stopping because ${why}` });
   await close(killSandboxes);
 }

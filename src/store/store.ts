@@ -49,7 +49,7 @@ export async function openStore(path: string, nativeBinding?: string): Promise<S
   const wal = openSync(`${path}-wal`, 'r');
   return {
     db,
-    insertAll: async (rows) => insertAll(rows),
+    insertAll: (rows) => db.connection().execute(async () => insertAll(rows)),
     sync: () => promisify(fdatasync)(wal),
     tidy: () => void (sqlite.inTransaction || sqlite.pragma('wal_checkpoint(PASSIVE)')),
     async close() {

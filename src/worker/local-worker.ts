@@ -33,9 +33,12 @@ import { Slot, shapeOf, slotLimits } from './slot.ts';
 
 const PATROL_INTERVAL_MS = 200;
 
-const FILLED_HOST_DISK: Ending = {
-  reason: 'host-disk',
-  detail: "it was filling the host's disk past the reserve (host.reserve.disk)",
+const EVICTIONS: Record<Intervention['resource'], Ending> = {
+  disk: { reason: 'host-disk', detail: "it was filling the host's disk past the reserve (host.reserve.disk)" },
+  memory: {
+    reason: 'host-memory',
+    detail: 'it held the most memory when all sandboxes together were at their limit (host.memory)',
+  },
 };
 
 interface Held {
@@ -257,9 +260,9 @@ export class LocalWorker implements Worker {
     }
   }
 
-  #onIntervention({ slot, resource }: Intervention): void {
+  #onIntervention({ slot, resource, ends }: Intervention): void {
     const held = [...this.#held.values()].find((candidate) => candidate.slot.id === slot);
-    if (held && resource === 'memory') held.sheddings++;
-    else if (held) this.#end(held, FILLED_HOST_DISK);
+    if (held && ends) this.#end(held, EVICTIONS[resource]);
+    else if (held) held.sheddings++;
   }
 }

@@ -51,7 +51,7 @@ export interface Strain {
 }
 
 export interface Ending {
-  reason: 'killed' | 'lifetime' | 'lost' | 'violation' | 'host-disk' | 'failed';
+  reason: 'killed' | 'lifetime' | 'lost' | 'violation' | 'host-disk' | 'host-memory' | 'failed';
   /** Completes "The sandbox ended because …". */
   detail: string;
 }

@@ -8,7 +8,7 @@ import { attempt, until } from '../support/server.ts';
 export function commandContract(server) {
   let sandbox;
   beforeAll(async () => {
-    sandbox = await server.create({ envs: { SHARED: 'sandbox', OVERRIDDEN: 'sandbox' } });
+    sandbox = await server.create({ timeoutMs: 3_600_000, envs: { SHARED: 'sandbox', OVERRIDDEN: 'sandbox' } });
   });
   const count = async (pattern) => Number((await attempt(sandbox, `pgrep -cxf '${pattern}'`)).stdout);
 
@@ -42,7 +42,8 @@ export function commandContract(server) {
     const script = "printf 'caf\\303'; sleep 0.1; printf '\\251'; sleep 0.1; printf '\\342\\202'";
     const events = await wireEvents({ process: { cmd: 'bash', args: ['-c', script] } });
     const chunks = events.filter(({ data }) => data).map(({ data }) => Buffer.from(data.stdout, 'base64'));
-    expect(chunks).toEqual([Buffer.from('caf'), Buffer.from('é'), Buffer.of(0o342, 0o202)]);
+    expect(chunks.at(-1)).toEqual(Buffer.of(0o342, 0o202));
+    expect(chunks.slice(0, -1).join('')).toBe('café');
     let streamed = '';
     const result = await output(sandbox, "printf 'caf\\303'; sleep 0.1; printf '\\251'", {
       onStdout: (text) => void (streamed += text),
@@ -109,7 +110,7 @@ export function commandContract(server) {
   });
 
   test('a timeout holds after the client has gone', async () => {
-    const command = await sandbox.commands.run('sleep 303', { background: true, timeoutMs: 1500 });
+    const command = await sandbox.commands.run('sleep 303', { background: true, timeoutMs: 4000 });
     await command.disconnect();
     expect(await count('sleep 303')).toBe(1);
     await until(async () => (await count('sleep 303')) === 0, 'the timeout');

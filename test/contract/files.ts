@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { InvalidArgumentError, NotFoundError } from 'e2b';
 import { beforeAll, expect, test } from 'vitest';
 import { output, sandboxOn } from '../support/fixtures.ts';
+import { until } from '../support/server.ts';
 
 const ODD_NAMES = [
   'a b.txt',
@@ -20,7 +21,7 @@ export function fileContract(server) {
   let sandbox;
   let files;
   beforeAll(async () => {
-    sandbox = await server.create();
+    sandbox = await server.create({ timeoutMs: 3_600_000 });
     files = sandbox.files;
   });
   const read = async (path, options) => Buffer.from(await files.read(path, { format: 'bytes', ...options }));
@@ -204,6 +205,18 @@ export function fileContract(server) {
     }
     await expect(files.write('precious', ReadableStream.from(failing()))).rejects.toThrow();
     expect(await files.read('precious')).toBe('old');
+  });
+
+  test('an upload that stalled, and is cut after its retry, does not undo the retry', async () => {
+    const hangUp = new AbortController();
+    const stalled = new ReadableStream({ start: (controller) => controller.enqueue(Buffer.from('first')) });
+    const first = files.write('retried', stalled, { signal: hangUp.signal }).catch(() => {});
+    await until(() => files.exists('retried'), 'the first upload to begin');
+    await until(async () => (await files.read('retried')) === 'first', 'its bytes');
+    await files.write('retried', 'second');
+    hangUp.abort();
+    await first;
+    expect(await output(sandbox, 'sleep 0.3; cat retried')).toBe('second');
   });
 
   test('a body that is not gzip is refused, and the old file is kept', async () => {

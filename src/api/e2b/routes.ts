@@ -46,7 +46,8 @@ const NOT_BUILT = {
   teams: ['/teams/*'],
 };
 
-const domainOf = (c: RestContext): string => `sbx.localhost:${c.env.incoming.socket.localPort}`;
+const domainOf = (c: RestContext): string =>
+  `sbx.localhost${/:\d+$/.exec(c.env.incoming.headers.host ?? '')?.[0] ?? ''}`;
 const idOf = (c: RestContext): string => c.req.param('id') as string;
 
 function addLifecycle(app: Hono<RestEnv>, { sandboxes }: Services): void {

@@ -3,7 +3,7 @@ import type { Command } from 'commander';
 import { StockadeError } from '../../core/errors.ts';
 import { say } from '../../setup/progress.ts';
 import { type Login, saveLogin } from '../../setup/user-files.ts';
-import { ADMIN, ApiClient } from '../api-client.ts';
+import { ADMIN, type ApiClient } from '../api-client.ts';
 import { localServers, runningClient, type ServerOptions } from '../find-server.ts';
 import { print, printJson } from '../output.ts';
 import type { KeyRow } from './keys.ts';
@@ -13,17 +13,27 @@ interface About {
   key: KeyRow;
 }
 
-/** So that `stockade serve &` can be followed by `stockade env` at once. */
-const SERVER_WAIT_MS = 5000;
+const ON_DEMAND_WAIT_MS = 2500;
+const SERVER_WAIT_MS = 8000;
 
-const about = (client: ApiClient): Promise<About> => client.call('GET', `${ADMIN}/server`);
+const about = (client: ApiClient, key = client.key): Promise<About> =>
+  client.call('GET', `${ADMIN}/server`, { headers: { 'X-API-Key': key } });
+
+/** So that `stockade serve &` can be followed by `stockade env` at once, also while it replaces an on-demand server. */
+async function awaitLastingServer(options: ServerOptions): Promise<void> {
+  if (process.env.STOCKADE_API_URL && !options.dataDir) return;
+  for (const since = Date.now(); ; await sleep(50)) {
+    const [server] = localServers(options);
+    if (server && !server.notice.exitsWhenIdle) return;
+    if (Date.now() - since > (server ? ON_DEMAND_WAIT_MS : SERVER_WAIT_MS)) return;
+  }
+}
 
 /** The admin key stays with the CLI. Programs get a runner key, the same one for as long as it is valid. */
 async function runnerKey(client: ApiClient, { role }: KeyRow, login: Login | undefined): Promise<string> {
   if (role === 'runner') return client.key;
   const own = login?.adminKey === client.key ? login : undefined;
-  if (own?.runnerKey && (await about(new ApiClient(client.url, own.runnerKey)).catch(() => undefined)))
-    return own.runnerKey;
+  if (own?.runnerKey && (await about(client, own.runnerKey).catch(() => undefined))) return own.runnerKey;
   const { key } = await client.call<{ key: string }>('POST', `${ADMIN}/keys`, { json: { name: 'stockade env' } });
   if (own) saveLogin({ ...own, runnerKey: key });
   return key;
@@ -32,8 +42,7 @@ async function runnerKey(client: ApiClient, { role }: KeyRow, login: Login | und
 const shellWord = (text: string): string => (/^[\w.:/-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
 async function env(options: ServerOptions & { json?: boolean }): Promise<void> {
-  const giveUpAt = Date.now() + SERVER_WAIT_MS;
-  while (!runningClient(options) && Date.now() < giveUpAt) await sleep(50);
+  await awaitLastingServer(options);
   const client = runningClient(options);
   if (!client)
     throw new StockadeError('unavailable', 'No server is running', { hint: 'Start one with "stockade serve".' });

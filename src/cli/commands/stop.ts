@@ -10,7 +10,7 @@ import { connect, dataDirOf, localServers, runningClient, type ServerOptions, un
 async function stop(options: ServerOptions & { kill?: boolean }): Promise<void> {
   // Sandboxes that the last server left can be ended only through a new one.
   const last = savedLogins().find(({ dataDir }) => dataDir === dataDirOf(options));
-  if (options.kill && !runningClient(options) && last && existsSync(instancePaths(last.instance).run))
+  if (options.kill && !runningClient(options) && last && existsSync(instancePaths(last.instance).disks))
     await connect({ dataDir: last.dataDir });
   const [local, ...others] = localServers(options);
   if (local && others.length > 0) {
