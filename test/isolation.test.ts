@@ -82,7 +82,7 @@ describe('root inside a sandbox', () => {
       user: 'root',
     });
     expect(await asRoot(`find / -path /proc -prune -o -name ${marker} -print -o -name stockade.db -print`)).toBe('');
-    expect(await asRoot('ps -eo comm= | sort | xargs')).toBe('bash ps sort stockade-agent xargs');
+    expect(await asRoot('ps -eo comm=')).toBe('stockade-agent\nps');
     expect(await asRoot('ipcs | grep -c 0x')).toBe('0');
     const names = 'E2B_SANDBOX E2B_SANDBOX_ID E2B_TEMPLATE_ID HOME LANG LOGNAME PATH PWD SHELL SHLVL USER _';
     expect(await asRoot('env | cut -d= -f1 | sort | xargs')).toBe(names);

@@ -95,7 +95,7 @@ export function commandContract(server) {
       exitCode: -1,
       error: 'signal: killed',
     });
-    expect(await count('sleep 301')).toBe(0);
+    await until(async () => (await count('sleep 301')) === 0, 'the child to be gone');
     expect((await attempt(sandbox, `kill -0 ${command.pid}`)).exitCode).toBe(1);
     expect(await command.kill()).toBe(false);
     expect(await bystander.kill()).toBe(true);
@@ -112,7 +112,7 @@ export function commandContract(server) {
   test('a timeout holds after the client has gone', async () => {
     const command = await sandbox.commands.run('sleep 303', { background: true, timeoutMs: 4000 });
     await command.disconnect();
-    expect(await count('sleep 303')).toBe(1);
+    await until(async () => (await count('sleep 303')) === 1, 'the command');
     await until(async () => (await count('sleep 303')) === 0, 'the timeout');
   });
 

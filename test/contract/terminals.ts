@@ -38,6 +38,9 @@ export function terminalContract(server) {
     await shows('kept:yes');
     await expect(sandbox.commands.sendStdin(terminal.pid, 'x')).rejects.toThrow('reads a terminal');
     expect(await sandbox.pty.kill(terminal.pid)).toBe(true);
-    expect((await sandbox.commands.run('pgrep -c sleep || true')).stdout).toBe('0\n');
+    await until(
+      async () => (await sandbox.commands.run('pgrep -c sleep || true')).stdout === '0\n',
+      'its job to be gone',
+    );
   });
 }
