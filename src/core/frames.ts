@@ -1,3 +1,4 @@
+import { noteBulkBytes } from './bulk-garbage.ts';
 import { StockadeError } from './errors.ts';
 import { MiB } from './units.ts';
 
@@ -15,6 +16,7 @@ const KINDS = Object.keys(FrameKind) as Frame['kind'][];
 const HEADER_BYTES = 5;
 
 function allocate(kind: Frame['kind'], length: number): Buffer {
+  noteBulkBytes(length);
   const frame = Buffer.allocUnsafe(HEADER_BYTES + length);
   frame[0] = FrameKind[kind];
   frame.writeUInt32BE(length, 1);
@@ -51,6 +53,7 @@ export class FrameDecoder {
   }
 
   *push(chunk: Buffer): Generator<Frame> {
+    noteBulkBytes(chunk.length);
     let at = 0;
     while (at < chunk.length) {
       if (this.#headerLength < HEADER_BYTES) {
