@@ -58,14 +58,15 @@ async function expectEndedAlone(sandbox, reason) {
 }
 
 const SETTINGS = Buffer.of(0, 0, 0, 4, 0, 0, 0, 0, 0);
-const UNKNOWN_FRAMES = Buffer.concat(Array(5000).fill(Buffer.of(0, 0, 4, 0xee, 0, 0, 0, 0, 0, 1, 2, 3, 4)));
+/** Each is valid, and widens the session's window by one byte. */
+const WINDOW_UPDATES = Buffer.concat(Array(5000).fill(Buffer.of(0, 0, 4, 8, 0, 0, 0, 0, 0, 0, 0, 0, 1)));
 const STARTED = jsonFrame('message', { pid: 2, terminal: false });
 
 test.each([
   ['random bytes', (socket) => flood(socket, randomBytes(65_536)), /violation|lost/],
   [
-    'frames that mean nothing',
-    (socket) => flood(socket.resume(), Buffer.concat([SETTINGS, UNKNOWN_FRAMES])),
+    'frames that carry nothing',
+    (socket) => socket.resume().write(SETTINGS, () => flood(socket, WINDOW_UPDATES)),
     /violation/,
   ],
   ['a hang-up, every time', (socket) => socket.destroy(), /lost/],
