@@ -41,9 +41,7 @@ export function noteFailure(
       message: clip(error.message, 1000),
       details: { route, code: error.code, decision },
     };
-    audit
-      .recordRepeatable(event, error.code, REFUSALS_IN_FULL)
-      .catch((failure) => log('a refusal is missing from the audit log', failure));
+    audit.noteRepeatable(event, error.code, REFUSALS_IN_FULL);
   }
   return error;
 }

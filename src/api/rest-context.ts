@@ -1,6 +1,6 @@
 import type { HttpBindings } from '@hono/node-server';
 import type { Context } from 'hono';
-import type { z } from 'zod';
+import { z } from 'zod';
 import type { Caller } from '../access/caller.ts';
 import { parseInput } from '../core/parse.ts';
 import { MiB } from '../core/units.ts';
@@ -24,5 +24,7 @@ export function queryOf<T>(c: RestContext, schema: z.ZodType<T>): T {
   const parameters = Object.entries(c.req.queries()).map(([name, values]) => [name, values.join(',')]);
   return parseInput(schema, Object.fromEntries(parameters), 'The query');
 }
+
+export const wholeParameter = z.coerce.number().int().min(0);
 
 export const isoTime = (ms: number): string => new Date(ms).toISOString();

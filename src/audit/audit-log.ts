@@ -86,6 +86,11 @@ export class AuditLog {
     if (this.#repeats.admit(event, kind, allowance)) await this.record(event);
   }
 
+  /** Like `recordRepeatable`, for what has already happened. */
+  noteRepeatable(event: AuditEvent, kind: string, allowance: number): void {
+    if (this.#repeats.admit(event, kind, allowance)) this.note(event);
+  }
+
   /** Resolves when all that has been recorded or noted so far can be read. */
   async committed(): Promise<void> {
     if (this.#pending.length > 0) this.#writing ??= this.#drain();

@@ -3,6 +3,7 @@ import { connect, type Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { MiB } from '../core/units.ts';
+import { cut } from './guest-call.ts';
 import { HTTP2_SETTINGS, SESSION_WINDOW_BYTES } from './protocol.ts';
 
 /** With the stream window, this bounds what one sandbox can make the server hold. */
@@ -35,7 +36,7 @@ export class Channel {
 
   open(): Duplex {
     if (this.#closed || this.#session.closed || this.#session.destroyed) {
-      throw new StockadeError('sandbox_gone', 'The connection to the sandbox was cut');
+      throw cut();
     }
     if (this.#streams >= MAX_STREAMS) {
       throw new StockadeError('exhausted', `This sandbox has ${MAX_STREAMS} calls open, which is the limit`, {

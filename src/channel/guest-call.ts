@@ -58,7 +58,7 @@ export class GuestCall<O extends Operation> {
     try {
       const frame = await this.#frames.next().catch((error: Error) => this.violation(error.message));
       clearTimeout(this.#stallTimer);
-      if (!frame) throw this.#closed?.reason ?? (await this.#options.explainCut?.()) ?? cut();
+      if (!frame) throw (this.#closed ? this.#closed.reason : await this.#options.explainCut?.()) ?? cut();
       const reply = this.#validate(frame);
       if (reply.kind === 'done') this.close();
       return reply;
@@ -108,7 +108,7 @@ export class GuestCall<O extends Operation> {
     throw error;
   }
 
-  close(reason: unknown = cut()): void {
+  close(reason?: unknown): void {
     if (this.#closed) return;
     this.#closed = { reason };
     clearTimeout(this.#stallTimer);
@@ -129,15 +129,13 @@ export class GuestCall<O extends Operation> {
   ): Promise<Result<O>> {
     const feeding = async (): Promise<void> => {
       for await (const bytes of source) {
-        // If the stream has gone, the reading side finds out why.
-        if (
-          bytes.length > 0 &&
-          !(await send(this.#stream, frame(bytes)).then(
-            () => true,
-            () => false,
-          ))
-        )
+        if (bytes.length === 0) continue;
+        try {
+          await send(this.#stream, frame(bytes));
+        } catch {
+          // The stream has gone, and the reading side finds out why.
           return;
+        }
       }
       if (last && this.#stream.writable) this.#stream.write(last);
     };
@@ -156,6 +154,6 @@ export class GuestCall<O extends Operation> {
   }
 }
 
-function cut(): StockadeError {
+export function cut(): StockadeError {
   return new StockadeError('sandbox_gone', 'The connection to the sandbox was cut');
 }

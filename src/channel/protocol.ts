@@ -16,6 +16,10 @@ export const SESSION_WINDOW_BYTES = 8 * MiB;
 export const MAX_REQUEST_BYTES = 5 * MiB;
 export const MAX_REPLY_BYTES = MiB;
 
+/** From year 1 to 9999, which is all that protobuf's time can hold. */
+export const EARLIEST_MS = -62_135_596_800_000;
+export const LATEST_MS = 253_402_300_799_000;
+
 export type ProcessSelector = { pid: number } | { tag: string };
 
 export interface TerminalSize {

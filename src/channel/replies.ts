@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { EARLIEST_MS, LATEST_MS } from './protocol.ts';
 
 /** What an agent may say in each call. It is as hostile as the code beside it, so all else is a violation. */
 const nothing = z.object({});
@@ -22,8 +23,7 @@ const entry = z.object({
   mode: count.max(0o7777),
   owner: name,
   group: name,
-  /** From year 1 to 9999, which is all that protobuf's time can hold. */
-  modifiedMs: z.number().min(-62_135_596_800_000).max(253_402_300_799_000),
+  modifiedMs: z.number().min(EARLIEST_MS).max(LATEST_MS),
   symlinkTarget: name.optional(),
   metadata: strings.optional(),
 });

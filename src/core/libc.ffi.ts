@@ -47,4 +47,5 @@ export function libcCall(name: string, result: string, parameters: string): (...
 
 export const O_CLOEXEC = 0o2000000;
 export const ioctl = libcCall('ioctl', 'int', 'int, unsigned long, void*');
+export const setrlimit = libcCall('setrlimit', 'int', 'int, void*');
 export const fcntl = libcCall('fcntl', 'int', 'int, int, long');

@@ -1,14 +1,12 @@
 import { lstatSync, readdirSync, readlinkSync, realpathSync, statSync } from 'node:fs';
 import { basename } from 'node:path';
-import type { FileEntry } from '../channel/protocol.ts';
+import { EARLIEST_MS, type FileEntry, LATEST_MS } from '../channel/protocol.ts';
 import { StockadeError, tolerating } from '../core/errors.ts';
 import type { Accounts } from './accounts.ts';
 import { readMetadata } from './xattrs.ffi.ts';
 
 /** What becomes of a path that is being changed, or is closed to us, while a tree is walked. */
 export const VANISHED = ['ENOENT', 'ENOTDIR', 'ELOOP', 'EACCES', 'ENAMETOOLONG'];
-
-const [EARLIEST_MS, LATEST_MS] = [-62_135_596_800_000, 253_402_300_799_000];
 
 /** A link shows the type and mode of what it leads to. Bytes of a name that are not UTF-8 show as U+FFFD. */
 export function describe(accounts: Accounts, path: string | Buffer): FileEntry {

@@ -1,7 +1,7 @@
 import { closeSync, constants, fchownSync, openSync, writeFileSync } from 'node:fs';
 import type { TerminalSize } from '../channel/protocol.ts';
 import { tolerating } from '../core/errors.ts';
-import { fcntl, ioctl, libc, libcCall, O_CLOEXEC, syscall, systemError } from '../core/libc.ffi.ts';
+import { fcntl, ioctl, libc, libcCall, O_CLOEXEC, setrlimit, syscall, systemError } from '../core/libc.ffi.ts';
 import type { Account } from './accounts.ts';
 
 const posixSpawn = libc.func('int posix_spawn(void*, str, void*, void*, const char**, const char**)');
@@ -12,7 +12,6 @@ const addOpen = libcCall('posix_spawn_file_actions_addopen', 'int', 'void*, int,
 const addChdir = libcCall('posix_spawn_file_actions_addchdir_np', 'int', 'void*, str');
 const pipe2 = libcCall('pipe2', 'int', 'void*, int');
 const waitpid = libc.func('int waitpid(int, void*, int)');
-const setrlimit = libcCall('setrlimit', 'int', 'int, void*');
 
 const SPAWN = { RESETIDS: 1, SETSIGDEF: 4, SETSIGMASK: 8, SETSID: 0x80 };
 const TIOC = { SWINSZ: 0x5414, GPTN: 0x8004_5430, SPTLCK: 0x4004_5431 };

@@ -16,16 +16,16 @@ test.each([
   ['a new slot only once it grows', [LOW, {}], [CRITICAL, { a: 5 }], [CRITICAL, { a: 9 }, 'a']],
   ['a slow writer in the end', [CRITICAL, { a: 0 }], [CRITICAL, { a: 0.6 }], [CRITICAL, { a: 1.2 }, 'a']],
   ['a slot that shrinks and grows again', [LOW, { a: 90 }], [CRITICAL, { a: 10 }], [CRITICAL, { a: 50 }, 'a']],
-])('it names %s', async (_, ...rounds) => {
+])('it names %s', (_, ...rounds) => {
   const guard = new DiskGuard(RESERVE * MiB);
   for (const [free, sizes, ...named] of rounds) {
     const footprints = Object.fromEntries(Object.entries(sizes).map(([slot, size]) => [slot, size * MiB]));
-    expect(await guard.offenders(free * MiB, async () => footprints)).toEqual(named);
+    expect(guard.offenders(free * MiB, () => footprints)).toEqual(named);
   }
 });
 
-test('nothing is measured while the reserve is whole', async () => {
+test('nothing is measured while the reserve is whole', () => {
   const footprints = vi.fn();
-  expect(await new DiskGuard(MiB).offenders(MiB, footprints)).toEqual([]);
+  expect(new DiskGuard(MiB).offenders(MiB, footprints)).toEqual([]);
   expect(footprints).not.toHaveBeenCalled();
 });

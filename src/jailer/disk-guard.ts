@@ -22,8 +22,8 @@ export class DiskGuard {
     this.#reserveBytes = reserveBytes;
   }
 
-  async offenders(freeBytes: number, footprints: () => Promise<Record<string, number>>): Promise<string[]> {
-    const now = freeBytes < this.#reserveBytes ? await footprints() : {};
+  offenders(freeBytes: number, footprints: () => Record<string, number>): string[] {
+    const now = freeBytes < this.#reserveBytes ? footprints() : {};
     const critical = freeBytes < this.#reserveBytes / 2;
     const before = this.#baselines;
     this.#baselines = new Map();

@@ -102,8 +102,14 @@ async function main(settings: JailerSettings): Promise<void> {
     'SIGTERM',
     () => void slots.settle().then(() => process.exit(existsSync(paths.jailerIdentity) ? 128 + 15 : 0)),
   );
-  for (;;)
-    await sleep(await guard.patrol().catch((error) => log("the host's reserve cannot be watched", error) ?? 1000));
+  for (;;) {
+    try {
+      await sleep(guard.patrol());
+    } catch (error) {
+      log("the host's reserve cannot be watched", error);
+      await sleep(1000);
+    }
+  }
 }
 
 process.title = 'stockade-jailer';

@@ -2,7 +2,7 @@ import { closeSync, openSync, readdirSync, readFileSync, writeFileSync } from 'n
 import { constants } from 'node:os';
 import koffi from 'koffi';
 import { tolerating } from '../core/errors.ts';
-import { libc, libcCall, syscall } from '../core/libc.ffi.ts';
+import { libc, libcCall, setrlimit, syscall } from '../core/libc.ffi.ts';
 
 const capget = libcCall('capget', 'int', 'void*, void*');
 const capset = libcCall('capset', 'int', 'void*, void*');
@@ -12,7 +12,6 @@ const unshare = libcCall('unshare', 'int', 'int');
 const setns = libcCall('setns', 'int', 'int, int');
 
 const getrlimit = libcCall('getrlimit', 'int', 'int, void*');
-const setrlimit = libcCall('setrlimit', 'int', 'int, void*');
 
 const RLIMIT = { CORE: 4, NOFILE: 7 };
 const MAX_OPEN_FILES = 65_536n;

@@ -45,10 +45,10 @@ export class ReserveGuard {
   }
 
   /** Looks once, and says how soon to look again. */
-  async patrol(): Promise<number> {
+  patrol(): number {
     const { slots, announce } = this.#parts;
     if (!this.#budget || slots.idle) return CALM_INTERVAL_MS;
-    for (const slot of await this.#budget.disk.offenders(freeDiskBytes(), async () => slots.footprints())) {
+    for (const slot of this.#budget.disk.offenders(freeDiskBytes(), () => slots.footprints())) {
       announce({ slot, resource: 'disk', ends: true });
       slots.evict(slot);
     }

@@ -52,17 +52,9 @@ export class Metrics {
     const atMs = Date.now();
     const last = series.at(-1) ?? { atMs: sandbox.record.startedAtMs, cpuMs: 0 };
     const share = (cpuMs - last.cpuMs) / Math.max(atMs - last.atMs, FRESH_MS) / sandbox.record.limits.cpus;
-    if (
-      series.push({
-        atMs,
-        cpuMs,
-        memoryBytes,
-        cacheBytes,
-        diskBytes,
-        cpuPercent: Math.min(100, Math.round(share * 1e4) / 100),
-      }) > KEPT_SAMPLES
-    )
-      series.shift();
+    const cpuPercent = Math.min(100, Math.round(share * 1e4) / 100);
+    series.push({ atMs, cpuMs, memoryBytes, cacheBytes, diskBytes, cpuPercent });
+    if (series.length > KEPT_SAMPLES) series.shift();
     this.#series.set(sandbox, series);
   }
 }

@@ -153,10 +153,7 @@ export class Sandboxes {
       actor: caller.id,
       message: 'The sandbox belongs to another project',
     };
-    if (sandbox)
-      this.#parts.audit
-        .recordRepeatable(attempt, '', 20)
-        .catch((error) => this.#parts.log('a refusal was not recorded', error));
+    if (sandbox) this.#parts.audit.noteRepeatable(attempt, '', 20);
     throw new StockadeError('not_found', `The sandbox ${id.slice(0, 64)} was not found`, {
       hint: 'It may have been killed, or reached its timeout.',
     });
@@ -186,10 +183,10 @@ export class Sandboxes {
     return this.#setDeadline(caller, this.get(caller, id), Date.now() + timeoutMs);
   }
 
-  async kill(caller: Caller, id: string, ending: Ending = KILLED): Promise<void> {
+  async kill(caller: Caller, id: string): Promise<void> {
     const sandbox = this.get(caller, id);
-    await this.#parts.audit.record(endEvent(sandbox.record, ending, caller.id));
-    await this.#finish(sandbox, ending);
+    await this.#parts.audit.record(endEvent(sandbox.record, KILLED, caller.id));
+    await this.#finish(sandbox, KILLED);
   }
 
   /** For ends that nobody asked for, which happen even if they cannot be recorded. */

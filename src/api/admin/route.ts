@@ -33,4 +33,3 @@ export function route<Body, Query, Reply = void>(description: Route<Body, Query,
 }
 
 export const time = z.iso.datetime();
-export const wholeParameter = z.coerce.number().int().min(0);

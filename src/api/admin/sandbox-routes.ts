@@ -11,8 +11,8 @@ import { ABANDONED, type Sandbox } from '../../sandboxes/sandbox.ts';
 import { userName } from '../envd/envd.ts';
 import { guestPath } from '../envd/filesystem-service.ts';
 import { bodyChunks, hangUpSignal } from '../request-body.ts';
-import { isoTime } from '../rest-context.ts';
-import { type Route, route, time, wholeParameter } from './route.ts';
+import { isoTime, wholeParameter } from '../rest-context.ts';
+import { type Route, route, time } from './route.ts';
 
 const FRAME_HEADERS = { 'Content-Type': 'application/octet-stream', 'Content-Security-Policy': 'sandbox' };
 /** What an entry of a tree counts as, whatever its size: ext4 has one inode for each 16 KiB. */

@@ -1,9 +1,9 @@
 import { z } from 'zod';
 import { adminScope, requireOperator } from '../../access/caller.ts';
 import { queryAudit } from '../../audit/query.ts';
-import { isoTime } from '../rest-context.ts';
+import { isoTime, wholeParameter } from '../rest-context.ts';
 import { keyJson, keySchema } from './access-routes.ts';
-import { type Route, route, time, wholeParameter } from './route.ts';
+import { type Route, route, time } from './route.ts';
 
 const head = z.object({ seq: z.int(), hash: z.string() });
 

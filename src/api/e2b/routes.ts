@@ -5,7 +5,7 @@ import { BUILT_IN_TEMPLATES } from '../../config/config.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { LOG_LEVELS, type LogFilter, sandboxLogs } from '../../sandboxes/logs.ts';
 import { hangUpSignal } from '../request-body.ts';
-import { bodyOf, queryOf, type RestContext, type RestEnv } from '../rest-context.ts';
+import { bodyOf, queryOf, type RestContext, type RestEnv, wholeParameter } from '../rest-context.ts';
 import type { Services } from '../services.ts';
 import { listQuery, matching, pageOf } from './listing.ts';
 import type { Documented } from './replies.ts';
@@ -18,8 +18,7 @@ const V1_DEFAULT_TIMEOUT_SECONDS = 15;
 const connectBody = z.looseObject({ timeout: seconds.nullish(), memory: z.boolean().nullish() });
 const timeoutBody = z.object({ timeout: seconds });
 const refreshBody = z.object({ duration: seconds.nullish() });
-const whole = z.coerce.number().int().min(0);
-const rangeQuery = z.object({ start: whole.optional(), end: whole.optional() });
+const rangeQuery = z.object({ start: wholeParameter.optional(), end: wholeParameter.optional() });
 const idsQuery = z.object({
   sandbox_ids: z
     .string()
@@ -27,9 +26,9 @@ const idsQuery = z.object({
     .pipe(z.array(z.string()).max(100)),
 });
 const logsQuery = z.object({
-  start: whole.optional(),
-  cursor: whole.optional(),
-  limit: whole.max(10_000).default(1000),
+  start: wholeParameter.optional(),
+  cursor: wholeParameter.optional(),
+  limit: wholeParameter.max(10_000).default(1000),
   direction: z.enum(['forward', 'backward']).default('forward'),
   level: z.enum(LOG_LEVELS).optional(),
   search: z.string().optional(),
