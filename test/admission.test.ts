@@ -50,14 +50,16 @@ test('a limit over all sandboxes costs only the hog, even one that hides from th
 });
 
 test('memory that no command holds costs the sandbox that has it, and not a busy neighbour', async () => {
-  const server = await ownServer({ config: 'pools: []\nhost: { memory: 300MiB }' });
+  const server = await ownServer({ config: 'pools: []\nhost: { memory: 260MiB }' });
   const [holder, neighbour] = [await server.create(), await server.create()];
   await neighbour.commands.run('sleep 60', { background: true });
-  await attempt(holder, 'for i in $(seq 128); do head -c 2M /dev/zero >/dev/shm/$i; sleep 0.03; done').catch(() => {});
-  const [end] = await until(
-    async () => (await auditOf(server, 'type=sandbox.end')).length > 0 && auditOf(server, 'type=sandbox.end'),
-    'an end',
-  );
+  // Killing the writer may free just enough to spare its sandbox, so it is started again until nothing does.
+  const fill = 'for i in $(seq 128); do head -c 2M /dev/zero >$(mktemp -p /dev/shm) || break; sleep 0.03; done';
+  const end = await until(async () => {
+    await attempt(holder, fill).catch(() => {});
+    await sleep(700);
+    return (await auditOf(server, 'type=sandbox.end'))[0];
+  }, 'an end');
   expect(end).toMatchObject({ sandbox: holder.sandboxId, details: { reason: 'host-memory' } });
   expect(await output(neighbour, 'pgrep -c sleep')).toBe('1\n');
 });
