@@ -3,8 +3,8 @@ const ROWS = [
   ['main', 'cli'],
   ['api'],
   ['sandboxes'],
-  ['worker', 'access', 'setup'],
-  ['audit', 'config', 'jailer', 'guest'],
+  ['worker', 'access', 'setup', 'secrets', 'approvals'],
+  ['gate', 'audit', 'config', 'jailer', 'guest'],
   ['policy', 'channel', 'store'],
   ['core'],
 ];
@@ -30,7 +30,7 @@ module.exports = {
     rule('launcher-on-demand', { path: '^src/cli/' }, { path: '^src/main/', dynamic: false }),
     rule(
       'no-store-in-root-or-guest',
-      { path: folders(['jailer', 'guest', 'setup', 'worker']) },
+      { path: folders(['jailer', 'guest', 'setup', 'worker', 'gate']) },
       { path: folders(['store']) },
     ),
     rule('no-channel-in-root', { path: folders(['jailer', 'setup']) }, { path: folders(['channel']) }),

@@ -7,7 +7,6 @@ export const PACKAGE_PATH = '/usr/sbin:/usr/bin:/sbin:/bin';
 export function installDocker(): void {
   const isPresent = (name: string): boolean => PACKAGE_PATH.split(':').some((dir) => existsSync(`${dir}/${name}`));
   if (['dockerd', 'docker'].every(isPresent)) return;
-  console.error('bench: installing docker.io, with its services off');
-  const command = ['unshare', '--mount', '--propagation=private', `${import.meta.dirname}/install.sh`];
+  const command = [`${import.meta.dirname}/../../scripts/install-quietly`, 'docker.io'];
   execFileSync(process.getuid?.() === 0 ? 'env' : 'sudo', command, { stdio: ['ignore', 2, 2] });
 }

@@ -1,5 +1,5 @@
 import type { AuditLog } from '../audit/audit-log.ts';
-import type { Config } from '../config/config.ts';
+import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
 import { newApiKey, randomHex, sha256 } from '../core/ids.ts';
 import type { Store } from '../store/store.ts';
@@ -23,10 +23,10 @@ export class Keys {
   readonly #store: Store;
   readonly #audit: AuditLog;
   readonly #projects: Projects;
-  readonly #config: Config;
+  readonly #config: LiveConfig;
   readonly #byHash = new Map<string, Caller>();
 
-  constructor(store: Store, audit: AuditLog, projects: Projects, config: Config) {
+  constructor(store: Store, audit: AuditLog, projects: Projects, config: LiveConfig) {
     this.#store = store;
     this.#audit = audit;
     this.#projects = projects;
@@ -79,10 +79,10 @@ export class Keys {
     if ((adminScope(caller) ?? project) !== project) {
       throw new StockadeError('denied', `This key can make keys only for the project "${caller.project}"`);
     }
-    const callersDefault = defaultPolicyOf(this.#config, this.#projects.get(caller.project), caller);
+    const callersDefault = defaultPolicyOf(this.#config.current, this.#projects.get(caller.project), caller);
     const mayGrant = (policy: string): boolean => policy === callersDefault || mayPick(caller, policy);
     for (const policy of request.policies ?? []) {
-      if (policy !== ALL_POLICIES) findPolicy(this.#config, policy);
+      if (policy !== ALL_POLICIES) findPolicy(this.#config.current, policy);
       if (!mayGrant(policy))
         throw new StockadeError('denied', `This key may not use the policy "${policy}", so it cannot grant it`);
     }

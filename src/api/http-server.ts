@@ -4,7 +4,7 @@ import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { Hono } from 'hono';
 import { StockadeError } from '../core/errors.ts';
 import { KiB } from '../core/units.ts';
-import { ADMIN_PREFIX, adminApi, OPENAPI_PATH } from './admin/admin-api.ts';
+import { ADMIN_PREFIX, adminApi, OPEN_PATHS } from './admin/admin-api.ts';
 import { addE2bRoutes } from './e2b/routes.ts';
 import { isEnvdRequest, serveEnvd } from './envd/envd.ts';
 import { noteFailure, sendError } from './failures.ts';
@@ -31,7 +31,7 @@ function restApp(services: Services): Hono<RestEnv> {
   app.get('/health', (c) => c.json({ status: 'ok' }));
   app.use((c, next) => {
     const { 'x-api-key': key, authorization } = c.env.incoming.headers;
-    if (c.req.path !== OPENAPI_PATH)
+    if (!OPEN_PATHS.has(c.req.path))
       c.set(
         'caller',
         services.keys.authenticate((key as string | undefined) ?? authorization?.replace(/^Bearer /i, '')),

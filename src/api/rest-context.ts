@@ -15,8 +15,8 @@ export type RestContext = Context<RestEnv>;
 
 const MAX_BODY_BYTES = MiB;
 
-export async function bodyOf<T>(c: RestContext, schema: z.ZodType<T>): Promise<T> {
-  return parseInput(schema, parseJson(await readBody(c.env.incoming, MAX_BODY_BYTES)), 'The request');
+export async function bodyOf<T>(c: RestContext, schema: z.ZodType<T>, maxBytes = MAX_BODY_BYTES): Promise<T> {
+  return parseInput(schema, parseJson(await readBody(c.env.incoming, maxBytes)), 'The request');
 }
 
 /** A parameter that is repeated reads as a list with commas, since clients send lists both ways. */

@@ -1,22 +1,28 @@
 import type { Keys } from '../access/keys.ts';
 import type { Projects } from '../access/projects.ts';
+import type { Approvals } from '../approvals/approvals.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
-import type { Head } from '../audit/chain.ts';
-import type { Verification } from '../audit/verify.ts';
-import type { Config } from '../config/config.ts';
+import type { LiveConfig } from '../config/live-config.ts';
 import type { Logger } from '../core/logger.ts';
 import type { Commands } from '../sandboxes/commands.ts';
 import type { Guests } from '../sandboxes/guests.ts';
 import type { Metrics } from '../sandboxes/metrics.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
+import type { Secrets } from '../secrets/secrets.ts';
 import type { Store } from '../store/store.ts';
 import type { WorkerStatus } from '../worker/seam.ts';
+import type { PublicAddress } from './address.ts';
+import type { AuditServices } from './admin/audit-routes.ts';
 
 /** All that the routes translate to. */
 export interface Services {
-  config: Config;
+  config: LiveConfig;
+  address: PublicAddress;
   store: Store;
   audit: AuditLog;
+  auditServices: AuditServices;
+  secrets: Secrets;
+  approvals: Approvals;
   keys: Keys;
   projects: Projects;
   sandboxes: Sandboxes;
@@ -29,7 +35,6 @@ export interface Services {
     startedAtMs: number;
     exitsWhenIdle: boolean;
     status(): Promise<WorkerStatus>;
-    verifyAudit(anchors: Head[]): Promise<Verification>;
     stop(actor: string, killSandboxes: boolean): void;
   };
 }

@@ -25,6 +25,7 @@ export class AuditLog {
   readonly #repeats = new Repeats((event) => this.note(event));
   readonly #pending: Pending[] = [];
   readonly #timer = setInterval(() => this.#tick(), SYNC_INTERVAL_MS).unref();
+  readonly #subscribers = new Set<(event: AuditEvent) => void>();
   #head: Head;
   #syncedSeq: number;
   #tidiedSeq = 0;
@@ -55,6 +56,12 @@ export class AuditLog {
 
   get head(): Head {
     return this.#head;
+  }
+
+  /** Tells of each event once it is committed. Gives the function that stops that. */
+  subscribe(subscriber: (event: AuditEvent) => void): () => void {
+    this.#subscribers.add(subscriber);
+    return () => void this.#subscribers.delete(subscriber);
   }
 
   /** Resolves when the event is committed, which survives `kill -9`. It is on disk within a second. */
@@ -123,7 +130,9 @@ export class AuditLog {
           cause,
         });
         for (const { reject } of batch) reject(error);
+        continue;
       }
+      for (const { event } of batch) for (const subscriber of this.#subscribers) subscriber(event);
     }
     this.#writing = undefined;
   }

@@ -15,6 +15,14 @@ export type EventType =
   | 'file.write'
   | 'file.change'
   | 'file.inspect'
+  | 'sandbox.network'
+  | 'sandbox.freeze'
+  | 'sandbox.thaw'
+  | `network.${'allow' | 'deny' | 'end' | 'violation' | 'limit'}`
+  | `approval.${'request' | 'allow' | 'deny'}`
+  | `secret.${'set' | 'delete' | 'renew' | 'rotate'}`
+  | `preview.${'request' | 'link' | 'forward'}`
+  | 'config.reload'
   | 'refusal'
   | 'key.create'
   | 'key.revoke'

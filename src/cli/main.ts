@@ -1,17 +1,22 @@
 import { Command, CommanderError } from 'commander';
 import { ERROR_TABLE } from '../core/errors.ts';
 import { VERSION } from '../core/version.ts';
+import { addApprovals } from './commands/approvals.ts';
 import { addAudit } from './commands/audit.ts';
 import { addCp } from './commands/cp.ts';
 import { addDoctor } from './commands/doctor.ts';
 import { addEnv } from './commands/env.ts';
 import { addExec } from './commands/exec.ts';
+import { addForward } from './commands/forward.ts';
 import { addKeys } from './commands/keys.ts';
 import { addKill } from './commands/kill.ts';
 import { addLogs } from './commands/logs.ts';
 import { addLs } from './commands/ls.ts';
+import { addPolicy } from './commands/policy.ts';
 import { addProjects } from './commands/projects.ts';
+import { addReload } from './commands/reload.ts';
 import { addRun } from './commands/run.ts';
+import { addSecrets } from './commands/secrets.ts';
 import { addServe } from './commands/serve.ts';
 import { addSetup } from './commands/setup.ts';
 import { addStop } from './commands/stop.ts';
@@ -39,6 +44,11 @@ const commands = [
   addCp,
   addLogs,
   addKill,
+  addForward,
+  addPolicy,
+  addReload,
+  addSecrets,
+  addApprovals,
   addKeys,
   addProjects,
   addAudit,

@@ -1,5 +1,13 @@
+import type { Sensitive } from '../core/sensitive.ts';
 import { GiB } from '../core/units.ts';
+import type { GateSettings } from '../policy/gate-settings.ts';
 import type { Policy } from '../policy/policy.ts';
+import type { AlertsSettings } from './alerts-section.ts';
+import type { ApprovalsSettings } from './approvals-section.ts';
+import type { AuditSettings } from './audit-section.ts';
+import type { SecretsSettings } from './secrets-section.ts';
+import type { ServeSettings } from './serve-section.ts';
+import type { WebhooksSettings } from './webhooks-section.ts';
 
 export interface HostSettings {
   /** What all of this server's sandboxes may use together. Unset: the host's memory less the reserve. */
@@ -18,6 +26,15 @@ export interface Config {
   policies: Policy[];
   pools: { template: string; policy: string; size: number }[];
   host: HostSettings;
+  gate: GateSettings;
+  /** The host's logins to its registries, by the keys that the presets' credentials name. */
+  logins: Record<string, Sensitive>;
+  audit: AuditSettings;
+  alerts: AlertsSettings;
+  webhooks: WebhooksSettings;
+  secrets: SecretsSettings;
+  serve: ServeSettings;
+  approvals: ApprovalsSettings;
 }
 
 export const DEFAULT_DISK_RESERVE_BYTES = 2 * GiB;

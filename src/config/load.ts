@@ -14,6 +14,7 @@ import {
 import { StockadeError } from '../core/errors.ts';
 import { formatBytes, MiB } from '../core/units.ts';
 import type { Config } from './config.ts';
+import { type Surroundings, surroundingsOf } from './config-files.ts';
 import { configSchema } from './schema.ts';
 
 const MAX_FILE_BYTES = 4 * MiB;
@@ -73,7 +74,11 @@ function* structuralProblems(node: unknown, keys: PropertyKey[], anchors: Set<st
   }
 }
 
-function readConfig(text: string, lineCounter: LineCounter): Omit<Config, 'path'> | Problem[] {
+function readConfig(
+  text: string,
+  lineCounter: LineCounter,
+  surroundings: Surroundings,
+): Omit<Config, 'path'> | Problem[] {
   const document = parseDocument(text, { ...YAML_OPTIONS, lineCounter });
   const faults = [...document.errors, ...document.warnings].map(({ code, pos, message }) => ({
     offset: pos[0],
@@ -81,7 +86,7 @@ function readConfig(text: string, lineCounter: LineCounter): Omit<Config, 'path'
   }));
   const problems = faults.length > 0 ? faults : [...structuralProblems(document.contents, [], new Set())];
   if (problems.length > 0) return problems;
-  const result = configSchema.safeParse(document.toJS());
+  const result = configSchema(surroundings).safeParse(document.toJS());
   if (result.success) return result.data;
   return result.error.issues.flatMap((issue) => {
     const paths = issue.code === 'unrecognized_keys' ? issue.keys.map((key) => [...issue.path, key]) : [issue.path];
@@ -90,14 +95,14 @@ function readConfig(text: string, lineCounter: LineCounter): Omit<Config, 'path'
 }
 
 /** Every problem is named with its file, line and key. */
-export function parseConfig(text: string, path: string): Config {
+export function parseConfig(text: string, path: string, env: NodeJS.ProcessEnv = {}): Config {
   if (text.includes('\0'))
     throw new StockadeError('invalid_argument', `${path} is not UTF-8 text`, { hint: 'Save it as UTF-8.' });
   const lineCounter = new LineCounter();
   let result: ReturnType<typeof readConfig>;
   try {
     // The parser takes a lone CR for text, and so would read a whole file as its first comment.
-    result = readConfig(text.replace(/\r\n?/g, '\n'), lineCounter);
+    result = readConfig(text.replace(/\r\n?/g, '\n'), lineCounter, surroundingsOf(path, env));
   } catch (error) {
     // Too many aliases, or too much nesting.
     result = [{ offset: 0, message: `not valid YAML: ${StockadeError.from(error).message}` }];
@@ -119,5 +124,5 @@ export function loadConfig(path: string, { required }: { required: boolean }): C
   } catch (error) {
     throw new StockadeError('invalid_argument', `Cannot read the config ${path}: ${StockadeError.from(error).message}`);
   }
-  return parseConfig(text, path);
+  return parseConfig(text, path, process.env);
 }

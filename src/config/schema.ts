@@ -11,74 +11,98 @@ import {
   size,
   wholeNumber,
 } from '../policy/schema.ts';
+import { alertsSection } from './alerts-section.ts';
+import { approvalsSection } from './approvals-section.ts';
+import { auditSection } from './audit-section.ts';
 import { BUILT_IN_TEMPLATES, type Config, DEFAULT_DISK_RESERVE_BYTES } from './config.ts';
+import type { Surroundings } from './config-files.ts';
+import { secretsSection } from './secrets-section.ts';
+import { serveSection } from './serve-section.ts';
+import { webhooksSection } from './webhooks-section.ts';
 
 const DEFAULT_POOL_SIZE = 4;
 const MAX_BYTES = 1024 * 1024 * GiB;
 
 const pool = section({ template: name.default('base'), policy: name.optional(), size: wholeNumber(0, 4096) });
 
-const file = section({
-  defaultPolicy: name.default('default'),
-  policies: z.preprocess(
-    (input) => input ?? {},
-    z.record(name, policySchema, {
-      error: ({ code }) =>
-        code === 'invalid_key'
-          ? 'expected a name of letters, digits, "-" and "_"'
-          : 'expected a mapping from names to policies',
+const file = (surroundings: Surroundings) =>
+  section({
+    defaultPolicy: name.default('default'),
+    policies: z.preprocess(
+      (input) => input ?? {},
+      z.record(name, policySchema, {
+        error: ({ code }) =>
+          code === 'invalid_key'
+            ? 'expected a name of letters, digits, "-" and "_"'
+            : 'expected a mapping from names to policies',
+      }),
+    ),
+    pools: z
+      .array(pool, { error: 'expected a list, such as [{ template: base, policy: default, size: 4 }]' })
+      .nullish(),
+    host: section({
+      memory: size(64 * MiB, MAX_BYTES).optional(),
+      reserve: section({ memory: size(0, MAX_BYTES).optional(), disk: size(0, MAX_BYTES).optional() }),
+      maxSandboxes: wholeNumber(1, 8192).default(2048),
+      queue: section({ size: wholeNumber(0, 100_000).default(1000), wait: duration(0, 600_000).optional() }),
     }),
-  ),
-  pools: z.array(pool, { error: 'expected a list, such as [{ template: base, policy: default, size: 4 }]' }).nullish(),
-  host: section({
-    memory: size(64 * MiB, MAX_BYTES).optional(),
-    reserve: section({ memory: size(0, MAX_BYTES).optional(), disk: size(0, MAX_BYTES).optional() }),
-    maxSandboxes: wholeNumber(1, 8192).default(2048),
-    queue: section({ size: wholeNumber(0, 100_000).default(1000), wait: duration(0, 600_000).optional() }),
-  }),
-  providers: notAvailable('this version of Stockade has no model gateway'),
-  trust: notAvailable(NO_NETWORK),
-});
+    audit: auditSection(surroundings),
+    alerts: alertsSection(surroundings),
+    webhooks: webhooksSection(surroundings),
+    secrets: secretsSection(surroundings),
+    serve: serveSection(surroundings),
+    approvals: approvalsSection(surroundings),
+    providers: notAvailable('this version of Stockade has no model gateway'),
+    trust: notAvailable(NO_NETWORK),
+  });
 
-export const configSchema = file.transform(
-  ({ defaultPolicy, policies, pools, host }, context): Omit<Config, 'path'> => {
-    const refuse = (path: PropertyKey[], message: string): void => context.addIssue({ code: 'custom', path, message });
-    const base = policies.default ? resolvePolicy('default', policies.default, DEFAULT_POLICY) : DEFAULT_POLICY;
-    const resolved = [base, strictPolicy(base)];
-    for (const [key, policy] of Object.entries(policies)) {
-      if (key === 'default') continue;
-      if (/^(strict|open)$/i.test(key)) refuse(['policies', key], 'this policy is built in; choose another name');
-      else if (/^default$/i.test(key))
-        refuse(['policies', key], 'expected "default" in small letters, or another name');
-      else resolved.push(resolvePolicy(key, policy, base));
-    }
-    const requirePolicy = (path: PropertyKey[], wanted: string): void => {
-      if (wanted === 'open') refuse(path, `"open" cannot be used: ${NO_NETWORK}`);
-      else if (!resolved.some((policy) => policy.name === wanted)) {
-        refuse(path, `expected one of ${resolved.map((policy) => policy.name).join(', ')}`);
+export const configSchema = (surroundings: Surroundings) =>
+  file(surroundings).transform(
+    (
+      { defaultPolicy, policies, pools, host, audit, alerts, webhooks, secrets, serve, approvals },
+      context,
+    ): Omit<Config, 'path'> => {
+      const refuse = (path: PropertyKey[], message: string): void =>
+        context.addIssue({ code: 'custom', path, message });
+      const base = policies.default ? resolvePolicy('default', policies.default, DEFAULT_POLICY) : DEFAULT_POLICY;
+      const resolved = [base, strictPolicy(base)];
+      for (const [key, policy] of Object.entries(policies)) {
+        if (key === 'default') continue;
+        if (/^(strict|open)$/i.test(key)) refuse(['policies', key], 'this policy is built in; choose another name');
+        else if (/^default$/i.test(key))
+          refuse(['policies', key], 'expected "default" in small letters, or another name');
+        else resolved.push(resolvePolicy(key, policy, base));
       }
-    };
-    requirePolicy(['defaultPolicy'], defaultPolicy);
-    for (const [index, { template, policy }] of (pools ?? []).entries()) {
-      if (policy) requirePolicy(['pools', index, 'policy'], policy);
-      if (!BUILT_IN_TEMPLATES.includes(template))
-        refuse(['pools', index, 'template'], `expected ${BUILT_IN_TEMPLATES.join(' or ')}`);
-    }
-    const wantedPools =
-      pools === undefined ? [{ template: 'base', policy: undefined, size: DEFAULT_POOL_SIZE }] : (pools ?? []);
-    return {
-      defaultPolicy,
-      policies: resolved,
-      pools: wantedPools.map((wanted) => ({ ...wanted, policy: wanted.policy ?? defaultPolicy })),
-      host: {
-        memoryBytes: host.memory,
-        reserve: {
-          memoryBytes: host.reserve.memory ?? 512 * MiB,
-          diskBytes: host.reserve.disk ?? DEFAULT_DISK_RESERVE_BYTES,
+      const requirePolicy = (path: PropertyKey[], wanted: string): void => {
+        if (wanted === 'open') refuse(path, `"open" cannot be used: ${NO_NETWORK}`);
+        else if (!resolved.some((policy) => policy.name === wanted)) {
+          refuse(path, `expected one of ${resolved.map((policy) => policy.name).join(', ')}`);
+        }
+      };
+      requirePolicy(['defaultPolicy'], defaultPolicy);
+      for (const [index, { template, policy }] of (pools ?? []).entries()) {
+        if (policy) requirePolicy(['pools', index, 'policy'], policy);
+        if (!BUILT_IN_TEMPLATES.includes(template))
+          refuse(['pools', index, 'template'], `expected ${BUILT_IN_TEMPLATES.join(' or ')}`);
+      }
+      const wantedPools =
+        pools === undefined ? [{ template: 'base', policy: undefined, size: DEFAULT_POOL_SIZE }] : (pools ?? []);
+      return {
+        defaultPolicy,
+        policies: resolved,
+        gate: { trust: [], resolvers: [], noProxy: [] },
+        logins: {},
+        ...{ audit, alerts, webhooks, secrets, serve, approvals },
+        pools: wantedPools.map((wanted) => ({ ...wanted, policy: wanted.policy ?? defaultPolicy })),
+        host: {
+          memoryBytes: host.memory,
+          reserve: {
+            memoryBytes: host.reserve.memory ?? 512 * MiB,
+            diskBytes: host.reserve.disk ?? DEFAULT_DISK_RESERVE_BYTES,
+          },
+          maxSandboxes: host.maxSandboxes,
+          queue: { size: host.queue.size, waitMs: host.queue.wait ?? 10_000 },
         },
-        maxSandboxes: host.maxSandboxes,
-        queue: { size: host.queue.size, waitMs: host.queue.wait ?? 10_000 },
-      },
-    };
-  },
-);
+      };
+    },
+  );

@@ -4,22 +4,26 @@ import { connect, createServer } from 'node:net';
 import { Keys } from '../access/keys.ts';
 import { findPolicy } from '../access/policy-choice.ts';
 import { Projects } from '../access/projects.ts';
+import { PublicAddress } from '../api/address.ts';
 import type { Services } from '../api/services.ts';
-import { AuditLog } from '../audit/audit-log.ts';
-import { verifyAudit } from '../audit/verify.ts';
+import { Approvals } from '../approvals/approvals.ts';
 import type { Config } from '../config/config.ts';
 import { statePaths } from '../config/data-dir.ts';
+import { LiveConfig } from '../config/live-config.ts';
 import type { Logger } from '../core/logger.ts';
+import { redacted } from '../core/sensitive.ts';
 import { VERSION } from '../core/version.ts';
 import { Commands } from '../sandboxes/commands.ts';
 import { Guests } from '../sandboxes/guests.ts';
 import { Metrics } from '../sandboxes/metrics.ts';
 import { Sandboxes } from '../sandboxes/sandboxes.ts';
+import { Secrets } from '../secrets/secrets.ts';
 import { BASE_IMAGE } from '../setup/base-recipe.ts';
 import { openStore } from '../store/store.ts';
 import { LocalWorker } from '../worker/local-worker.ts';
 import type { Control, Worker } from '../worker/seam.ts';
 import { connectWorker, serveWorker } from '../worker/socket-seam.ts';
+import { composeAudit } from './compose-audit.ts';
 
 export interface ServerSettings {
   instance: string;
@@ -64,18 +68,27 @@ export async function compose(
   log: Logger,
   stop: Services['server']['stop'],
 ): Promise<Composed> {
-  const { config } = settings;
-  const paths = statePaths(settings.stateDir);
+  const { stateDir } = settings;
+  const config = new LiveConfig(settings.config);
+  const address = new PublicAddress(settings.config.serve);
+  const publicUrl = (): string => address.url;
   const images = new Map([['base', BASE_IMAGE]]);
   const worker = await joinWorker(
     settings,
     { ended: ({ id, epoch, ...ending }) => sandboxes.ended({ id, epoch }, ending) },
     log,
   );
-  const store = await openStore(paths.database, `${import.meta.dirname}/better_sqlite3.node`);
-  const audit = await AuditLog.open(store, paths.auditHead, log);
-  const details = { version: VERSION, config };
+  const store = await openStore(statePaths(stateDir).database, `${import.meta.dirname}/better_sqlite3.node`);
+  const freeze = async (): Promise<void> => {};
+  const {
+    audit,
+    auditServices,
+    close: closeAudit,
+  } = await composeAudit({ config, store, stateDir, log, freeze, publicUrl });
+  const details = { version: VERSION, config: redacted(config.current) };
   await audit.recordDurably({ type: 'server.start', message: `Starting Stockade ${VERSION}`, details });
+  const secrets = await Secrets.open({ config, store, audit, log, stateDir, publicUrl });
+  const approvals = new Approvals(config, audit);
   const projects = new Projects(store, audit);
   await projects.load();
   const keys = new Keys(store, audit, projects, config);
@@ -89,14 +102,17 @@ export async function compose(
     startedAtMs: Date.now(),
     exitsWhenIdle: settings.idleExitMs !== undefined,
     status: () => worker.status(),
-    verifyAudit: (anchors) => verifyAudit(store, paths.auditHead, [audit.head, ...anchors]),
     stop,
   };
   return {
     services: {
       config,
       store,
+      address,
       audit,
+      auditServices,
+      secrets,
+      approvals,
       keys,
       projects,
       sandboxes,
@@ -108,19 +124,20 @@ export async function compose(
     },
     fillPools: () =>
       worker.setPools(
-        config.pools.map(({ template, policy, size }) => ({
+        config.current.pools.map(({ template, policy, size }) => ({
           image: images.get(template) as string,
-          policy: findPolicy(config, policy),
+          policy: findPolicy(config.current, policy),
           size,
         })),
       ),
     async close(killSandboxes) {
       metrics.close();
+      approvals.close();
       await sandboxes.settle();
       const ending = { reason: 'killed', detail: 'the server was stopped' } as const;
       if (killSandboxes) await Promise.all(sandboxes.all().map(({ ref }) => sandboxes.ended(ref, ending)));
       // The log comes first, since the jailer's clean-up may outlast the time that a stop is given.
-      await audit.close();
+      await closeAudit();
       await worker.close().catch((error) => log('the warm pool was not emptied', error));
       await store.close();
     },

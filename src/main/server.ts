@@ -63,6 +63,7 @@ async function main(settings: ServerSettings): Promise<void> {
   );
   const http = createHttpServer(services);
   const port = await listen(http, settings.port);
+  services.address.port = port;
   const local = await listenInState(http, settings.stateDir);
   await fillPools();
   const { notice } = statePaths(settings.stateDir);

@@ -1,16 +1,18 @@
 import { StockadeError } from '../core/errors.ts';
 import { GUEST_USER } from '../core/host-paths.ts';
 import { formatDuration, formatExactBytes } from '../core/units.ts';
+import type { NetworkAction, NetworkTerms } from './network.ts';
 import type { Limits, Policy } from './policy.ts';
 
 export type Action =
   /** To have these resources. A lifetime is counted from the sandbox's start. */
   | { type: 'use'; limits: Partial<Limits> }
   /** To run a command, or reach files, as this user. */
-  | { type: 'act-as'; user: string };
+  | { type: 'act-as'; user: string }
+  | NetworkAction;
 
-export interface Decision {
-  verdict: 'allow' | 'deny';
+export interface Decision extends NetworkTerms {
+  verdict: 'allow' | 'ask' | 'deny';
   policy: string;
   /** The key of the policy that settled it. */
   rule: string;

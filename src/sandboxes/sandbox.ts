@@ -1,5 +1,6 @@
 import { StockadeError } from '../core/errors.ts';
 import type { SandboxId } from '../core/ids.ts';
+import type { CallerNetwork } from '../policy/network.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
 import type { Ending, SandboxRef, SandboxSpec } from '../worker/seam.ts';
 
@@ -14,8 +15,7 @@ export interface SandboxRecord {
   policy: Policy;
   limits: Limits;
   metadata: Record<string, string>;
-  /** As the caller gave them. They can only narrow, and with no network there is nothing to narrow. */
-  network: { allowInternetAccess?: boolean; denyOut?: string[]; allowPublicTraffic?: boolean };
+  network: CallerNetwork;
   accessToken: string;
   trafficToken: string;
   startedAtMs: number;

@@ -2,7 +2,7 @@ import { type Caller, requireRole } from '../access/caller.ts';
 import { choosePolicy } from '../access/policy-choice.ts';
 import type { Projects } from '../access/projects.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
-import type { Config } from '../config/config.ts';
+import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
 import { newSandboxId, randomHex } from '../core/ids.ts';
 import type { Logger } from '../core/logger.ts';
@@ -18,7 +18,7 @@ import { endEvent, eventOf } from './sandbox-events.ts';
 import { SandboxRows } from './sandbox-rows.ts';
 
 export interface SandboxesParts {
-  config: Config;
+  config: LiveConfig;
   store: Store;
   audit: AuditLog;
   projects: Projects;
@@ -43,7 +43,7 @@ export class Sandboxes {
   constructor(parts: SandboxesParts) {
     this.#parts = parts;
     this.#rows = new SandboxRows(parts.store);
-    this.#admission = new Admission(parts.config.host.queue);
+    this.#admission = new Admission(parts.config.current.host.queue);
   }
 
   /** Finds the sandboxes that the last server left, and records the end of those that are gone. */
@@ -77,7 +77,7 @@ export class Sandboxes {
     const { audit, config, projects, worker } = this.#parts;
     requireRole(caller, 'runner', 'admin');
     const project = projects.get(caller.project);
-    const policy = choosePolicy(config, project, caller, request.policy);
+    const policy = choosePolicy(config.current, project, caller, request.policy);
     const { metadata, network, env, cpus = policy.limits.cpus, memoryBytes = policy.limits.memoryBytes } = request;
     const template = request.template.replace(/:default$/, '');
     const image = this.#imageOf(template);

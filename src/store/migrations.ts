@@ -1,11 +1,11 @@
-import { type ColumnDefinitionBuilder, type Kysely, sql } from 'kysely';
+import { type Kysely, sql } from 'kysely';
 import { StockadeError } from '../core/errors.ts';
+import { createAuditTables } from './audit-tables.ts';
+import { primary, required } from './columns.ts';
+import { createSecretTables } from './secret-tables.ts';
 import type { Tables } from './tables.ts';
 
 export type Migration = (db: Kysely<Tables>) => Promise<void>;
-
-const required = (column: ColumnDefinitionBuilder): ColumnDefinitionBuilder => column.notNull();
-const primary = (column: ColumnDefinitionBuilder): ColumnDefinitionBuilder => column.primaryKey();
 
 /** A released migration is never edited. Add the next one. */
 export const MIGRATIONS: Migration[] = [
@@ -39,28 +39,8 @@ export const MIGRATIONS: Migration[] = [
       .addColumn('deadline_at', 'bigint', required)
       .addColumn('record', 'text', required)
       .execute();
-    await schema
-      .createTable('audit_entries')
-      .addColumn('writer', 'text', required)
-      .addColumn('seq', 'bigint', required)
-      .addColumn('at', 'bigint', required)
-      .addColumn('type', 'text', required)
-      .addColumn('project', 'text')
-      .addColumn('sandbox', 'text')
-      .addColumn('actor', 'text')
-      .addColumn('payload_hash', 'text', required)
-      .addColumn('hash', 'text', required)
-      .addPrimaryKeyConstraint('audit_entries_key', ['writer', 'seq'])
-      .execute();
-    await schema.createIndex('audit_by_sandbox').on('audit_entries').columns(['sandbox', 'writer', 'seq']).execute();
-    await schema
-      .createTable('audit_payloads')
-      .addColumn('writer', 'text', required)
-      .addColumn('seq', 'bigint', required)
-      .addColumn('salt', 'text', required)
-      .addColumn('payload', 'text', required)
-      .addPrimaryKeyConstraint('audit_payloads_key', ['writer', 'seq'])
-      .execute();
+    await createAuditTables(schema);
+    await createSecretTables(schema);
   },
 ];
 

@@ -1,5 +1,8 @@
+import type { AuditTables } from './audit-tables.ts';
+import type { SecretTables } from './secret-tables.ts';
+
 /** Times are milliseconds since 1970. Columns of JSON are text, which SQLite and PostgreSQL both hold. */
-export interface Tables {
+export interface Tables extends AuditTables, SecretTables {
   projects: {
     id: string;
     default_policy: string | null;
@@ -28,23 +31,5 @@ export interface Tables {
     deadline_at: number;
     /** JSON: all that does not change in the sandbox's life. */
     record: string;
-  };
-  audit_entries: {
-    writer: string;
-    seq: number;
-    at: number;
-    type: string;
-    project: string | null;
-    sandbox: string | null;
-    actor: string | null;
-    payload_hash: string;
-    hash: string;
-  };
-  /** Apart from the chain, so that a payload can be erased and the chain still hold. */
-  audit_payloads: {
-    writer: string;
-    seq: number;
-    salt: string;
-    payload: string;
   };
 }

@@ -13,13 +13,13 @@ class FirstCommandFirst extends BaseSequencer {
   }
 }
 
-const suite = (name, timeoutMs) => ({
+const suite = (name, timeoutMs, globalSetup = `test/heavy/${name}/global-setup.ts`) => ({
   cacheDir: common.cacheDir,
   test: {
     name,
     root: resolve(import.meta.dirname, '../..'),
     include: [`test/heavy/${name}/*.test.ts`],
-    globalSetup: `test/heavy/${name}/global-setup.ts`,
+    globalSetup,
     fileParallelism: false,
     testTimeout: timeoutMs,
     hookTimeout: timeoutMs,
@@ -33,6 +33,6 @@ export default defineConfig({
     reporters: 'verbose',
     sequence: { sequencer: FirstCommandFirst },
     teardownTimeout: MINUTE_MS,
-    projects: [suite('vm', 5 * MINUTE_MS), suite('newcomer', 20 * MINUTE_MS)],
+    projects: [suite('vm', 5 * MINUTE_MS), suite('network', 2 * MINUTE_MS, []), suite('newcomer', 20 * MINUTE_MS)],
   },
 });

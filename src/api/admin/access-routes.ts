@@ -103,7 +103,7 @@ export const ACCESS_ROUTES: Route[] = [
     reply: projectSchema,
     async handle({ services, caller, id, body }) {
       requireOperator(caller);
-      if (body.defaultPolicy) findPolicy(services.config, body.defaultPolicy);
+      if (body.defaultPolicy) findPolicy(services.config.current, body.defaultPolicy);
       return projectJson(
         services,
         await services.projects.set(caller, parseInput(name, id, "The project's name"), body),

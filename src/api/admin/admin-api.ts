@@ -3,21 +3,41 @@ import { Hono } from 'hono';
 import { bodyOf, queryOf, type RestEnv } from '../rest-context.ts';
 import type { Services } from '../services.ts';
 import { ACCESS_ROUTES } from './access-routes.ts';
+import { APPROVAL_ROUTES } from './approval-routes.ts';
+import { AUDIT_ROUTES } from './audit-routes.ts';
+import { CONFIG_ROUTES } from './config-routes.ts';
 import { openApiDocument } from './openapi.ts';
+import { POLICY_ROUTES } from './policy-routes.ts';
+import { PREVIEW_ROUTES } from './preview-routes.ts';
 import { SANDBOX_ROUTES } from './sandbox-routes.ts';
+import { SECRET_ROUTES } from './secret-routes.ts';
 import { SERVER_ROUTES } from './server-routes.ts';
 
 export const ADMIN_PREFIX = '/stockade/v1';
-export const OPENAPI_PATH = `${ADMIN_PREFIX}/openapi.json`;
 
-const ROUTES = [...SERVER_ROUTES, ...SANDBOX_ROUTES, ...ACCESS_ROUTES];
+const ROUTES = [
+  ...SERVER_ROUTES,
+  ...SANDBOX_ROUTES,
+  ...ACCESS_ROUTES,
+  ...AUDIT_ROUTES,
+  ...SECRET_ROUTES,
+  ...APPROVAL_ROUTES,
+  ...POLICY_ROUTES,
+  ...PREVIEW_ROUTES,
+  ...CONFIG_ROUTES,
+];
+
+/** These need no key. */
+export const OPEN_PATHS = new Set(
+  ['/openapi.json', ...ROUTES.filter(({ open }) => open).map(({ path }) => path)].map((path) => ADMIN_PREFIX + path),
+);
 
 export function adminApi(services: Services): Hono<RestEnv> {
   const app = new Hono<RestEnv>();
   app.get('/openapi.json', (c) => c.json(openApiDocument(ADMIN_PREFIX, ROUTES, services.server.version)));
   for (const route of ROUTES) {
     app.on(route.method, route.path.replace('{id}', ':id'), async (c) => {
-      const body = route.body && (await bodyOf(c, route.body));
+      const body = route.body && (await bodyOf(c, route.body, route.maxBodyBytes));
       const query = route.query && queryOf(c, route.query);
       const reply = await route.handle({ services, caller: c.var.caller, id: c.req.param('id') ?? '', body, query, c });
       if (route.reply) return c.json(reply as object, route.status ?? 200);

@@ -13,7 +13,7 @@ const json = (schema: z.ZodType, io: 'input' | 'output'): object => ({
   'application/json': { schema: jsonSchema(schema, io) },
 });
 
-function operation({ path, summary, body, query, reply, status = 200, frames }: Route): object {
+function operation({ path, summary, body, query, reply, status = 200, frames, open }: Route): object {
   const { properties = {}, required = [] } = query ? jsonSchema(query, 'input') : {};
   const parameters = Object.entries(properties).map(([name, schema]) => ({
     name,
@@ -26,6 +26,7 @@ function operation({ path, summary, body, query, reply, status = 200, frames }: 
   const received = frames === 'reply' ? FRAMES : reply && json(reply, 'output');
   return {
     summary,
+    security: open ? [] : undefined,
     parameters,
     requestBody: sent && { required: true, content: sent },
     responses: {

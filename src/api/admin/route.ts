@@ -18,7 +18,10 @@ export interface Route<Body = unknown, Query = unknown, Reply = unknown> {
   method: 'get' | 'post' | 'put' | 'patch' | 'delete';
   path: string;
   summary: string;
+  /** It needs no key, and its handler gets no caller. No other route may have its path. */
+  open?: boolean;
   body?: z.ZodType<Body>;
+  maxBodyBytes?: number;
   query?: z.ZodType<Query> & z.ZodObject;
   status?: 200 | 201;
   /** Without one, the handler writes the reply itself, or it is 204. */

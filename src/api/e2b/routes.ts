@@ -11,6 +11,7 @@ import { listQuery, matching, pageOf } from './listing.ts';
 import type { Documented } from './replies.ts';
 import * as reply from './replies.ts';
 import { newSandbox, refuseExtras, refuseField, seconds, toCreateRequest } from './requests.ts';
+import { addSecretRoutes } from './secret-routes.ts';
 
 const DEFAULT_TIMEOUT_SECONDS = 300;
 const V1_DEFAULT_TIMEOUT_SECONDS = 15;
@@ -39,17 +40,14 @@ const NOT_BUILT = {
   'pausing and resuming': ['/sandboxes/:id/pause', '/sandboxes/:id/resume'],
   'snapshots and forks': ['/sandboxes/:id/fork', '/sandboxes/:id/snapshots', '/snapshots'],
   'network rules': ['/sandboxes/:id/network'],
-  secrets: ['/secrets/*'],
   volumes: ['/volumes/*', '/volumecontent/*'],
   'custom templates': ['/templates/*', '/v2/templates/*', '/v3/templates/*'],
   teams: ['/teams/*'],
 };
 
-const domainOf = (c: RestContext): string =>
-  `sbx.localhost${/:\d+$/.exec(c.env.incoming.headers.host ?? '')?.[0] ?? ''}`;
 const idOf = (c: RestContext): string => c.req.param('id') as string;
 
-function addLifecycle(app: Hono<RestEnv>, { sandboxes }: Services): void {
+function addLifecycle(app: Hono<RestEnv>, { sandboxes, address }: Services): void {
   for (const [prefix, defaultSeconds] of [
     ['', V1_DEFAULT_TIMEOUT_SECONDS],
     ['/v2', DEFAULT_TIMEOUT_SECONDS],
@@ -57,7 +55,14 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes }: Services): void {
     app.post(`${prefix}/sandboxes`, async (c) => {
       const request = toCreateRequest(await bodyOf(c, newSandbox), defaultSeconds * 1000);
       const sandbox = await sandboxes.create(c.var.caller, request, hangUpSignal(c.env.outgoing));
-      return c.json(reply.connection(sandbox, domainOf(c)) satisfies Documented<'/v2/sandboxes', 'post', 201>, 201);
+      return c.json(
+        reply.connection(sandbox, address.previewDomain(c.env.incoming)) satisfies Documented<
+          '/v2/sandboxes',
+          'post',
+          201
+        >,
+        201,
+      );
     });
     app.post(`${prefix}/sandboxes/:id/connect`, async (c) => {
       const { timeout, memory, ...extras } = await bodyOf(c, connectBody);
@@ -70,7 +75,11 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes }: Services): void {
         isDefault: wanted === DEFAULT_TIMEOUT_SECONDS,
       });
       return c.json(
-        reply.connection(sandbox, domainOf(c)) satisfies Documented<'/v2/sandboxes/{sandboxID}/connect', 'post', 200>,
+        reply.connection(sandbox, address.previewDomain(c.env.incoming)) satisfies Documented<
+          '/v2/sandboxes/{sandboxID}/connect',
+          'post',
+          200
+        >,
       );
     });
   }
@@ -92,7 +101,7 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes }: Services): void {
   });
 }
 
-function addInspection(app: Hono<RestEnv>, { sandboxes, metrics, store, audit }: Services): void {
+function addInspection(app: Hono<RestEnv>, { sandboxes, address, metrics, store, audit }: Services): void {
   app.get('/sandboxes', (c) => {
     const found = matching(sandboxes.list(c.var.caller), queryOf(c, listQuery));
     return c.json(found.map(reply.listed) satisfies Documented<'/sandboxes', 'get', 200>);
@@ -116,7 +125,13 @@ function addInspection(app: Hono<RestEnv>, { sandboxes, metrics, store, audit }:
   });
   app.get('/sandboxes/:id', (c) => {
     const sandbox = sandboxes.get(c.var.caller, idOf(c));
-    return c.json(reply.detail(sandbox, domainOf(c)) satisfies Documented<'/sandboxes/{sandboxID}', 'get', 200>);
+    return c.json(
+      reply.detail(sandbox, address.previewDomain(c.env.incoming)) satisfies Documented<
+        '/sandboxes/{sandboxID}',
+        'get',
+        200
+      >,
+    );
   });
   app.get('/sandboxes/:id/metrics', async (c) => {
     const { start = 0, end = Infinity } = queryOf(c, rangeQuery);
@@ -149,7 +164,7 @@ function addInspection(app: Hono<RestEnv>, { sandboxes, metrics, store, audit }:
 
 function addTemplates(app: Hono<RestEnv>, { config, projects, server }: Services): void {
   app.on('GET', ['/templates', '/v2/templates'], (c) => {
-    const { limits } = choosePolicy(config, projects.get(c.var.caller.project), c.var.caller, undefined);
+    const { limits } = choosePolicy(config.current, projects.get(c.var.caller.project), c.var.caller, undefined);
     const templates = BUILT_IN_TEMPLATES.map((name) => reply.template(name, limits, server.startedAtMs));
     return c.json(templates satisfies Documented<'/templates', 'get', 200>);
   });
@@ -163,6 +178,7 @@ export function addE2bRoutes(app: Hono<RestEnv>, services: Services): void {
   addLifecycle(app, services);
   addInspection(app, services);
   addTemplates(app, services);
+  addSecretRoutes(app, services);
   for (const [feature, routes] of Object.entries(NOT_BUILT)) {
     for (const route of routes) {
       app.all(route, () => {

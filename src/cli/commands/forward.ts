@@ -1,0 +1,3 @@
+import type { Command } from 'commander';
+
+export function addForward(_program: Command): void {}

@@ -1,0 +1,32 @@
+import { readFileSync, statSync } from 'node:fs';
+import { dirname, resolve } from 'node:path';
+import { z } from 'zod';
+import { errnoOf } from '../core/errors.ts';
+import { formatBytes, MiB } from '../core/units.ts';
+
+const MAX_FILE_BYTES = 4 * MiB;
+
+/**
+ * What the config may draw on besides its own text. The server may run as another user, so all of it is read by whoever
+ * starts or reloads the server.
+ */
+export interface Surroundings {
+  env: NodeJS.ProcessEnv;
+  /** A path, from the config's directory. It parses to the file's text. */
+  file: z.ZodType<string>;
+}
+
+export function surroundingsOf(configPath: string, env: NodeJS.ProcessEnv): Surroundings {
+  const file = z.string({ error: 'expected the path of a file' }).transform((name, context) => {
+    const path = resolve(dirname(configPath), name);
+    let why = `it is larger than ${formatBytes(MAX_FILE_BYTES)}`;
+    try {
+      if (statSync(path).size <= MAX_FILE_BYTES) return new TextDecoder().decode(readFileSync(path));
+    } catch (error) {
+      why = errnoOf(error) ?? 'that is no path';
+    }
+    context.addIssue({ code: 'custom', message: `cannot read ${path}: ${why}` });
+    return z.NEVER;
+  });
+  return { env, file };
+}
