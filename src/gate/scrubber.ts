@@ -1,15 +1,94 @@
-/** Masks secrets, raw and encoded, in what an upstream server sends back. What comes out is as long as what went in. */
-export class Scrubber {
-  // biome-ignore lint/complexity/noUselessConstructor: not built yet
-  constructor(_secrets: string[]) {}
+import { encodedForms } from './secret-forms.ts';
 
-  /** For a header or a status line, with one byte to a character. */
-  text(_text: string): string {
-    throw new Error('not built');
+/** A shorter value turns up in replies by chance, and masking it would damage them. */
+export const MIN_SCRUBBED_BYTES = 8;
+
+const MASK = '*'.charCodeAt(0);
+/** `indexOf` can take the needle's length for each byte that it passes, so it is given only this much of one. */
+const HEAD_BYTES = 32;
+
+/** Knuth-Morris-Pratt, which is linear and carries over from chunk to chunk. `indexOf` skips to where it is needed. */
+class Needle {
+  readonly #bytes: Buffer;
+  readonly #head: Buffer;
+  /** For each length of the needle's start, that of the longest shorter start with which it ends. */
+  readonly #borders: Uint32Array;
+
+  constructor(form: string) {
+    this.#bytes = Buffer.from(form, 'latin1');
+    this.#head = this.#bytes.subarray(0, HEAD_BYTES);
+    this.#borders = new Uint32Array(form.length + 1);
+    for (let at = 1; at < form.length; at++)
+      this.#borders[at + 1] = this.#advance(this.#borders[at] as number, form.charCodeAt(at));
   }
 
-  /** For one body. It holds back only an end that could be the start of a secret. */
+  /** `matched` is how much of the needle the bytes before `chunk` end with. Gives the same for its own end. */
+  scan(chunk: Buffer, matched: number, found: (start: number, end: number) => void): number {
+    const { length } = this.#bytes;
+    const tail = chunk.length - this.#head.length + 1;
+    let reportedTo = -length;
+    for (let at = 0; at < chunk.length; ) {
+      if (matched === 0 && at < tail) {
+        const next = chunk.indexOf(this.#head, at);
+        at = next < 0 ? tail : next;
+      }
+      matched = this.#advance(matched, chunk[at++] as number);
+      if (matched < length) continue;
+      found(Math.max(at - length, reportedTo), at);
+      reportedTo = at;
+      matched = this.#borders[length] as number;
+    }
+    return matched;
+  }
+
+  #advance(matched: number, byte: number): number {
+    while (matched > 0 && this.#bytes[matched] !== byte) matched = this.#borders[matched] as number;
+    return this.#bytes[matched] === byte ? matched + 1 : 0;
+  }
+}
+
+/** Masks secrets, raw and encoded, in what an upstream server sends back. What comes out is as long as what went in. */
+export class Scrubber {
+  readonly #needles: Needle[];
+
+  constructor(secrets: string[]) {
+    const forms = secrets.filter((secret) => Buffer.byteLength(secret) >= MIN_SCRUBBED_BYTES).flatMap(encodedForms);
+    this.#needles = [...new Set(forms)].map((form) => new Needle(form));
+  }
+
+  /** For a header or a status line, with one byte to a character. */
+  text(text: string): string {
+    if (text.length < MIN_SCRUBBED_BYTES) return text;
+    const { push, rest } = this.stream();
+    return push(Buffer.from(text, 'latin1')).toString('latin1') + rest().toString('latin1');
+  }
+
+  /** For one body. It holds back only an end that could be the start of a secret, and never writes to a chunk. */
   stream(): { push(chunk: Buffer): Buffer; rest(): Buffer } {
-    throw new Error('not built');
+    const none: Buffer = Buffer.alloc(0);
+    const matched = this.#needles.map(() => 0);
+    let held = none;
+    return {
+      push: (chunk) => {
+        let out = held.length > 0 ? Buffer.concat([held, chunk]) : chunk;
+        const mask = (start: number, end: number): void => {
+          if (out === chunk) out = Buffer.from(chunk);
+          out.fill(MASK, held.length + start, held.length + end);
+        };
+        let undecided = 0;
+        for (const [index, needle] of this.#needles.entries()) {
+          matched[index] = needle.scan(chunk, matched[index] as number, mask);
+          undecided = Math.max(undecided, matched[index]);
+        }
+        held = undecided > 0 ? Buffer.from(out.subarray(-undecided)) : none;
+        return out.subarray(0, out.length - undecided);
+      },
+      rest() {
+        const last = held;
+        held = none;
+        matched.fill(0);
+        return last;
+      },
+    };
   }
 }

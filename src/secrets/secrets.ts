@@ -4,6 +4,8 @@ import { StockadeError } from '../core/errors.ts';
 import type { Logger } from '../core/logger.ts';
 import type { CredentialRequest, Leaf } from '../gate/outside.ts';
 import type { Store } from '../store/store.ts';
+import { GateAuthority, LoopbackAuthority } from './authorities.ts';
+import { Vault } from './vault.ts';
 
 export interface SecretsParts {
   config: LiveConfig;
@@ -31,8 +33,21 @@ const unbuilt = (): never => {
 };
 
 export class Secrets {
-  static async open(_parts: SecretsParts): Promise<Secrets> {
-    return new Secrets();
+  /** The gate's CA. It is made on first use. */
+  readonly gateAuthority: GateAuthority;
+  readonly #vault: Vault;
+  readonly #loopback: LoopbackAuthority;
+
+  static async open({ config, store, audit, stateDir }: SecretsParts): Promise<Secrets> {
+    const vault = await Vault.open(store, audit, stateDir, config.current.secrets);
+    config.onChange(({ secrets }) => vault.follow(secrets));
+    return new Secrets(vault);
+  }
+
+  private constructor(vault: Vault) {
+    this.#vault = vault;
+    this.gateAuthority = new GateAuthority(vault);
+    this.#loopback = new LoopbackAuthority(vault);
   }
 
   /** The value for one request. It throws `denied`, with a reason fit for the guest, if it may not go to that host. */
@@ -46,25 +61,16 @@ export class Secrets {
   }
 
   /** For what other parts store. Sealed text still opens after the master key has been rotated. */
-  seal(_text: string, _context: string): string {
-    return unbuilt();
+  seal(text: string, context: string): string {
+    return this.#vault.seal(text, context);
   }
 
-  unseal(_sealed: string, _context: string): string {
-    return unbuilt();
+  unseal(sealed: string, context: string): string {
+    return this.#vault.unseal(sealed, context);
   }
-
-  /** The gate's CA. It is made on first use. */
-  readonly gateAuthority = {
-    /** PEM: what guests must trust. */
-    root: async (): Promise<string> => unbuilt(),
-    issue: async (_host: string): Promise<Leaf> => unbuilt(),
-    /** A rotation is acknowledged when the follower is through. */
-    onRotate: (_follower: () => Promise<void>): void => {},
-  };
 
   /** For the server's own port on loopback. Its CA can sign for `localhost`, names under it and loopback addresses only. */
-  async loopbackCertificate(): Promise<Leaf & { root: string }> {
-    return unbuilt();
+  loopbackCertificate(): Promise<Leaf & { root: string }> {
+    return this.#loopback.issue();
   }
 }
