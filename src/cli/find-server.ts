@@ -39,6 +39,16 @@ export function localServers(options: ServerOptions): LocalServer[] {
     : running.sort((a, b) => b.notice.startTicks - a.notice.startTicks);
 }
 
+/** For a command that must not guess which server is meant. */
+export function onlyLocalServer(options: ServerOptions): LocalServer | undefined {
+  const servers = localServers(options);
+  if (servers.length <= 1) return servers[0];
+  const dirs = servers.map(({ login }) => login.dataDir).join(', ');
+  throw new StockadeError('invalid_argument', `Several servers are running, on ${dirs}`, {
+    hint: 'Name one with --data-dir.',
+  });
+}
+
 const urlOf = ({ notice }: LocalServer): string => `http://127.0.0.1:${notice.port}`;
 
 export function clientOf(server: LocalServer, key = process.env.STOCKADE_API_KEY): ApiClient {
@@ -86,9 +96,14 @@ export async function retire(server: LocalServer): Promise<boolean> {
 /** One that was started on demand may be about to leave, or may have read a config that has since changed. */
 async function isUsable(server: LocalServer): Promise<boolean> {
   if (!server.notice.exitsWhenIdle) return true;
-  if (server.notice.configStamp !== configStamp(configFile(undefined).path)) {
+  const { path } = configFile(undefined);
+  if (server.notice.configStamp !== configStamp(path)) {
     if (await retire(server)) return false;
-    say('the config has changed, but the server is busy and keeps the old one. To restart it: stockade stop');
+    const { reloadConfig } = await import('./reload-config.ts');
+    // Its sandboxes must stay within reach of `ls` and `kill`, whatever the file says.
+    await reloadConfig(clientOf(server, server.login.adminKey), server.login.dataDir, path).catch((error: unknown) =>
+      say(`the config has changed, but the server is busy and keeps the old one: ${StockadeError.from(error).message}`),
+    );
   }
   return clientOf(server)
     .call('GET', '/health')

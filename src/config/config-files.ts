@@ -2,9 +2,8 @@ import { readFileSync, statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { z } from 'zod';
 import { errnoOf } from '../core/errors.ts';
-import { formatBytes, MiB } from '../core/units.ts';
-
-const MAX_FILE_BYTES = 4 * MiB;
+import { formatBytes } from '../core/units.ts';
+import { MAX_FILE_BYTES } from './host-view.ts';
 
 /**
  * What the config may draw on besides its own text. The server may run as another user, so all of it is read by whoever

@@ -5,6 +5,7 @@ import type { Policy } from '../policy/policy.ts';
 import type { AlertsSettings } from './alerts-section.ts';
 import type { ApprovalsSettings } from './approvals-section.ts';
 import type { AuditSettings } from './audit-section.ts';
+import type { FoundPresets } from './registries/presets.ts';
 import type { SecretsSettings } from './secrets-section.ts';
 import type { ServeSettings } from './serve-section.ts';
 import type { WebhooksSettings } from './webhooks-section.ts';
@@ -29,6 +30,7 @@ export interface Config {
   gate: GateSettings;
   /** The host's logins to its registries, by the keys that the presets' credentials name. */
   logins: Record<string, Sensitive>;
+  registries: FoundPresets['registries'];
   audit: AuditSettings;
   alerts: AlertsSettings;
   webhooks: WebhooksSettings;

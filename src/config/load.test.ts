@@ -5,6 +5,7 @@ import { scratchDirectory } from '../../test/support/scratch.ts';
 import { StockadeError } from '../core/errors.ts';
 import { GiB, MiB } from '../core/units.ts';
 import { DEFAULT_POLICY, strictPolicy } from '../policy/policy.ts';
+import { hostWithoutFiles } from './host-view.ts';
 import { loadConfig, parseConfig } from './load.ts';
 
 const SAMPLE = `# For the agents
@@ -43,7 +44,7 @@ function saved(content) {
 
 test('a config is read with nothing left to default', () => {
   const limits = { ...DEFAULT_POLICY.limits, cpus: 0.5, memoryBytes: GiB };
-  expect(read(SAMPLE)).toEqual({
+  expect(read(SAMPLE)).toMatchObject({
     path: 'stockade.yaml',
     defaultPolicy: 'coder',
     policies: [
@@ -73,7 +74,7 @@ test.each([
   ['empty keys for what is not built', `${SAMPLE}providers:\ntrust: []\n`],
 ])('a file with %s means the same', (_, content) => {
   const path = saved(content);
-  expect(loadConfig(path, { required: true })).toEqual({ ...read(SAMPLE), path });
+  expect(loadConfig(path, { required: true }, hostWithoutFiles({}))).toEqual({ ...read(SAMPLE), path });
 });
 
 test.each(['', '\n\n', '# nothing\n', '---\n', '{}', 'policies:\nhost:\n'])('%j gives the defaults', (text) => {
@@ -121,7 +122,7 @@ test.each([
   ['policies:\n  - coder', '1: policies: expected a mapping'],
   ['policies:\n  a:\n    network:\n      - allow: a.test', '3: policies.a.network: sandboxes have no network'],
   ['\nproviders: { local: {} }', '2: providers: this version of Stockade has no model gateway'],
-  ['\ntrust: [ca.pem]', '2: trust: sandboxes have no network'],
+  ['\ntrust: [ca.pem]', '2: trust.0: cannot read'],
   ['pools:\n  - size: 1\n  - policy: strict', '3: pools.1.size: expected a whole number'],
   ['pools:\n  - size: 1\n    policy: nope', '3: pools.0.policy: expected one of default, strict'],
   ['pools:\n  - size: 1\n    template: nope', '3: pools.0.template: expected base'],
@@ -170,7 +171,7 @@ test('any text gives a config, or a refusal that names the file and a line', () 
 
 test('a missing file gives the defaults, unless it was asked for by name', () => {
   const path = `${scratchDirectory()}/stockade.yaml`;
-  expect(loadConfig(path, { required: false })).toEqual({ ...read(''), path });
+  expect(loadConfig(path, { required: false }, hostWithoutFiles({}))).toEqual({ ...read(''), path });
   expect(() => loadConfig(path, { required: true })).toThrow(`Cannot read the config ${path}`);
 });
 

@@ -12,12 +12,12 @@ import {
   type Scalar,
 } from 'yaml';
 import { StockadeError } from '../core/errors.ts';
-import { formatBytes, MiB } from '../core/units.ts';
+import { formatBytes } from '../core/units.ts';
 import type { Config } from './config.ts';
-import { type Surroundings, surroundingsOf } from './config-files.ts';
+import { surroundingsOf } from './config-files.ts';
+import { type HostView, hostView, hostWithoutFiles, MAX_FILE_BYTES } from './host-view.ts';
 import { configSchema } from './schema.ts';
 
-const MAX_FILE_BYTES = 4 * MiB;
 const MAX_REPORTED = 10;
 
 /** Plain data only: a set, an ordered map or a date would pass for an empty mapping. */
@@ -77,7 +77,7 @@ function* structuralProblems(node: unknown, keys: PropertyKey[], anchors: Set<st
 function readConfig(
   text: string,
   lineCounter: LineCounter,
-  surroundings: Surroundings,
+  schema: ReturnType<typeof configSchema>,
 ): Omit<Config, 'path'> | Problem[] {
   const document = parseDocument(text, { ...YAML_OPTIONS, lineCounter });
   const faults = [...document.errors, ...document.warnings].map(({ code, pos, message }) => ({
@@ -86,7 +86,7 @@ function readConfig(
   }));
   const problems = faults.length > 0 ? faults : [...structuralProblems(document.contents, [], new Set())];
   if (problems.length > 0) return problems;
-  const result = configSchema(surroundings).safeParse(document.toJS());
+  const result = schema.safeParse(document.toJS());
   if (result.success) return result.data;
   return result.error.issues.flatMap((issue) => {
     const paths = issue.code === 'unrecognized_keys' ? issue.keys.map((key) => [...issue.path, key]) : [issue.path];
@@ -95,14 +95,19 @@ function readConfig(
 }
 
 /** Every problem is named with its file, line and key. */
-export function parseConfig(text: string, path: string, env: NodeJS.ProcessEnv = {}): Config {
+export function parseConfig(
+  text: string,
+  path: string,
+  env: NodeJS.ProcessEnv = {},
+  host = hostWithoutFiles(env),
+): Config {
   if (text.includes('\0'))
     throw new StockadeError('invalid_argument', `${path} is not UTF-8 text`, { hint: 'Save it as UTF-8.' });
   const lineCounter = new LineCounter();
   let result: ReturnType<typeof readConfig>;
   try {
     // The parser takes a lone CR for text, and so would read a whole file as its first comment.
-    result = readConfig(text.replace(/\r\n?/g, '\n'), lineCounter, surroundingsOf(path, env));
+    result = readConfig(text.replace(/\r\n?/g, '\n'), lineCounter, configSchema(surroundingsOf(path, env), host));
   } catch (error) {
     // Too many aliases, or too much nesting.
     result = [{ offset: 0, message: `not valid YAML: ${StockadeError.from(error).message}` }];
@@ -114,7 +119,11 @@ export function parseConfig(text: string, path: string, env: NodeJS.ProcessEnv =
 }
 
 /** A file that was asked for by name must be there. Without the usual one, everything has its default. */
-export function loadConfig(path: string, { required }: { required: boolean }): Config {
+export function loadConfig(
+  path: string,
+  { required }: { required: boolean },
+  host: HostView = hostView(process.env),
+): Config {
   let text = '';
   try {
     // A link that leads nowhere is a config that cannot be read, and not the absence of one.
@@ -124,5 +133,5 @@ export function loadConfig(path: string, { required }: { required: boolean }): C
   } catch (error) {
     throw new StockadeError('invalid_argument', `Cannot read the config ${path}: ${StockadeError.from(error).message}`);
   }
-  return parseConfig(text, path, process.env);
+  return parseConfig(text, path, host.env, host);
 }

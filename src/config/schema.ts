@@ -16,6 +16,11 @@ import { approvalsSection } from './approvals-section.ts';
 import { auditSection } from './audit-section.ts';
 import { BUILT_IN_TEMPLATES, type Config, DEFAULT_DISK_RESERVE_BYTES } from './config.ts';
 import type { Surroundings } from './config-files.ts';
+import { gateSection, trustSection } from './gate-section.ts';
+import { hostCertificates } from './host-trust.ts';
+import type { HostView } from './host-view.ts';
+import { findPresets } from './registries/presets.ts';
+import { registriesSection } from './registries/section.ts';
 import { secretsSection } from './secrets-section.ts';
 import { serveSection } from './serve-section.ts';
 import { webhooksSection } from './webhooks-section.ts';
@@ -53,17 +58,20 @@ const file = (surroundings: Surroundings) =>
     serve: serveSection(surroundings),
     approvals: approvalsSection(surroundings),
     providers: notAvailable('this version of Stockade has no model gateway'),
-    trust: notAvailable(NO_NETWORK),
+    trust: trustSection(surroundings),
+    gate: gateSection(surroundings),
+    registries: registriesSection,
   });
 
-export const configSchema = (surroundings: Surroundings) =>
+export const configSchema = (surroundings: Surroundings, view: HostView) =>
   file(surroundings).transform(
     (
-      { defaultPolicy, policies, pools, host, audit, alerts, webhooks, secrets, serve, approvals },
+      { defaultPolicy, policies, pools, host, trust, gate, registries, providers: _, ...sections },
       context,
     ): Omit<Config, 'path'> => {
       const refuse = (path: PropertyKey[], message: string): void =>
         context.addIssue({ code: 'custom', path, message });
+      const found = findPresets(registries, view);
       const base = policies.default ? resolvePolicy('default', policies.default, DEFAULT_POLICY) : DEFAULT_POLICY;
       const resolved = [base, strictPolicy(base)];
       for (const [key, policy] of Object.entries(policies)) {
@@ -90,9 +98,10 @@ export const configSchema = (surroundings: Surroundings) =>
       return {
         defaultPolicy,
         policies: resolved,
-        gate: { trust: [], resolvers: [], noProxy: [] },
-        logins: {},
-        ...{ audit, alerts, webhooks, secrets, serve, approvals },
+        gate: { ...gate, trust: [...new Set([...trust, ...hostCertificates(view)])] },
+        logins: found.logins,
+        registries: found.registries,
+        ...sections,
         pools: wantedPools.map((wanted) => ({ ...wanted, policy: wanted.policy ?? defaultPolicy })),
         host: {
           memoryBytes: host.memory,

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { pickMirrors } from './debian-mirror.ts';
+import { pickMirrors } from './apt-settings.ts';
 
 const LISTS = {
   '/etc/apt/debian.list': '# http://old.test/debian\nhttps://a.test/debian\tpriority:1\nhttps://b.test/debian\n',
