@@ -1,9 +1,11 @@
 import type { Command } from 'commander';
+import type { Config } from '../../config/config.ts';
 import { StockadeError } from '../../core/errors.ts';
+import { formatEndpoint } from '../../core/hostname.ts';
 import type { Check } from '../../setup/host-checks.ts';
 import { configFile } from '../../setup/user-files.ts';
 import { ADMIN } from '../api-client.ts';
-import { runningClient, type ServerOptions } from '../find-server.ts';
+import { localServers, runningClient, type ServerOptions } from '../find-server.ts';
 import { printList } from '../output.ts';
 
 async function attempt(id: string, fix: string, look: () => Promise<string>): Promise<Check> {
@@ -14,10 +16,34 @@ async function attempt(id: string, fix: string, look: () => Promise<string>): Pr
   }
 }
 
-async function describeConfig(): Promise<string> {
-  const file = configFile(undefined);
-  const { policies } = (await import('../../config/load.ts')).loadConfig(file.path, file);
-  return `policies ${policies.map(({ name }) => name).join(', ')}; reads ${file.path}`;
+/** A preset that cannot be used is no failure: a policy that names it already fails the config. */
+function describeWaysOut({ registries, gate: { proxy } }: Config): Check[] {
+  const presets = Object.entries(registries).map(([name, report]) => ({
+    id: `preset:${name}`,
+    found:
+      'problem' in report
+        ? `cannot be used: ${report.problem}`
+        : report.sources.map(({ url, withLogin }) => (withLogin ? `${url} (with a login)` : url)).join(', '),
+  }));
+  const through = { id: 'proxy', found: proxy ? `${proxy.protocol}://${formatEndpoint(proxy)}` : 'none' };
+  return [...presets, through].map((check) => ({ ...check, ok: true, fix: '' }));
+}
+
+async function checkConfig(options: ServerOptions): Promise<Check[]> {
+  const [{ loadConfig }, { configFileOf }] = await Promise.all([
+    import('../../config/load.ts'),
+    import('../../config/reloading.ts'),
+  ]);
+  let waysOut: Check[] = [];
+  const check = await attempt('config', 'Correct the file.', async () => {
+    const [server] = localServers(options);
+    const named = configFile(undefined);
+    const file = (!named.required && server && configFileOf(server.login.dataDir)) || named;
+    const config = loadConfig(file.path, file);
+    waysOut = describeWaysOut(config);
+    return `policies ${config.policies.map(({ name }) => name).join(', ')}; reads ${file.path}`;
+  });
+  return [check, ...waysOut];
 }
 
 async function describeServer(options: ServerOptions): Promise<string> {
@@ -37,7 +63,7 @@ export function addDoctor(program: Command): void {
       const checks = [
         ...checkHost(),
         ...checkInstalled(),
-        await attempt('config', 'Correct the file.', describeConfig),
+        ...(await checkConfig(options)),
         await attempt('server', 'Check STOCKADE_API_URL and STOCKADE_API_KEY.', () => describeServer(options)),
       ];
       printList(checks, options.json, '', {

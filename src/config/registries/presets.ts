@@ -33,7 +33,7 @@ function credentialFor({ as, value }: Login, url: URL, logins: FoundPresets['log
   const keys = Object.keys(logins);
   const key = keys.find((known) => logins[known]?.sensitive === value) ?? `${url.host}#${keys.length + 1}`;
   logins[key] = { sensitive: value };
-  return { login: key, as };
+  return as === 'bearer' ? { login: key, as } : { login: key, as: 'basic' };
 }
 
 function sourcesOf(name: PresetName, plan: Plan, { also, logins }: RegistriesSettings[PresetName]): Registry[] {
