@@ -23,7 +23,7 @@ const REFUSALS_IN_FULL = 20;
 
 /** Every failed request passes here, so that no refusal goes unrecorded. */
 export function noteFailure(
-  { audit, log }: Services,
+  { address, audit, log }: Services,
   request: IncomingMessage,
   asker: Asker,
   cause: unknown,
@@ -39,7 +39,7 @@ export function noteFailure(
       type: 'refusal' as const,
       ...asker,
       message: clip(error.message, 1000),
-      details: { route, code: error.code, decision },
+      details: { route, code: error.code, decision, from: address.clientOf(request) },
     };
     audit.noteRepeatable(event, error.code, REFUSALS_IN_FULL);
   }

@@ -1,4 +1,4 @@
-import { createServer, type IncomingMessage, type Server } from 'node:http';
+import { createServer, type Server } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { Hono } from 'hono';
@@ -10,21 +10,6 @@ import { isEnvdRequest, serveEnvd } from './envd/envd.ts';
 import { noteFailure, sendError } from './failures.ts';
 import type { RestEnv } from './rest-context.ts';
 import type { Services } from './services.ts';
-
-const LOOPBACK_HOST = /^(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?$/i;
-
-/** A web page can make a browser call a server on localhost, directly or under a name of its own. */
-function checkOrigin({ headers: { host = '', origin } }: IncomingMessage): void {
-  if (/^\d+-\w+\.sbx\.localhost\b/i.test(host))
-    throw new StockadeError('not_implemented', 'This version of Stockade serves no previews');
-  if (!LOOPBACK_HOST.test(host)) {
-    throw new StockadeError('denied', 'The Host header does not name this server', {
-      hint: 'Call it as 127.0.0.1 or localhost.',
-    });
-  }
-  if (origin !== undefined && origin !== `http://${host}`)
-    throw new StockadeError('denied', 'Web pages of other origins may not call this server');
-}
 
 function restApp(services: Services): Hono<RestEnv> {
   const app = new Hono<RestEnv>();
@@ -61,7 +46,9 @@ export function createHttpServer(services: Services): Server {
   return createServer(options, (request, response) => {
     response.setHeader('X-Content-Type-Options', 'nosniff');
     try {
-      checkOrigin(request);
+      if (services.address.admit(request))
+        throw new StockadeError('not_implemented', 'This version of Stockade serves no previews');
+      services.address.requireOwnOrigin(request);
     } catch (error) {
       return sendError(response, noteFailure(services, request, {}, error));
     }

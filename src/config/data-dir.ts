@@ -4,7 +4,12 @@ import { isAlive, type ProcessIdentity } from '../core/process-identity.ts';
 
 /** A data directory belongs to whoever starts the server. The server itself can write only to `state`. */
 export function dataDirPaths(dataDir: string) {
-  return { state: `${dataDir}/state`, lock: `${dataDir}/server.lock`, log: `${dataDir}/server.log` };
+  return {
+    state: `${dataDir}/state`,
+    lock: `${dataDir}/server.lock`,
+    log: `${dataDir}/server.log`,
+    trust: `${dataDir}/trust.pem`,
+  };
 }
 
 export function statePaths(state: string) {

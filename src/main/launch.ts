@@ -2,6 +2,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import * as fs from 'node:fs';
 import { configStamp, dataDirPaths } from '../config/data-dir.ts';
 import { loadConfig } from '../config/load.ts';
+import { type ServeFlags, settleServing } from '../config/settle-serving.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { tryLock } from '../core/file-lock.ffi.ts';
 import { instancePaths } from '../core/host-paths.ts';
@@ -13,9 +14,14 @@ import { configFile, savedLogins, saveLogin } from '../setup/user-files.ts';
 import type { ServerSettings } from './compose.ts';
 import { become, memoryFile } from './exec.ffi.ts';
 
+const DEFAULT_PORT = 7373;
+
 export interface LaunchOptions {
   dataDir: string;
-  port: number;
+  /** Unset: the one in the settings, or else the usual one. */
+  port: number | undefined;
+  /** Unset for a server that is started on demand, which stays on loopback whatever the config says. */
+  serve?: ServeFlags;
   config: string | undefined;
   idleExitMs: number | undefined;
 }
@@ -83,6 +89,8 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
   const file = configFile(options.config);
   const stamp = configStamp(file.path);
   const config = loadConfig(file.path, file);
+  config.serve = options.serve ? settleServing(config.serve, options.serve) : {};
+  const port = options.port ?? config.serve.listen?.port ?? DEFAULT_PORT;
   if (process.env.STOCKADE_API_KEY && !API_KEY_PATTERN.test(process.env.STOCKADE_API_KEY)) {
     throw new StockadeError('invalid_argument', 'STOCKADE_API_KEY must be "e2b_" and 16 to 128 lowercase hex digits', {
       hint: 'Make one with: echo e2b_$(openssl rand -hex 20)',
@@ -96,7 +104,7 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
   const { programDir, account } = await asRoot({ instance, uid: uid || undefined });
   const stateDir = account ? instancePaths(instance).state : paths.state;
   const settings: ServerSettings = {
-    ...{ instance, stateDir, config, port: options.port, idleExitMs: options.idleExitMs },
+    ...{ instance, stateDir, config, port, idleExitMs: options.idleExitMs },
     configStamp: stamp,
     operatorKeyHashes: operatorKeyHashes(instance, dataDir),
     seam: process.env.STOCKADE_SEAM === 'socket' ? 'socket' : 'direct',

@@ -1,8 +1,8 @@
-import { once } from 'node:events';
 import { closeSync, readFileSync, rmSync } from 'node:fs';
 import type { Server } from 'node:http';
-import { type AddressInfo, createServer, type Server as NetServer } from 'node:net';
+import type { PublicAddress } from '../api/address.ts';
 import { createHttpServer } from '../api/http-server.ts';
+import { Listener } from '../api/listener.ts';
 import { API_SOCKET, type ServerNotice, statePaths } from '../config/data-dir.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { writeJsonFile } from '../core/json-file.ts';
@@ -29,24 +29,26 @@ function whenIdle(http: Server, idleMs: number, isBusy: () => boolean, then: () 
   }, 250);
 }
 
-async function listen(http: Server, port: number): Promise<number> {
-  await once(http.listen({ host: '127.0.0.1', port, backlog: CONNECTION_BACKLOG }), 'listening').catch(
-    (error: unknown) => {
-      const why = errnoOf(error) === 'EADDRINUSE' ? 'it is in use' : StockadeError.from(error).message;
-      throw new StockadeError('unavailable', `Cannot listen on port ${port}: ${why}`, {
-        hint: 'Choose another with --port.',
-      });
-    },
-  );
-  return (http.address() as AddressInfo).port;
+const LISTEN_FAILURES: Record<string, [why: string, hint: string]> = {
+  EADDRINUSE: ['it is in use', 'Choose another with --port.'],
+  EADDRNOTAVAIL: ['this machine does not have that address', 'Choose another with --listen.'],
+  EACCES: [
+    'the server is never root',
+    'Choose a port above 1023, or lower the sysctl net.ipv4.ip_unprivileged_port_start.',
+  ],
+};
+
+function listen(listener: Listener, host: string, port: number): Promise<number> {
+  return listener.onPort({ host, port, backlog: CONNECTION_BACKLOG }).catch((error: unknown) => {
+    const [why, hint] = LISTEN_FAILURES[errnoOf(error) ?? ''] ?? [StockadeError.from(error).message];
+    throw new StockadeError('unavailable', `Cannot listen on port ${port} of ${host}: ${why}`, { hint });
+  });
 }
 
-async function listenInState(http: Server, stateDir: string): Promise<NetServer> {
-  process.chdir(stateDir);
-  rmSync(API_SOCKET, { force: true });
-  const listener = createServer({ allowHalfOpen: true }, (socket) => http.emit('connection', socket));
-  await once(listener.listen(API_SOCKET), 'listening');
-  return listener;
+function greeting({ listenUrl, url, hasPreviewDomain }: PublicAddress): string {
+  const reached = url === listenUrl ? '' : `, as ${url}`;
+  const previews = hasPreviewDomain ? '' : ', with no --preview-domain';
+  return `listening on ${listenUrl}${reached}${previews}. For the E2B SDKs, run: eval "$(stockade env)"`;
 }
 
 /** The server process. It is never root. */
@@ -55,16 +57,23 @@ async function main(settings: ServerSettings): Promise<void> {
   process.on('unhandledRejection', (error) => log('a failure went unhandled', error));
   const { promise: stopping, stop } = stopSignal();
   // Under `nohup` there is no terminal to lose.
-  process.on('SIGHUP', () => process.stderr.isTTY && stop({ why: 'its terminal was closed' }));
+  process.on('SIGHUP', () =>
+    process.stderr.isTTY
+      ? stop({ why: 'its terminal was closed' })
+      : log('SIGHUP does nothing. To apply a changed config, run: stockade reload'),
+  );
   for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => stop({ why: `it got ${signal}` }));
 
   const { services, fillPools, close } = await compose(settings, log, (actor, killSandboxes) =>
     stop({ why: 'it was asked to', actor, killSandboxes }),
   );
   const http = createHttpServer(services);
-  const port = await listen(http, settings.port);
+  const listener = new Listener(services, http);
+  const port = await listen(listener, services.address.listenHost, settings.port);
   services.address.port = port;
-  const local = await listenInState(http, settings.stateDir);
+  process.chdir(settings.stateDir);
+  rmSync(API_SOCKET, { force: true });
+  await listener.onPath(API_SOCKET);
   await fillPools();
   const { notice } = statePaths(settings.stateDir);
   const { idleExitMs, configStamp } = settings;
@@ -74,7 +83,7 @@ async function main(settings: ServerSettings): Promise<void> {
     configStamp,
     exitsWhenIdle: idleExitMs !== undefined,
   } satisfies ServerNotice);
-  log(`listening on http://127.0.0.1:${port}. For the E2B SDKs, run: eval "$(stockade env)"`);
+  log(greeting(services.address));
   if (idleExitMs !== undefined)
     whenIdle(
       http,
@@ -87,9 +96,7 @@ async function main(settings: ServerSettings): Promise<void> {
   setTimeout(() => process.exit(1), STOP_TIMEOUT_MS);
   rmSync(notice, { force: true });
   // Sandboxes that a connection held are killed as it closes.
-  const closed = Promise.all([once(http.close(), 'close'), once(local.close(), 'close')]);
-  http.closeAllConnections();
-  await closed;
+  await listener.close();
   services.audit.note({ type: 'server.stop', actor, message: `Stopping because ${why}` });
   await close(killSandboxes);
 }

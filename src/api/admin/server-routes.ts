@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { requireOperator } from '../../access/caller.ts';
+import { StockadeError } from '../../core/errors.ts';
 import { keyJson, keySchema } from './access-routes.ts';
 import { type Route, route } from './route.ts';
 
@@ -10,17 +11,39 @@ export const SERVER_ROUTES: Route[] = [
     summary: 'Describe the server, its warm pools and the key that asks',
     reply: z.object({
       version: z.string(),
+      url: z.string(),
+      previewDomain: z.string(),
       exitsWhenIdle: z.boolean(),
       pools: z.array(z.object({ policy: z.string(), size: z.int(), ready: z.int() })),
       key: keySchema,
     }),
-    async handle({ services: { server }, caller }) {
+    async handle({ services: { server, address }, caller, c }) {
       return {
         version: server.version,
+        url: address.urlFor(c.env.incoming),
+        previewDomain: address.previewDomain(c.env.incoming),
         exitsWhenIdle: server.exitsWhenIdle,
         pools: (await server.status()).pools,
         key: keyJson(caller),
       };
+    },
+  }),
+  route({
+    method: 'get',
+    path: '/server/authority',
+    summary: "Give the CA of the server's own certificate, which can sign for loopback only",
+    reply: z.object({ certificate: z.string() }),
+    async handle({ services: { address, secrets } }) {
+      if (address.settings.tlsCert || address.settings.behindProxy) {
+        throw new StockadeError(
+          'not_found',
+          "Clients of this server see the operator's certificate, not one of its own",
+          {
+            hint: 'If they do not trust it yet, name its CA in NODE_EXTRA_CA_CERTS.',
+          },
+        );
+      }
+      return { certificate: (await secrets.loopbackCertificate()).root };
     },
   }),
   route({

@@ -1,14 +1,18 @@
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
-import { StockadeError } from '../../core/errors.ts';
+import { dataDirPaths } from '../../config/data-dir.ts';
+import { StockadeError, tolerating } from '../../core/errors.ts';
 import { say } from '../../setup/progress.ts';
 import { type Login, saveLogin } from '../../setup/user-files.ts';
 import { ADMIN, type ApiClient } from '../api-client.ts';
-import { localServers, runningClient, type ServerOptions } from '../find-server.ts';
+import { dataDirOf, localServers, runningClient, type ServerOptions } from '../find-server.ts';
 import { print, printJson } from '../output.ts';
 import type { KeyRow } from './keys.ts';
 
 interface About {
+  url: string;
+  previewDomain: string;
   exitsWhenIdle: boolean;
   key: KeyRow;
 }
@@ -39,24 +43,36 @@ async function runnerKey(client: ApiClient, { role }: KeyRow, login: Login | und
   return key;
 }
 
+/** Node takes one such file, so what the present one holds is carried over. */
+async function trustFile(client: ApiClient, dataDir: string): Promise<string> {
+  const { certificate } = await client.call<{ certificate: string }>('GET', `${ADMIN}/server/authority`);
+  const present = tolerating(['ENOENT'], () => readFileSync(process.env.NODE_EXTRA_CA_CERTS ?? '', 'utf8')) ?? '';
+  const { trust } = dataDirPaths(dataDir);
+  mkdirSync(dataDir, { recursive: true, mode: 0o700 });
+  writeFileSync(trust, present.includes(certificate) ? present : `${present}\n${certificate}`);
+  return trust;
+}
+
 const shellWord = (text: string): string => (/^[\w.:/-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
-async function env(options: ServerOptions & { json?: boolean }): Promise<void> {
+async function env(options: ServerOptions & { json?: boolean; trust?: boolean }): Promise<void> {
   await awaitLastingServer(options);
   const client = runningClient(options);
   if (!client)
     throw new StockadeError('unavailable', 'No server is running', { hint: 'Start one with "stockade serve".' });
-  const { key, exitsWhenIdle } = await about(client);
+  const { url, previewDomain, key, exitsWhenIdle } = await about(client);
   if (exitsWhenIdle)
     say('this server was started on demand, and exits when it is idle. For one that stays: stockade serve');
-  const { port } = new URL(client.url);
+  const login = localServers(options)[0]?.login;
   const variables = {
-    E2B_API_URL: client.url,
-    E2B_SANDBOX_URL: client.url,
+    E2B_API_URL: url,
+    E2B_SANDBOX_URL: url,
     // Unset, these two would send the SDK to the vendor's hosts.
-    E2B_VOLUME_API_URL: client.url,
-    E2B_DOMAIN: `sbx.localhost${port && `:${port}`}`,
-    E2B_API_KEY: await runnerKey(client, key, localServers(options)[0]?.login),
+    E2B_VOLUME_API_URL: url,
+    E2B_DOMAIN: previewDomain,
+    E2B_API_KEY: await runnerKey(client, key, login),
+    // With this set, every Node program loads all its roots as it starts.
+    ...(options.trust && { NODE_EXTRA_CA_CERTS: await trustFile(client, login?.dataDir ?? dataDirOf(options)) }),
   };
   if (options.json) printJson(variables);
   else for (const [name, value] of Object.entries(variables)) print(`export ${name}=${shellWord(value)}`);
@@ -66,6 +82,7 @@ export function addEnv(program: Command): void {
   program
     .command('env')
     .description('print the variables that point the E2B SDKs here; use as: eval "$(stockade env)"')
+    .option('--trust', "also have Node trust the server's own certificate, for https:// previews on loopback")
     .option('--json', 'as JSON')
     .action(env);
 }

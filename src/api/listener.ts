@@ -1,0 +1,99 @@
+import { once } from 'node:events';
+import type { Server as HttpServer } from 'node:http';
+import { type AddressInfo, createServer, type ListenOptions, type Server, type Socket } from 'node:net';
+import type { Server as TlsServer } from 'node:tls';
+import type { Services } from './services.ts';
+
+/** The type of the record that opens a handshake. No HTTP method starts with it. */
+const TLS_FIRST_BYTE = 0x16;
+const GREETING_TIMEOUT_MS = 60_000;
+const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true };
+
+/** Feeds one HTTP server from a port that takes both HTTP and TLS, and from the CLI's socket. */
+export class Listener {
+  readonly #services: Services;
+  readonly #http: HttpServer;
+  readonly #servers: Server[] = [];
+  /** The HTTP server forgets a connection that has been upgraded, and never knew one that is still silent. */
+  readonly #sockets = new Set<Socket>();
+  #tls: { cert: string; server: TlsServer } | undefined;
+
+  constructor(services: Services, http: HttpServer) {
+    this.#services = services;
+    this.#http = http;
+    // Node enforces no timeouts until it has seen this.
+    http.emit('listening');
+  }
+
+  /** Gives the port. */
+  async onPort(options: ListenOptions): Promise<number> {
+    const server = await this.#listen(options, (socket) => this.#sniff(socket));
+    return (server.address() as AddressInfo).port;
+  }
+
+  async onPath(path: string): Promise<void> {
+    await this.#listen({ path }, (socket) => this.#http.emit('connection', this.#track(socket)));
+  }
+
+  async close(): Promise<void> {
+    for (const server of this.#servers) server.close();
+    await Promise.all([...this.#sockets].map((socket) => new Promise((done) => socket.once('close', done).destroy())));
+  }
+
+  async #listen(options: ListenOptions, accept: (socket: Socket) => void): Promise<Server> {
+    const server = createServer(SOCKET_OPTIONS, accept);
+    await once(server.listen(options), 'listening');
+    this.#servers.push(server.on('error', (error) => this.#services.log('a connection was not accepted', error)));
+    return server;
+  }
+
+  #track(socket: Socket): Socket {
+    this.#sockets.add(socket);
+    return socket.on('error', () => {}).once('close', () => this.#sockets.delete(socket));
+  }
+
+  /**
+   * Having no address is what marks the CLI's socket. A peer that has reset its connection has none either, unless
+   * it was read before that, so it is read now, and Node keeps it.
+   */
+  #keep(socket: Socket): boolean {
+    if (this.#track(socket).remoteAddress === undefined) socket.destroy();
+    return !socket.destroyed;
+  }
+
+  #sniff(socket: Socket): void {
+    if (!this.#keep(socket)) return;
+    const giveUp = (): void => void socket.destroy();
+    socket.setTimeout(GREETING_TIMEOUT_MS, giveUp).once('end', giveUp);
+    socket.once('data', (first: Buffer) => {
+      socket.setTimeout(0, giveUp).off('end', giveUp).pause().unshift(first);
+      if (first[0] === TLS_FIRST_BYTE) return void this.#secure(socket);
+      this.#http.emit('connection', socket);
+      socket.resume();
+    });
+  }
+
+  async #secure(socket: Socket): Promise<void> {
+    try {
+      const server = await this.#tlsServer();
+      if (!socket.destroyed) server.emit('connection', socket);
+    } catch (error) {
+      this.#services.log('TLS could not be started', error);
+      socket.destroy();
+    }
+  }
+
+  /** A server on loopback may never see TLS, so neither its certificate nor the module is loaded until it does. */
+  async #tlsServer(): Promise<TlsServer> {
+    const { tlsCert, tlsKey } = this.#services.address.settings;
+    const { cert, key } =
+      tlsCert && tlsKey ? { cert: tlsCert, key: tlsKey.sensitive } : await this.#services.secrets.loopbackCertificate();
+    const tls = await import('node:tls');
+    if (this.#tls?.cert === cert) return this.#tls.server;
+    const options = { cert, key, ALPNProtocols: ['http/1.1'], handshakeTimeout: GREETING_TIMEOUT_MS };
+    const server = tls.createServer(options, (socket) => this.#keep(socket) && this.#http.emit('connection', socket));
+    server.on('tlsClientError', (_, socket) => socket.destroy());
+    this.#tls = { cert, server };
+    return server;
+  }
+}
