@@ -1,8 +1,9 @@
 import { StockadeError } from '../core/errors.ts';
 import { GUEST_USER } from '../core/host-paths.ts';
 import { formatDuration, formatExactBytes } from '../core/units.ts';
-import type { NetworkAction, NetworkTerms } from './network.ts';
-import type { Limits, Policy } from './policy.ts';
+import { decideNetwork } from './decide-network.ts';
+import type { NetworkAction } from './network.ts';
+import type { Decision, Limits, Policy } from './policy.ts';
 
 export type Action =
   /** To have these resources. A lifetime is counted from the sandbox's start. */
@@ -11,13 +12,7 @@ export type Action =
   | { type: 'act-as'; user: string }
   | NetworkAction;
 
-export interface Decision extends NetworkTerms {
-  verdict: 'allow' | 'ask' | 'deny';
-  policy: string;
-  /** The key of the policy that settled it. */
-  rule: string;
-  reason: string;
-}
+export type { Decision };
 
 export const LIMIT_NAMES: Record<keyof Limits, { key: string; format(value: number): string }> = {
   cpus: { key: 'cpus', format: String },
@@ -55,6 +50,13 @@ export function decide(policy: Policy, action: Action): Decision {
         `Policy "${policy.name}" allows only the user "${GUEST_USER.name}", and this asks for "${action.user}". ` +
           'Leave the user out, or use a policy with:  filesystem: { sudo: true }',
       );
+    case 'resolve':
+    case 'connect':
+    case 'request':
+    case 'dial':
+    case 'set-network':
+    case 'preview':
+      return decideNetwork(policy, action);
     default:
       return deny('none', 'No rule covers this action');
   }

@@ -1,4 +1,5 @@
 import { GiB } from '../core/units.ts';
+import type { ClientSettings, NetworkTerms, Presets, Rule } from './network.ts';
 
 export interface Limits {
   cpus: number;
@@ -9,15 +10,53 @@ export interface Limits {
   lifetimeMs: number;
 }
 
+/** What a policy opens. */
+export interface Grants {
+  network: Rule[];
+  /** The settings of the presets in `network`. */
+  clients: ClientSettings;
+  unmatched: 'deny' | 'ask';
+  previews: 'none' | 'token' | 'public';
+  /** Whether a caller may make `token` previews public. */
+  callerMayPublish: boolean;
+  /** The ceiling for a caller's `allowOut`, in the same forms. */
+  callerMayAllow: string[];
+  callerPresets: Presets;
+  /** What a caller's `egressProxy` may be, as `host:port`. */
+  egressProxies: string[];
+}
+
 /** A policy with nothing left to default. A sandbox stores the one that it was made under. */
-export interface Policy {
+export interface Policy extends Grants {
   name: string;
   tier: 'container';
   limits: Limits;
   filesystem: { root: 'writable' | 'read-only'; sudo: boolean };
 }
 
+export interface Decision extends NetworkTerms {
+  verdict: 'allow' | 'ask' | 'deny';
+  policy: string;
+  /** The key of the policy that settled it. */
+  rule: string;
+  reason: string;
+}
+
+export const NO_GRANTS: Grants = {
+  network: [],
+  clients: { env: {}, files: {} },
+  unmatched: 'deny',
+  previews: 'token',
+  callerMayPublish: false,
+  callerMayAllow: [],
+  callerPresets: {},
+  egressProxies: [],
+};
+
 export const DEFAULT_POLICY: Policy = {
+  ...NO_GRANTS,
+  callerMayAllow: ['*:*'],
+  callerMayPublish: true,
   name: 'default',
   tier: 'container',
   limits: { cpus: 2, memoryBytes: 2 * GiB, diskBytes: 10 * GiB, processes: 1024, lifetimeMs: 24 * 3_600_000 },
@@ -25,7 +64,18 @@ export const DEFAULT_POLICY: Policy = {
 };
 
 export function strictPolicy(base: Policy): Policy {
-  return { ...base, name: 'strict', filesystem: { root: 'read-only', sudo: false } };
+  return { ...base, ...NO_GRANTS, name: 'strict', previews: 'none', filesystem: { root: 'read-only', sudo: false } };
+}
+
+export function openPolicy(base: Policy, callerPresets: Presets): Policy {
+  const network: Rule[] = [{ verdict: 'allow', label: 'network[0]', host: '*', ports: [[1, 65_535]] }];
+  return { ...base, ...NO_GRANTS, name: 'open', previews: 'public', network, callerPresets };
+}
+
+export function secretsNamedBy({ network }: Policy): string[] {
+  return [
+    ...new Set(network.flatMap(({ credential }) => (credential && 'secret' in credential ? credential.secret : []))),
+  ];
 }
 
 /** Why the built-in `open` policy, and all else that would reach a network, is refused. */

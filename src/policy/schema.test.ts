@@ -14,6 +14,7 @@ test.each([null, {}, { limits: null, filesystem: {} }])('the policy %j is its ba
 test('each key that is written replaces that of the base', () => {
   const limits = { cpus: 0.5, memory: '48MiB', disk: '5GiB', processes: 16, lifetime: '1h' };
   expect(resolve({ tier: 'Container', limits, filesystem: { root: 'ReadOnly', sudo: false } })).toEqual({
+    ...DEFAULT_POLICY,
     name: 'mine',
     tier: 'container',
     limits: { cpus: 0.5, memoryBytes: 48 * MiB, diskBytes: 5 * GiB, processes: 16, lifetimeMs: 3_600_000 },
@@ -36,11 +37,9 @@ test.each([
 test.each([
   ['tier', 'gvisor'],
   ['tier', 'microvm'],
-  ['previews', 'public'],
-  ['unmatched', 'ask'],
 ])('%s: %s cannot be enforced, and is refused', (key, value) => expect(refusedKeys({ [key]: value })).toEqual([key]));
 
-test.each(['network', 'callerMayAllow', 'models', 'tools', 'storage'])('%s is refused unless it is empty', (key) => {
+test.each(['models', 'tools', 'storage'])('%s is refused unless it is empty', (key) => {
   for (const value of [null, [], {}]) expect(refusedKeys({ [key]: value })).toBeUndefined();
   for (const value of [['a.test'], { allow: ['*'] }, 'all', true, 0]) {
     expect(refusedKeys({ [key]: value })).toEqual([key]);

@@ -1,57 +1,13 @@
 import { z } from 'zod';
-import { formatBytes, formatDuration, GiB, MiB, parseBytes, parseDurationMs } from '../core/units.ts';
-import { NO_NETWORK, type Policy } from './policy.ts';
+import { GiB, MiB } from '../core/units.ts';
+import { conflictsAmong } from './conflicts.ts';
+import { duration, notAvailable, section, size, wholeNumber, word } from './fields.ts';
+import { mergeClients } from './guest-needs.ts';
+import type { PresetName, Presets, Rule } from './network.ts';
+import { DEFAULT_POLICY, NO_GRANTS, openPolicy, type Policy, strictPolicy } from './policy.ts';
+import { ceilingSchema, networkSchema, proxiesSchema } from './rule-schema.ts';
 
-/** The name of a policy, project or template. */
-export const name = z
-  .string({ error: 'expected a name' })
-  .regex(/^[a-zA-Z0-9][a-zA-Z0-9_-]{0,62}$/, { error: 'expected a name of letters, digits, "-" and "_"' });
-
-function quantity(parse: (text: string) => number | undefined, format: (value: number) => string, example: string) {
-  return (min: number, max: number) =>
-    z.unknown().transform((input, context) => {
-      const value = typeof input === 'string' ? parse(input) : undefined;
-      if (value !== undefined && value >= min && value <= max) return value;
-      const range = value === undefined ? '' : `, from ${format(min)} to ${format(max)}`;
-      context.addIssue({ code: 'custom', message: `expected ${example}${range}` });
-      return z.NEVER;
-    });
-}
-
-export const size = quantity(parseBytes, formatBytes, 'a size with its unit, such as 512MiB');
-export const duration = quantity(parseDurationMs, formatDuration, 'a duration with its unit, such as 30s or 1h');
-
-export function wholeNumber(min: number, max: number): z.ZodNumber {
-  const error = `expected a whole number from ${min} to ${max}`;
-  return z.number({ error }).int({ error }).min(min, { error }).max(max, { error });
-}
-
-/** One of some words, in any letter case. */
-function word<const T extends [string, ...string[]]>(words: T, error = `expected ${words.join(' or ')}`) {
-  return z.preprocess((input) => (typeof input === 'string' ? input.toLowerCase() : input), z.enum(words, { error }));
-}
-
-/** A key with nothing under it reads as null in YAML, and means the same as leaving it out. */
-export function section<T extends z.ZodRawShape>(shape: T) {
-  return z.preprocess((input) => input ?? {}, z.strictObject(shape, { error: (issue) => describeKeys(issue, shape) }));
-}
-
-function describeKeys(issue: z.core.$ZodRawIssue, shape: z.ZodRawShape): string {
-  const keys = Object.keys(shape).join(', ');
-  return issue.code === 'unrecognized_keys'
-    ? `unknown key; expected one of ${keys}`
-    : `expected a mapping with the keys ${keys}`;
-}
-
-/** A key of the policy language that this version cannot enforce. It may be there only if it asks for nothing. */
-export function notAvailable(why: string) {
-  const asksNothing = (value: unknown): boolean =>
-    value == null || (typeof value === 'object' && Object.keys(value).length === 0);
-  return z
-    .unknown()
-    .refine(asksNothing, { error: `${why}; remove this key` })
-    .optional();
-}
+export { duration, name, notAvailable, section, size, wholeNumber } from './fields.ts';
 
 const CPUS_ERROR = 'expected a number of processors from 0.1 to 1024';
 export const cpus = z.number({ error: CPUS_ERROR }).min(0.1, { error: CPUS_ERROR }).max(1024, { error: CPUS_ERROR });
@@ -75,23 +31,47 @@ export const policySchema = section({
       .optional(),
     sudo: z.boolean({ error: 'expected true or false' }).optional(),
   }),
-  previews: word(['none', 'token'], 'expected none or token: this version of Stockade serves no previews').optional(),
-  unmatched: word(['deny'], `expected deny: ${NO_NETWORK}`).optional(),
-  callerMayAllow: notAvailable(NO_NETWORK),
-  network: notAvailable(NO_NETWORK),
+  previews: word(['none', 'token', 'public'], 'expected none, token or public').optional(),
+  unmatched: word(['deny', 'ask']).optional(),
+  callerMayAllow: ceilingSchema.optional(),
+  egressProxies: proxiesSchema.optional(),
+  network: networkSchema.optional(),
   models: notAvailable('this version of Stockade has no model gateway'),
   tools: notAvailable('this version of Stockade has no tool gateway'),
   storage: notAvailable('this version of Stockade has no session storage'),
 });
 
-/** A policy's tier, limits and filesystem default to those of `base`. */
+type Declared = z.output<typeof policySchema>;
+type Refuse = (path: PropertyKey[], message: string) => void;
+
+/** The built-in policies and the file's own. The paths given to `refuse` start under `policies`. */
+export function resolvePolicies(declared: Record<string, Declared>, presets: Presets, refuse: Refuse): Policy[] {
+  const resolve = (key: string, policy: Declared, base: Policy): Policy =>
+    resolvePolicy(key, policy, base, presets, (path, message) => refuse([key, ...path], message));
+  const builtIn = { ...DEFAULT_POLICY, callerPresets: presets };
+  const base = declared.default ? resolve('default', declared.default, builtIn) : builtIn;
+  const resolved = [base, strictPolicy(base), openPolicy(base, presets)];
+  for (const [key, policy] of Object.entries(declared)) {
+    if (key === 'default') continue;
+    if (/^(strict|open)$/i.test(key)) refuse([key], 'this policy is built in; choose another name');
+    else if (/^default$/i.test(key)) refuse([key], 'expected "default" in small letters, or another name');
+    else resolved.push(resolve(key, policy, { ...base, ...NO_GRANTS }));
+  }
+  return resolved;
+}
+
+/** What a policy leaves out is as in `base`. */
 export function resolvePolicy(
-  policyName: string,
-  { tier, limits, filesystem }: z.output<typeof policySchema>,
+  name: string,
+  declared: Declared,
   base: Policy,
+  presets: Presets = {},
+  refuse: Refuse = () => {},
 ): Policy {
+  const { tier, limits, filesystem, previews, unmatched, egressProxies } = declared;
   return {
-    name: policyName,
+    ...base,
+    name,
     tier: tier ?? base.tier,
     limits: {
       cpus: limits.cpus ?? base.limits.cpus,
@@ -101,5 +81,45 @@ export function resolvePolicy(
       lifetimeMs: limits.lifetime ?? base.limits.lifetimeMs,
     },
     filesystem: { root: filesystem.root ?? base.filesystem.root, sudo: filesystem.sudo ?? base.filesystem.sudo },
+    ...(previews && { previews, callerMayPublish: false }),
+    ...(unmatched && { unmatched }),
+    ...(egressProxies && { egressProxies }),
+    ...resolveNetwork(declared, presets, refuse),
+  };
+}
+
+function resolveNetwork({ network, callerMayAllow }: Declared, presets: Presets, refuse: Refuse): Partial<Policy> {
+  const pick = (key: string, entries: (string | object | { preset: PresetName })[]): Presets => {
+    const picked: Presets = {};
+    for (const [index, entry] of entries.entries()) {
+      if (typeof entry === 'string' || !('preset' in entry)) continue;
+      if (presets[entry.preset]) picked[entry.preset] = presets[entry.preset];
+      else refuse([key, index], `this host has no registry for preset:${entry.preset}`);
+    }
+    return picked;
+  };
+  const places = new Map<Rule, number>();
+  for (const [index, entry] of (network ?? []).entries()) {
+    if (!('preset' in entry)) places.set({ ...entry, label: `network[${index}]` }, index);
+  }
+  for (const { rule, other, key } of conflictsAmong([...places.keys()])) {
+    refuse(
+      ['network', places.get(rule) as number, key],
+      `${other.label} matches some of the same ${key === 'via' ? 'hosts and ports' : 'requests'} with another ${key}; make them agree, or keep them apart`,
+    );
+  }
+  const used = Object.entries(pick('network', network ?? []));
+  return {
+    ...(network && {
+      network: [
+        ...places.keys(),
+        ...used.flatMap(([name, { rules }]) => rules.map((rule) => ({ ...rule, label: `preset:${name}` }))),
+      ],
+      clients: mergeClients(used.map(([, { clients }]) => clients)),
+    }),
+    ...(callerMayAllow && {
+      callerMayAllow: callerMayAllow.filter((entry) => typeof entry === 'string'),
+      callerPresets: pick('callerMayAllow', callerMayAllow),
+    }),
   };
 }
