@@ -100,3 +100,7 @@ test('the chunk that is given is not written to', () => {
 test('a value under the minimum is left alone', () => {
   expect(new Scrubber(['', 'true', 'seven77', 'eight888']).text('true seven77 eight888')).toBe('true seven77 ********');
 });
+
+test('a value is masked when it comes back without the blanks round it', () => {
+  expect(new Scrubber([' eight888\t']).text('"eight888"')).toBe('"********"');
+});

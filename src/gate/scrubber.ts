@@ -52,7 +52,11 @@ export class Scrubber {
   readonly #needles: Needle[];
 
   constructor(secrets: string[]) {
-    const forms = secrets.filter((secret) => Buffer.byteLength(secret) >= MIN_SCRUBBED_BYTES).flatMap(encodedForms);
+    // A server drops the blanks round the value of a header, and so echoes it without them.
+    const values = secrets.flatMap((secret) => [secret, secret.trim()]);
+    const forms = [...new Set(values)]
+      .filter((value) => Buffer.byteLength(value) >= MIN_SCRUBBED_BYTES)
+      .flatMap(encodedForms);
     this.#needles = [...new Set(forms)].map((form) => new Needle(form));
   }
 
