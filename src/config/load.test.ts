@@ -4,7 +4,7 @@ import { expect, test } from 'vitest';
 import { scratchDirectory } from '../../test/support/scratch.ts';
 import { StockadeError } from '../core/errors.ts';
 import { GiB, MiB } from '../core/units.ts';
-import { DEFAULT_POLICY, strictPolicy } from '../policy/policy.ts';
+import { DEFAULT_POLICY } from '../policy/policy.ts';
 import { hostWithoutFiles } from './host-view.ts';
 import { loadConfig, parseConfig } from './load.ts';
 
@@ -21,6 +21,8 @@ pools:
 host:
   queue: { size: 0, wait: 0s }
 `;
+
+const BUILT_IN = [DEFAULT_POLICY, { name: 'strict' }, { name: 'open' }];
 
 const read = (text) => parseConfig(text, 'stockade.yaml');
 const policyIn = (text, wanted) => read(text).policies.find(({ name }) => name === wanted);
@@ -48,8 +50,7 @@ test('a config is read with nothing left to default', () => {
     path: 'stockade.yaml',
     defaultPolicy: 'coder',
     policies: [
-      DEFAULT_POLICY,
-      strictPolicy(DEFAULT_POLICY),
+      ...BUILT_IN,
       { name: 'coder', tier: 'container', limits, filesystem: { root: 'read-only', sudo: false } },
     ],
     pools: [{ template: 'base', policy: 'coder', size: 2 }],
@@ -80,16 +81,18 @@ test.each([
 test.each(['', '\n\n', '# nothing\n', '---\n', '{}', 'policies:\nhost:\n'])('%j gives the defaults', (text) => {
   expect(read(text)).toMatchObject({
     defaultPolicy: 'default',
-    policies: [DEFAULT_POLICY, strictPolicy(DEFAULT_POLICY)],
+    policies: BUILT_IN,
     pools: [{ template: 'base', policy: 'default', size: 4 }],
   });
 });
+
+test('the open policy can be the default', () => expect(read('defaultPolicy: open').pools[0].policy).toBe('open'));
 
 test('an empty list of pools turns the pool off', () => expect(read('pools: []').pools).toEqual([]));
 
 test('every policy starts from the default one, wherever that is written', () => {
   const text = 'policies:\n  other:\n  default: { limits: { cpus: 7 } }';
-  expect(read(text).policies.map(({ limits }) => limits.cpus)).toEqual([7, 7, 7]);
+  expect(read(text).policies.map(({ limits }) => limits.cpus)).toEqual([7, 7, 7, 7]);
 });
 
 test('policies can share keys through anchors and merges', () => {
@@ -114,13 +117,12 @@ test.each([
     '5: policies.coder.limits.memory: expected a size with its unit, such as 512MiB, from',
   ],
   [SAMPLE.replace('0.5', '0,5'), '5: policies.coder.limits.cpus: expected a number of processors'],
-  [SAMPLE.replace(': coder', ': codre'), '2: defaultPolicy: expected one of default, strict, coder'],
-  ['defaultPolicy: open', '1: defaultPolicy: "open" cannot be used'],
+  [SAMPLE.replace(': coder', ': codre'), '2: defaultPolicy: expected one of default, strict, open, coder'],
   ['policies:\n  strict: {}', '2: policies.strict: this policy is built in'],
   ['policies:\n  Default: {}', '2: policies.Default: expected "default"'],
   ['policies:\n  my policy: {}', '2: policies.my policy: expected a name'],
   ['policies:\n  - coder', '1: policies: expected a mapping'],
-  ['policies:\n  a:\n    network:\n      - allow: a.test', '3: policies.a.network: sandboxes have no network'],
+  ['policies:\n  a:\n    network:\n      - alow: a.test', '4: policies.a.network.0'],
   ['\nproviders: { local: {} }', '2: providers: this version of Stockade has no model gateway'],
   ['\ntrust: [ca.pem]', '2: trust.0: cannot read'],
   ['pools:\n  - size: 1\n  - policy: strict', '3: pools.1.size: expected a whole number'],

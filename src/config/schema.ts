@@ -1,12 +1,11 @@
 import { z } from 'zod';
 import { GiB, MiB } from '../core/units.ts';
-import { DEFAULT_POLICY, NO_NETWORK, strictPolicy } from '../policy/policy.ts';
 import {
   duration,
   name,
   notAvailable,
   policySchema,
-  resolvePolicy,
+  resolvePolicies,
   section,
   size,
   wholeNumber,
@@ -63,6 +62,12 @@ const file = (surroundings: Surroundings) =>
     registries: registriesSection,
   });
 
+/** A policy knows only that a preset is missing. */
+function withCause(message: string, registries: Config['registries']): string {
+  const report = Object.entries(registries).find(([preset]) => message.endsWith(`preset:${preset}`))?.[1];
+  return report && 'problem' in report ? `${message}: ${report.problem}` : message;
+}
+
 export const configSchema = (surroundings: Surroundings, view: HostView) =>
   file(surroundings).transform(
     (
@@ -72,18 +77,11 @@ export const configSchema = (surroundings: Surroundings, view: HostView) =>
       const refuse = (path: PropertyKey[], message: string): void =>
         context.addIssue({ code: 'custom', path, message });
       const found = findPresets(registries, view);
-      const base = policies.default ? resolvePolicy('default', policies.default, DEFAULT_POLICY) : DEFAULT_POLICY;
-      const resolved = [base, strictPolicy(base)];
-      for (const [key, policy] of Object.entries(policies)) {
-        if (key === 'default') continue;
-        if (/^(strict|open)$/i.test(key)) refuse(['policies', key], 'this policy is built in; choose another name');
-        else if (/^default$/i.test(key))
-          refuse(['policies', key], 'expected "default" in small letters, or another name');
-        else resolved.push(resolvePolicy(key, policy, base));
-      }
+      const resolved = resolvePolicies(policies, found.presets, (path, message) =>
+        refuse(['policies', ...path], withCause(message, found.registries)),
+      );
       const requirePolicy = (path: PropertyKey[], wanted: string): void => {
-        if (wanted === 'open') refuse(path, `"open" cannot be used: ${NO_NETWORK}`);
-        else if (!resolved.some((policy) => policy.name === wanted)) {
+        if (!resolved.some((policy) => policy.name === wanted)) {
           refuse(path, `expected one of ${resolved.map((policy) => policy.name).join(', ')}`);
         }
       };

@@ -215,6 +215,8 @@ test('a setting that cannot be used spoils only its own preset, and never leads 
   });
   expect(registries.npm.problem).not.toContain('hunter2');
   expect(registries.pip.sources).toHaveLength(2);
+  const load = () => parseConfig('policies:\n  a:\n    network: [allow: preset:npm]', 'stockade.yaml', host.env, host);
+  expect(load).toThrow(/stockade.yaml:3: policies.a.network.*npm's registry is not an http/);
 });
 
 test("whatever the host's files hold, the config loads, and each preset is found or says why not", () => {
