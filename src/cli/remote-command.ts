@@ -1,11 +1,12 @@
 import { constants } from 'node:os';
+import { Writable } from 'node:stream';
+import { callbackify } from 'node:util';
 import { StockadeError } from '../core/errors.ts';
 import { jsonFrame } from '../core/frames.ts';
-import { statProcess } from '../core/process-identity.ts';
 import { terminalText } from '../core/terminal-text.ts';
 import { say } from '../setup/progress.ts';
 import { type ApiClient, remoteError } from './api-client.ts';
-import { TerminalFilter } from './terminal-filter.ts';
+import { SharedTerminal } from './shared-terminal.ts';
 
 export interface CommandOptions {
   tty?: boolean;
@@ -26,20 +27,21 @@ const GRACE_MS = 3000;
 const FORWARDED = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 const END_OF_INPUT = '\x04';
 
-const terminalSize = (): object => ({ size: { cols: process.stdout.columns || 80, rows: process.stdout.rows || 24 } });
+const terminalSize = (rowsLess = 0): object => ({
+  size: { cols: process.stdout.columns || 80, rows: (process.stdout.rows || 24) - rowsLess },
+});
 
 /** A command in a sandbox, joined to this process's stdin, output and signals. */
 export class RemoteCommand {
   readonly #client: ApiClient;
   readonly #options: CommandOptions;
   readonly #headers: Record<string, string>;
-  readonly #filters = new Map(
-    [process.stdout, process.stderr].map((stream) => [stream as NodeJS.WriteStream, new TerminalFilter()]),
-  );
+  readonly #terminal: SharedTerminal;
   #pid: number | undefined;
   #interruptedBy: NodeJS.Signals | undefined;
 
-  constructor(client: ApiClient, sandbox: string, options: CommandOptions) {
+  constructor(client: ApiClient, sandbox: string, options: CommandOptions, terminal = new SharedTerminal()) {
+    this.#terminal = terminal;
     this.#client = client;
     this.#options = options;
     this.#headers = {
@@ -68,52 +70,55 @@ export class RemoteCommand {
         if (error) throw remoteError(error);
         if (event.start) this.#began(event.start.pid);
         if (event.data) await this.#show(event.data);
-        if (event.end) return this.#statusOf(event.end);
+        if (event.end) return await this.#statusOf(event.end);
       }
       throw new StockadeError('internal', 'The server did not say how the command ended');
     } finally {
       for (const signal of FORWARDED) process.off(signal, onSignal);
-      this.#restoreTerminal();
+      await this.#terminal.close();
     }
   }
 
   #began(pid: number): void {
     this.#pid = pid;
     if (this.#interruptedBy) this.#signal('SIGKILL');
-    if (this.#options.tty)
-      process.stdout.on('resize', () => void this.#ask('Update', { pty: terminalSize() }).catch(() => {}));
-    // A command that has ended, or closed its stdin, takes no more. That is no failure of the command.
-    this.#forwardInput().catch(() => {});
+    const { tty = false } = this.#options;
+    if (tty) process.stdout.on('resize', () => void this.#resize());
+    // A program draws its screen again when the size changes.
+    const redraw = (): void => void this.#resize(1).then(() => this.#resize());
+    void this.#terminal.attach({ input: this.#input(), tty, redraw });
   }
 
-  async #forwardInput(): Promise<void> {
-    const { stdin } = process;
+  /** A command that has ended, or closed its stdin, takes no more. That is no failure of the command. */
+  #input(): Writable {
     const { tty } = this.#options;
-    const write = (bytes: Buffer): Promise<void> =>
+    const send = (bytes: Buffer): Promise<void> =>
       this.#ask('SendInput', { input: { [tty ? 'pty' : 'stdin']: bytes.toString('base64') } });
     let atLineStart = true;
-    // A background job that reads its terminal is stopped.
-    if (!stdin.isTTY || statProcess(process.pid)?.foreground) {
-      if (tty && stdin.isTTY) stdin.setRawMode(true);
-      for await (const bytes of stdin.iterator({ destroyOnReturn: false })) {
+    return new Writable({
+      write: callbackify((bytes: Buffer, _encoding: string) => {
         atLineStart = bytes.at(-1) === 0x0a;
-        await write(bytes);
-      }
-    }
-    await (tty ? write(Buffer.from(END_OF_INPUT.repeat(atLineStart ? 1 : 2))) : this.#ask('CloseStdin', {}));
+        return send(bytes);
+      }),
+      final: callbackify(() =>
+        tty ? send(Buffer.from(END_OF_INPUT.repeat(atLineStart ? 1 : 2))) : this.#ask('CloseStdin', {}),
+      ),
+    }).on('error', () => {});
+  }
+
+  async #resize(rowsLess = 0): Promise<void> {
+    if (this.#options.tty) await this.#ask('Update', { pty: terminalSize(rowsLess) }).catch(() => {});
   }
 
   async #show({ stdout, stderr, pty }: NonNullable<ProcessEvent['data']>): Promise<void> {
     const stream = stderr === undefined ? process.stdout : process.stderr;
-    const bytes = Buffer.from(stdout ?? stderr ?? pty ?? '', 'base64');
-    const shown = stream.isTTY ? (this.#filters.get(stream) as TerminalFilter).push(bytes) : bytes;
-    const failure = await new Promise((resolve) => stream.write(shown, resolve));
+    const isRead = await this.#terminal.show(stream, Buffer.from(stdout ?? stderr ?? pty ?? '', 'base64'));
     // The reader has gone, as `head` does.
-    if (failure && !this.#interruptedBy) this.#interrupt('SIGPIPE');
+    if (!isRead && !this.#interruptedBy) this.#interrupt('SIGPIPE');
   }
 
-  #statusOf({ exitCode, signal, limit }: NonNullable<ProcessEvent['end']>): number {
-    this.#restoreTerminal();
+  async #statusOf({ exitCode, signal, limit }: NonNullable<ProcessEvent['end']>): Promise<number> {
+    await this.#terminal.close();
     if (limit) say(terminalText(limit));
     return signal ? 128 + (this.#interruptedBy ? constants.signals[this.#interruptedBy] : signal) : exitCode;
   }
@@ -138,9 +143,5 @@ export class RemoteCommand {
       headers: this.#headers,
       json: { process: { pid: this.#pid }, ...request },
     });
-  }
-
-  #restoreTerminal(): void {
-    if (this.#options.tty && process.stdin.isTTY && process.stdin.isRaw) process.stdin.setRawMode(false);
   }
 }

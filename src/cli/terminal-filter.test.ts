@@ -18,6 +18,7 @@ test.each([
   ['a picture', `${ESC}_Ga=T;AAAA${ESC}\\`],
   ['a private message', `${ESC}^x${ESC}\\${ESC}Xy${ESC}\\`],
   ['a string behind a doubled escape', `${ESC}${ESC}]0;title\x07`],
+  ['a request for the answerback', '\x05'],
   ['an 8-bit control', '\u009d\u0090\u009b'],
   ['a switch away from UTF-8', `${ESC}%@`],
 ])('%s is removed, and the text around it stays', (_, sequence) => {

@@ -1,4 +1,6 @@
 const ESC = 0x1b;
+/** A terminal replies to it with plain text, which nothing could tell from typing. */
+const ENQ = 0x05;
 const BEL = 0x07;
 const NEWLINE = 0x0a;
 const BACKSLASH = 0x5c;
@@ -17,7 +19,7 @@ export class TerminalFilter {
   #state: 'text' | 'escape' | 'encoding' | 'lead' | 'string' | 'string-escape' = 'text';
 
   push(bytes: Buffer): Buffer {
-    if (this.#state === 'text' && !bytes.includes(ESC) && !bytes.includes(C1_LEAD)) return bytes;
+    if (this.#state === 'text' && ![ESC, C1_LEAD, ENQ].some((byte) => bytes.includes(byte))) return bytes;
     const kept: number[] = [];
     for (const byte of bytes) this.#step(byte, kept);
     return Buffer.from(kept);
@@ -41,6 +43,6 @@ export class TerminalFilter {
       else if (byte < 0x80 || byte > 0x9f) this.#step(byte, kept);
     } else if (byte === ESC) this.#state = 'escape';
     else if (byte === C1_LEAD) this.#state = 'lead';
-    else kept.push(byte);
+    else if (byte !== ENQ) kept.push(byte);
   }
 }

@@ -12,9 +12,11 @@ import { userName } from '../envd/envd.ts';
 import { guestPath } from '../envd/filesystem-service.ts';
 import { bodyChunks, hangUpSignal } from '../request-body.ts';
 import { isoTime, wholeParameter } from '../rest-context.ts';
+import { APPROVING_ROLES } from './approval-routes.ts';
+import { beginFrames } from './frame-reply.ts';
 import { type Route, route, time } from './route.ts';
+import { noticesOf } from './sandbox-notices.ts';
 
-const FRAME_HEADERS = { 'Content-Type': 'application/octet-stream', 'Content-Security-Policy': 'sandbox' };
 /** What an entry of a tree counts as, whatever its size: ext4 has one inode for each 16 KiB. */
 const ENTRY_BYTES = 4096;
 
@@ -62,7 +64,8 @@ export const SANDBOX_ROUTES: Route[] = [
   route({
     method: 'post',
     path: '/held-sandboxes',
-    summary: 'Make a sandbox that lasts as long as this connection, within the policy. The first frame describes it',
+    summary:
+      'Make a sandbox that lasts as long as this connection, within the policy. The first frame describes it, and later ones tell of its denials and approvals',
     body: z.strictObject({
       template: z.string().max(256).default('base'),
       policy: z.string().max(256).optional(),
@@ -74,16 +77,19 @@ export const SANDBOX_ROUTES: Route[] = [
       minTimeoutMs: z.int().positive().optional(),
       env: environment.default({}),
       metadata: metadata.default({}),
+      network: z.strictObject({ allowOut: z.array(z.string().max(300)).max(1000).optional() }).default({}),
     }),
     frames: 'reply',
-    async handle({ services: { sandboxes }, caller, body, c }) {
+    async handle({ services: { sandboxes, audit }, caller, body, c }) {
       const response = c.env.outgoing;
       const sandbox = await sandboxes.create(
         caller,
-        { ...body, defaultTimeoutMs: Infinity, network: {}, held: true },
+        { ...body, defaultTimeoutMs: Infinity, held: true },
         hangUpSignal(response),
       );
-      response.writeHead(200, FRAME_HEADERS).write(jsonFrame('message', sandboxJson(sandbox)));
+      const mayApprove = APPROVING_ROLES.includes(caller.role);
+      beginFrames(response).write(jsonFrame('message', { ...sandboxJson(sandbox), mayApprove }));
+      noticesOf(audit).follow(sandbox, response);
       sandbox.onEnd((gone) => response.end(jsonFrame('error', gone)));
       const release = (): void => void sandboxes.ended(sandbox.ref, ABANDONED);
       if (response.destroyed) release();
@@ -121,7 +127,7 @@ export const SANDBOX_ROUTES: Route[] = [
         query,
       );
       let reply = await call.next();
-      response.writeHead(200, FRAME_HEADERS);
+      beginFrames(response);
       // Sparse files, or a lying agent, could fill the client's disk. A real tree fits in the image and the sandbox's disk.
       const limitBytes = 2 * sandbox.record.limits.diskBytes;
       try {

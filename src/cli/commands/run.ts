@@ -6,9 +6,12 @@ import { report } from '../failure.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { collect, parseNumber, parseSize } from '../option-values.ts';
 import { type CommandOptions, RemoteCommand } from '../remote-command.ts';
+import { type HeldSandbox, showNotices } from '../run-notices.ts';
+import { SharedTerminal } from '../shared-terminal.ts';
 import { withCommandOptions } from './command-options.ts';
 
 interface RunOptions extends CommandOptions, ServerOptions {
+  allow?: string[];
   copy?: string[];
   take?: string[];
   memory?: number;
@@ -27,10 +30,15 @@ function parsePair(text: string, fallback: string): Pair {
 }
 
 /** The sandbox ends with this process, however that ends. */
-async function createHeld(client: ApiClient, { policy, cpus, memory, env, timeout }: RunOptions): Promise<string> {
-  const json = { policy, cpus, memoryBytes: memory, env, minTimeoutMs: timeout };
+async function createHeld(
+  client: ApiClient,
+  terminal: SharedTerminal,
+  { policy, cpus, memory, env, timeout, allow }: RunOptions,
+): Promise<{ sandbox: string; allShown: Promise<void> }> {
+  const json = { policy, cpus, memoryBytes: memory, env, minTimeoutMs: timeout, network: allow && { allowOut: allow } };
   const frames = await client.frames('POST', `${ADMIN}/held-sandboxes`, { json });
-  return ((await frames.next()).value.value as { id: string }).id;
+  const held: HeldSandbox = (await frames.next()).value.value;
+  return { sandbox: held.id, allShown: showNotices(client, terminal, held, frames) };
 }
 
 async function run(argv: string[], options: RunOptions): Promise<number> {
@@ -46,12 +54,13 @@ async function run(argv: string[], options: RunOptions): Promise<number> {
     });
   }
   const client = await connect(options);
-  const sandbox = await createHeld(client, options);
+  const terminal = new SharedTerminal();
+  const { sandbox, allShown } = await createHeld(client, terminal, options);
   const { user } = options;
   try {
     for (const { source, destination } of copies)
       await copyIn(client, { sandbox, user, source, destination: inside(destination) });
-    const command = new RemoteCommand(client, sandbox, { ...options, env: undefined });
+    const command = new RemoteCommand(client, sandbox, { ...options, env: undefined }, terminal);
     let status = await command.run(argv.length > 0 ? argv : ['/bin/bash', '-l']).catch((error: StockadeError) => {
       // What a command wrote before its timeout is still wanted.
       if (error.code !== 'timeout') throw error;
@@ -67,7 +76,12 @@ async function run(argv: string[], options: RunOptions): Promise<number> {
     }
     return status;
   } finally {
-    await client.call('DELETE', `/sandboxes/${sandbox}`).catch(() => {});
+    const hasEnded = await client.call('DELETE', `/sandboxes/${sandbox}`).then(
+      () => true,
+      (error: StockadeError) => error.code === 'not_found',
+    );
+    // The server closes the notices before it answers, so this costs no time, and the last denial is never lost.
+    if (hasEnded) await allShown;
   }
 }
 
@@ -75,6 +89,11 @@ export function addRun(program: Command): void {
   withCommandOptions(program.command('run'))
     .description('run a command in a new sandbox, and destroy the sandbox afterwards')
     .argument('[command...]', 'the program and its arguments; with -t and none, a shell')
+    .option(
+      '--allow <destination>',
+      'let it reach a host[:port], a range or preset:npm, pip or apt; repeatable',
+      collect,
+    )
     .option('--copy <path[:to]>', 'first copy a file or a tree into the working directory; repeatable', collect)
     .option('--take <path[:to]>', 'afterwards copy a file or a tree out; repeatable', collect)
     .option('--memory <size>', "a memory limit below the policy's, such as 512MiB", parseSize)

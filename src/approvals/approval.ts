@@ -1,0 +1,78 @@
+import { createHash } from 'node:crypto';
+import { clip } from '../audit/event.ts';
+import type { Host } from '../core/hostname.ts';
+import { formatEndpoint } from '../core/hostname.ts';
+import { randomHex } from '../core/ids.ts';
+import type { Question } from '../gate/outside.ts';
+import type { Decision } from '../policy/decide.ts';
+
+/** What lists, the log and webhooks say of a held request. It has no body, query or header. */
+export interface Approval {
+  id: string;
+  project: string;
+  sandbox: string;
+  /** One line for people. */
+  summary: string;
+  host: string;
+  port: number;
+  /** These two are null when it is a connection that is held. */
+  method: string | null;
+  path: string | null;
+  queryBytes: number;
+  bodyBytes: number;
+  digest: string;
+  /** Names what the gate adds if this is allowed. */
+  credential: string | null;
+  policy: string;
+  rule: string;
+  askedAt: string;
+  expiresAt: string;
+}
+
+const MAX_PATH_LENGTH = 1000;
+
+/** JSON ends where it is complete, so no part of the head can pass for a part of the body. */
+function digestOf({ host, port, request }: Question): string {
+  const head = request ? [request.method, request.url, request.headers] : [host, port];
+  return createHash('sha256')
+    .update(JSON.stringify(head))
+    .update(request?.bodyBase64 ?? '', 'base64')
+    .digest('hex');
+}
+
+function credentialOf({ credential, callerRule }: Decision): string | null {
+  const names = callerRule === undefined ? [] : [`the caller's headers for ${callerRule}`];
+  if (credential && 'secret' in credential) names.unshift(`the secret ${credential.secret}`);
+  else if (credential && 'audience' in credential) names.unshift(`an identity token for ${credential.audience}`);
+  else if (credential) names.unshift(`the host's login to ${credential.login}`);
+  return names.join(' and ') || null;
+}
+
+export function newApproval(sandbox: { id: string; project: string }, question: Question, timeoutMs: number): Approval {
+  const { host, port, tls, request, decision } = question;
+  const path = clip(question.path ?? '', MAX_PATH_LENGTH);
+  const queryBytes = /\?.*/s.exec(request?.url ?? '')?.[0].length ?? 0;
+  const endpoint = { host: host as Host, port };
+  const origin = tls ? `https://${formatEndpoint(endpoint, 443)}` : `http://${formatEndpoint(endpoint, 80)}`;
+  const now = Date.now();
+  return {
+    id: `a${randomHex(11)}`,
+    project: sandbox.project,
+    sandbox: sandbox.id,
+    summary: request
+      ? `${request.method} ${origin}${path}${queryBytes > 0 ? '?…' : ''}`
+      : `a connection to ${formatEndpoint(endpoint)}`,
+    host,
+    port,
+    method: request?.method ?? null,
+    path: request ? path : null,
+    queryBytes,
+    bodyBytes: Buffer.byteLength(request?.bodyBase64 ?? '', 'base64'),
+    digest: digestOf(question),
+    credential: credentialOf(decision),
+    policy: decision.policy,
+    rule: decision.rule,
+    askedAt: new Date(now).toISOString(),
+    expiresAt: new Date(now + timeoutMs).toISOString(),
+  };
+}

@@ -1,0 +1,55 @@
+import type { Notice } from '../api/admin/sandbox-notices.ts';
+import type { Approval } from '../approvals/approval.ts';
+import type { Frame } from '../core/frames.ts';
+import { ADMIN, type ApiClient } from './api-client.ts';
+import { ApprovalDesk, howToAnswer } from './approval-desk.ts';
+import type { SharedTerminal } from './shared-terminal.ts';
+
+export interface HeldSandbox {
+  id: string;
+  mayApprove: boolean;
+}
+
+const MAX_DENIALS_SHOWN = 100;
+
+/** Tells the user what the gate refuses and holds, until the sandbox ends. It never fails. */
+export async function showNotices(
+  client: ApiClient,
+  terminal: SharedTerminal,
+  sandbox: HeldSandbox,
+  frames: AsyncIterable<Frame>,
+): Promise<void> {
+  const desk = new ApprovalDesk(client, terminal, async (waiting) => {
+    await Promise.allSettled(waiting.map((id) => client.call('POST', `${ADMIN}/approvals/${id}/deny`)));
+    terminal.interrupt();
+  });
+  const shown = new Set<string>();
+  const theRest = `To see them all: stockade logs ${sandbox.id}`;
+  let said = Promise.resolve();
+  const say = (text: string): void => void (said = terminal.say(text));
+  const sayOnce = (text: string): void => {
+    if (shown.has(text) || shown.size > MAX_DENIALS_SHOWN) return;
+    shown.add(text);
+    say(shown.size > MAX_DENIALS_SHOWN ? `further denials are not shown. ${theRest}` : text);
+  };
+  const take = ({ type, message, details, allow }: Notice): void => {
+    const approval = details as unknown as Approval;
+    if (type === 'approval.request') {
+      if (sandbox.mayApprove) desk.add(approval);
+      else say(howToAnswer(approval));
+    } else if (type === 'approval.allow' || type === 'approval.deny') {
+      desk.remove(approval.id);
+      say(message);
+    } else if (type === 'sandbox.freeze') say(`${message}\nTo let it go on: stockade thaw ${sandbox.id}`);
+    else if (type === 'sandbox.thaw') say(message);
+    else if (type === 'missed') sayOnce(`some messages came too fast to be shown. ${theRest}`);
+    else sayOnce(allow ? `${message}\nOr run with:  --allow ${allow}` : message);
+  };
+  try {
+    for await (const frame of frames) if (frame.kind === 'message') take(frame.value as Notice);
+  } catch {
+    // The stream ends with the reason for the sandbox's end, which the command reports if it was cut short by it.
+  }
+  await terminal.close();
+  await said;
+}
