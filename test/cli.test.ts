@@ -1,10 +1,9 @@
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { Sandbox } from 'e2b';
 import { describe, expect, test } from 'vitest';
 import { output, sandboxOn, useServer } from './support/fixtures.ts';
 import { run, STOCKADE, until } from './support/server.ts';
+import { startSession, terminalSession } from './support/session.ts';
 
 const server = useServer({
   config: 'pools: [{ size: 2 }]\npolicies: { brief: { limits: { lifetime: 2s } }, small: { limits: { disk: 32MiB } } }',
@@ -13,18 +12,8 @@ const env = () => ({ PATH: process.env.PATH, ...server.env });
 const running = async () => JSON.parse((await server.cli(['ls', '--json'])).stdout);
 const scratch = () => fs.mkdtempSync(`${server.home}/scratch-`);
 
-/** Starts a program whose stdin stays open. */
-function start(program, args) {
-  const child = spawn(program, args, { env: env() });
-  let text = '';
-  child.stdout.on('data', (chunk) => (text += chunk));
-  const shows = (wanted) => until(() => text.includes(wanted), `"${wanted}"`);
-  return { child, shows, text: () => text, status: once(child, 'close').then(([status]) => status) };
-}
-
-/** On a terminal of 33 rows and 111 columns. */
-const startOnTerminal = (line) =>
-  start('script', ['-qec', `stty rows 33 cols 111; exec '${STOCKADE}' ${line}`, '/dev/null']);
+const start = (program, args) => startSession(program, args, server.env);
+const startOnTerminal = (line) => terminalSession(`exec '${STOCKADE}' ${line}`, server.env);
 
 describe('run', () => {
   test('passes stdin, output and the exit code, and then destroys the sandbox', async () => {

@@ -32,7 +32,7 @@ export async function showNotices(
     shown.add(text);
     say(shown.size > MAX_DENIALS_SHOWN ? `further denials are not shown. ${theRest}` : text);
   };
-  const take = ({ type, message, details, allow }: Notice): void => {
+  const take = ({ type, message, details, allow = [] }: Notice): void => {
     const approval = details as unknown as Approval;
     if (type === 'approval.request') {
       if (sandbox.mayApprove) desk.add(approval);
@@ -43,7 +43,7 @@ export async function showNotices(
     } else if (type === 'sandbox.freeze') say(`${message}\nTo let it go on: stockade thaw ${sandbox.id}`);
     else if (type === 'sandbox.thaw') say(message);
     else if (type === 'missed') sayOnce(`some messages came too fast to be shown. ${theRest}`);
-    else sayOnce(allow ? `${message}\nOr run with:  --allow ${allow}` : message);
+    else sayOnce([message, ...allow.map((entry) => `Or run with:  --allow ${entry}`)].join('\n'));
   };
   try {
     for await (const frame of frames) if (frame.kind === 'message') take(frame.value as Notice);

@@ -9,8 +9,8 @@ import type { Sandbox } from '../../sandboxes/sandbox.ts';
 /** What whoever holds a sandbox is told of it. `missed` stands for those that it read too slowly to get. */
 export interface Notice extends Pick<AuditEvent, 'message' | 'details'> {
   type: AuditEvent['type'] | 'missed';
-  /** For a denial: what the caller could have allowed to prevent it. */
-  allow?: string;
+  /** For a denial: entries of `allowOut`, any one of which would have prevented it. */
+  allow?: string[];
 }
 
 const TOLD = /^(network\.(deny|violation|limit)|sandbox\.(freeze|thaw)|approval\..*)$/;
