@@ -1,5 +1,4 @@
 import { createHash } from 'node:crypto';
-import { clip } from '../audit/event.ts';
 import type { Host } from '../core/hostname.ts';
 import { formatEndpoint } from '../core/hostname.ts';
 import { randomHex } from '../core/ids.ts';
@@ -29,7 +28,9 @@ export interface Approval {
   expiresAt: string;
 }
 
-const MAX_PATH_LENGTH = 1000;
+export interface WholeApproval extends Approval {
+  request: NonNullable<Question['request']> | null;
+}
 
 /** JSON ends where it is complete, so no part of the head can pass for a part of the body. */
 function digestOf({ host, port, request }: Question): string {
@@ -49,8 +50,7 @@ function credentialOf({ credential, callerRule }: Decision): string | null {
 }
 
 export function newApproval(sandbox: { id: string; project: string }, question: Question, timeoutMs: number): Approval {
-  const { host, port, tls, request, decision } = question;
-  const path = clip(question.path ?? '', MAX_PATH_LENGTH);
+  const { host, port, tls, path = '', request, decision } = question;
   const queryBytes = /\?.*/s.exec(request?.url ?? '')?.[0].length ?? 0;
   const endpoint = { host: host as Host, port };
   const origin = tls ? `https://${formatEndpoint(endpoint, 443)}` : `http://${formatEndpoint(endpoint, 80)}`;

@@ -44,6 +44,7 @@ async function open(config = '') {
   return {
     approvals,
     store,
+    audit,
     log: () => queryAudit(store, { limit: 1000 }),
     breakLog: () => sql`drop table audit_payloads`.execute(store.db),
     /** Resolves once it can be answered. */
@@ -75,6 +76,15 @@ test('an approval is on disk before the gate hears of it, and the log has no bod
   const details = { id, digest, method: 'POST', path: '/pay', bodyBytes: 7, credential: 'the secret forge' };
   expect(await log()).toMatchObject([{ details }, { details, actor: 'k1', project: 'acme', sandbox: 's1' }]);
   expect(JSON.stringify(await log())).not.toMatch(new RegExp(`PRIVATE|${btoa('PRIVATE')}`));
+});
+
+test('whoever learns an id from the log finds the request at once', async () => {
+  const { approvals, audit } = await open();
+  void approvals.ask(SANDBOX, question('q'));
+  const found = new Promise((resolve) => {
+    const stop = audit.subscribe(({ details }) => resolve(approvals.get(APPROVER, details.id).finally(stop)));
+  });
+  expect((await found).request).toEqual(question('q').request);
 });
 
 test('of two answers at once, only the first counts', async () => {

@@ -4,7 +4,7 @@ import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
 import { formatDuration } from '../core/units.ts';
 import type { Answer, Question } from '../gate/outside.ts';
-import { type Approval, newApproval } from './approval.ts';
+import { type Approval, newApproval, type WholeApproval } from './approval.ts';
 import { type Claim, Room } from './room.ts';
 
 /** A key that may answer. */
@@ -24,6 +24,8 @@ interface Held extends Claim {
   question: Question;
   /** Nobody sees it, or can answer it, until it is on disk. */
   recorded: boolean;
+  /** The log's subscribers learn its id at the commit, and may ask for it before the sync has ended. */
+  recording?: Promise<void>;
   timer: NodeJS.Timeout;
   resolve(answer: Answer): void;
 }
@@ -76,7 +78,7 @@ export class Approvals {
       const timer = setTimeout(() => this.#drop(held, 'expired', silence), timeoutMs);
       const held: Held = { ...claim, approval, question, recorded: false, timer, resolve };
       this.#held.set(approval.id, held);
-      void this.#announce(held);
+      held.recording = this.#announce(held);
     });
   }
 
@@ -100,7 +102,8 @@ export class Approvals {
     return [...this.#held.values()].filter((held) => this.#isOpenTo(approver, held)).map(({ approval }) => approval);
   }
 
-  get(approver: Approver, id: string): Approval & { request: NonNullable<Question['request']> | null } {
+  async get(approver: Approver, id: string): Promise<WholeApproval> {
+    await this.#held.get(id)?.recording;
     const { approval, question } = this.#find(approver, id);
     return { ...approval, request: question.request ?? null };
   }
@@ -118,6 +121,7 @@ export class Approvals {
     id: string,
     { allowed, digest, note }: { allowed: boolean; digest?: string; note?: string },
   ): Promise<Approval> {
+    await this.#held.get(id)?.recording;
     const held = this.#find(approver, id);
     if (digest !== undefined && digest !== held.approval.digest) {
       throw new StockadeError('invalid_argument', `That is not the digest of ${id}, which is still waiting`, {
@@ -126,7 +130,7 @@ export class Approvals {
     }
     const outcome = allowed ? 'approved' : 'denied';
     const reason = `The key ${approver.id} ${outcome} it${note ? `: ${note}` : ''}`;
-    // Before any wait, so that a second answer finds nothing.
+    // In the turn in which it was found, so that a second answer finds nothing.
     this.#take(held);
     try {
       await this.#audit.recordDurably({ ...outcomeEvent(held.approval, outcome, reason), actor: approver.id });

@@ -1,9 +1,8 @@
-import type { Approval } from '../approvals/approval.ts';
+import type { Approval, WholeApproval } from '../approvals/approval.ts';
 import { StockadeError } from '../core/errors.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import { ADMIN, type ApiClient } from './api-client.ts';
 import type { Choice } from './approval-prompt.ts';
-import type { WholeApproval } from './request-text.ts';
 import type { SharedTerminal } from './shared-terminal.ts';
 
 export function howToAnswer({ id, summary }: Approval): string {

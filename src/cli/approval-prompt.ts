@@ -1,7 +1,8 @@
 import { randomInt } from 'node:crypto';
+import type { WholeApproval } from '../approvals/approval.ts';
 import { formatBytes } from '../core/units.ts';
 import { INTERRUPTED, type Keyboard } from './keyboard.ts';
-import { ownRows, requestRows, type WholeApproval } from './request-text.ts';
+import { ownRows, requestRows } from './request-text.ts';
 
 export type Choice = { verb: 'approve' } | { verb: 'deny'; note?: string } | { verb: 'skip' } | { verb: 'interrupt' };
 

@@ -1,10 +1,8 @@
 import { isUtf8 } from 'node:buffer';
 import { brotliDecompressSync, gunzipSync, inflateSync } from 'node:zlib';
-import type { Approval } from '../approvals/approval.ts';
+import type { Approval, WholeApproval } from '../approvals/approval.ts';
 import { formatBytes, formatDuration, MiB } from '../core/units.ts';
 import type { Question } from '../gate/outside.ts';
-
-export type WholeApproval = Approval & { request: Question['request'] | null };
 
 const MAX_UNPACKED_BYTES = 8 * MiB;
 const UNPACKERS = new Map([

@@ -25,6 +25,8 @@ export async function showNotices(
   });
   const shown = new Set<string>();
   const theRest = `To see them all: stockade logs ${sandbox.id}`;
+  /** The gate's denial follows an approver's, and says the same. */
+  let lastRefusal: string | undefined;
   let said = Promise.resolve();
   const say = (text: string): void => void (said = terminal.say(text));
   const sayOnce = (text: string): void => {
@@ -40,8 +42,8 @@ export async function showNotices(
     } else if (type === 'approval.allow' || type === 'approval.deny') {
       desk.remove(approval.id);
       say(message);
-    } else if (type === 'sandbox.freeze') say(`${message}\nTo let it go on: stockade thaw ${sandbox.id}`);
-    else if (type === 'sandbox.thaw') say(message);
+      lastRefusal = type === 'approval.deny' ? `: ${details?.reason}` : undefined;
+    } else if (lastRefusal && message.endsWith(lastRefusal)) lastRefusal = undefined;
     else if (type === 'missed') sayOnce(`some messages came too fast to be shown. ${theRest}`);
     else sayOnce([message, ...allow.map((entry) => `Or run with:  --allow ${entry}`)].join('\n'));
   };

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { Approval } from '../../approvals/approval.ts';
+import type { Approval, WholeApproval } from '../../approvals/approval.ts';
 import type { ApprovalEvent } from '../../approvals/approvals.ts';
 import { send } from '../../core/frame-stream.ts';
 import { terminalText } from '../../core/terminal-text.ts';
@@ -9,7 +9,6 @@ import { ADMIN } from '../api-client.ts';
 import { ApprovalDesk } from '../approval-desk.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { print, printJson, printList, shortTime } from '../output.ts';
-import type { WholeApproval } from '../request-text.ts';
 import { SharedTerminal } from '../shared-terminal.ts';
 
 interface Options extends ServerOptions {
