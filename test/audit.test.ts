@@ -1,8 +1,49 @@
+import { spawn } from 'node:child_process';
+import { existsSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Database from 'better-sqlite3';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { AuditLog } from '../src/audit/audit-log.ts';
+import { openStore } from '../src/store/store.ts';
+import { event } from './support/audit-log.ts';
 import { auditOf, output, ownServer } from './support/fixtures.ts';
-import { attempt, run } from './support/server.ts';
+import { scratchDirectory } from './support/scratch.ts';
+import { attempt, run, STOCKADE, until } from './support/server.ts';
+import { useAuthority, useUpstream } from './support/upstream.ts';
+
+const DAY_MS = 86_400_000;
+const ca = useAuthority();
+/** `status` is what it answers. With `keeps`, it stores a batch that it does not acknowledge, too. */
+const sink = await useUpstream({
+  tls: ca.issue('127.0.0.1'),
+  answer(response, { body }) {
+    if (sink.status === 200 || sink.keeps) sink.batches.push(body.toString());
+    response.writeHead(sink.status).end();
+  },
+});
+
+function sinkConfig(more = '') {
+  Object.assign(sink, { status: 200, keeps: false, batches: [] }).received.length = 0;
+  return `pools: []\ntrust: [${ca.path}]\naudit: { sink: { url: "https://${sink.via}/in?k=hush-url", token: hush-token }, ${more} }`;
+}
+
+const keyOf = async (server) => (await server.cli(['audit', 'key'])).stdout;
+const addProject = (server, name) => server.cli(['keys', 'create', '--json', '--role', 'admin', '--project', name]);
+
+/** As an auditor would: with no server, no key of the API and an empty home. */
+async function verifyOffline(text, keys, ...options) {
+  const home = scratchDirectory();
+  writeFileSync(`${home}/log`, text);
+  const keyOptions = [keys].flat().flatMap((key, index) => {
+    writeFileSync(`${home}/${index}.pub`, key);
+    return ['--key', `${home}/${index}.pub`];
+  });
+  const result = await run(STOCKADE, ['audit', 'verify', '--file', `${home}/log`, ...keyOptions, ...options], {
+    env: { HOME: home },
+  });
+  expect(existsSync(`${home}/.local`)).toBe(false);
+  return result;
+}
 
 /** Changes the database behind the server's back. */
 async function tamper(server, sql) {
@@ -135,4 +176,141 @@ test('one sandbox can add to the log only so fast', async () => {
   expect(await output(neighbour, 'echo fine')).toBe('fine\n');
   await sleep(100);
   expect(await output(sandbox, 'echo again')).toBe('again\n');
+});
+
+test('an export verifies with the public key alone, and a changed one does not', async () => {
+  const server = await ownServer({ config: 'pools: []' });
+  await server.cli(['run', 'echo', 'guilty']);
+  const [key, { stdout: text }] = [await keyOf(server), await server.cli(['audit', 'export'])];
+  await server.signal('SIGTERM');
+  expect(await verifyOffline(text, key)).toMatchObject({
+    status: 0,
+    stdout: expect.stringMatching(/^OK: all \d+ entries/),
+  });
+  for (const changed of [text.replace('guilty', 'decent'), text.split('\n').slice(0, -3).join('\n')])
+    expect(await verifyOffline(changed, key)).toMatchObject({ status: 1, stdout: expect.stringContaining('BROKEN') });
+  expect(await verifyOffline(text, [])).toMatchObject({ status: 125, stderr: expect.stringContaining('needs --key') });
+  expect(await verifyOffline(text, 'junk')).toMatchObject({
+    status: 125,
+    stderr: expect.stringContaining('no Ed25519'),
+  });
+});
+
+test("a project's admin reads and exports its own entries and no others, and a runner none", async () => {
+  const server = await ownServer({ config: 'pools: []' });
+  const { key } = JSON.parse((await addProject(server, 'acme')).stdout);
+  await addProject(server, 'rival');
+  const asAcme = (...args) => server.cli(['audit', ...args], { env: { STOCKADE_API_KEY: key } });
+  await server.cli(['run', 'echo', 'ours'], { env: { STOCKADE_API_KEY: key } });
+  const { stdout: text } = await asAcme('export');
+  const entries = text
+    .trim()
+    .split('\n')
+    .slice(1, -1)
+    .map((line) => JSON.parse(line));
+  expect([...new Set(entries.map(({ project }) => project))]).toEqual(['acme']);
+  expect([text.includes('echo ours'), text.includes('rival')]).toEqual([true, false]);
+  expect((await verifyOffline(text, (await asAcme('key')).stdout)).stdout).toMatch(/^OK.*only those that match.*acme/s);
+  for (const command of ['ls', 'export']) expect((await asAcme(command, '--project', 'rival')).status).toBe(125);
+  const runner = JSON.parse((await server.cli(['keys', 'create', '--json'])).stdout);
+  expect((await server.api('GET', '/stockade/v1/audit/export', { key: runner.key })).status).toBe(403);
+});
+
+test('the log can be filtered and followed', async () => {
+  const server = await ownServer();
+  const sandbox = await server.create();
+  await sandbox.commands.run('echo Needle one');
+  const count = async (...filter) =>
+    JSON.parse((await server.cli(['audit', '--json', '--text', 'needle', ...filter])).stdout).length;
+  const matching = [
+    '--project',
+    'default',
+    '--actor',
+    'token',
+    '--type',
+    'Command',
+    '--since',
+    '1h',
+    '--until',
+    '2999-01-01',
+  ];
+  const others = [
+    ['--project', 'x'],
+    ['--actor', 'x'],
+    ['--since', '2999-01-01T09:00+02:00'],
+    ['--until', '1h'],
+  ];
+  expect(await Promise.all([matching, ...others].map((filter) => count(...filter)))).toEqual([1, 0, 0, 0, 0]);
+  expect((await server.cli(['audit', '--since', '2030-02-30'])).stderr).toContain('Expected how long ago');
+
+  const follower = spawn(STOCKADE, ['audit', '-f', '--text', 'needle'], {
+    env: { PATH: process.env.PATH, ...server.env },
+  });
+  onTestFinished(() => follower.kill());
+  let shown = '';
+  follower.stdout.on('data', (text) => (shown += text));
+  await until(() => shown.includes('one'), 'the past');
+  for (const command of ['echo hay', 'echo needle \x1b[2J two']) await sandbox.commands.run(command);
+  await until(() => shown.endsWith('two\n'), 'the new entry');
+  expect(shown.match(/echo.*/g)).toEqual(['echo Needle one', 'echo needle \\u001b[2J two']);
+});
+
+test('a sink gets every entry in order, through failures and kill -9, and what it got verifies', async () => {
+  const server = await ownServer({ config: sinkConfig() });
+  const key = await keyOf(server);
+  await until(() => sink.batches.length === 1, 'the first batch');
+  Object.assign(sink, { status: 503, keeps: true });
+  await addProject(server, 'unacknowledged');
+  await until(() => server.log.includes('audit sink did not take a batch'), 'the failure');
+  sink.keeps = false;
+  await addProject(server, 'unsent');
+  await server.signal('SIGKILL');
+  sink.status = 200;
+  await server.start();
+  await until(() => sink.batches.join('').includes('unsent'), 'the backlog');
+  const { head } = (await server.api('POST', '/stockade/v1/audit/verify', { body: {} })).body;
+  await server.signal('SIGTERM');
+
+  const { batches } = sink;
+  const whole = await verifyOffline(batches.join(''), key, '--json', '--head', `${head.seq}:${head.hash}`);
+  expect(JSON.parse(whole.stdout)).toMatchObject({ ok: true, entries: head.seq + 1 });
+  expect(batches.at(-1)).toContain('server.stop');
+  expect(batches.slice(1).join('')).not.toContain('"seq":1,"at"');
+  const statusOf = async (some, ...options) => (await verifyOffline(some.join(''), key, ...options)).status;
+  expect([await statusOf(batches.slice(1)), await statusOf(batches.slice(1), '--partial')]).toEqual([1, 0]);
+  expect([await statusOf(batches.toSpliced(-2, 1)), await statusOf(batches.toReversed(), '--partial')]).toEqual([1, 1]);
+  expect(sink.received[0]).toMatchObject({ url: '/in?k=hush-url', headers: { authorization: 'Bearer hush-token' } });
+  expect(server.log).not.toContain('hush-');
+  expect((await run('grep', ['-rl', 'hush-', server.dataDir])).stdout).toBe('');
+});
+
+test('old entries are pruned once the sink has them, and all still verifies', async () => {
+  const server = await ownServer({ config: 'pools: []' });
+  await server.signal('SIGTERM');
+  const store = await openStore(`${server.stateDir}/stockade.db`);
+  for (const table of ['audit_entries', 'audit_payloads', 'audit_checkpoints'])
+    await store.db.deleteFrom(table).execute();
+  writeFileSync(`${server.stateDir}/audit.head`, '');
+  vi.useFakeTimers({ toFake: ['Date'], now: Date.now() - 100 * DAY_MS });
+  onTestFinished(() => vi.useRealTimers());
+  const audit = await AuditLog.open(store, `${server.stateDir}/audit.head`, () => {});
+  await Promise.all(Array.from({ length: 2500 }, () => audit.record(event('old'))));
+  await audit.close().then(store.close);
+  vi.useRealTimers();
+
+  server.config = sinkConfig('retention: 90d');
+  sink.status = 500;
+  await server.start();
+  const firstId = async () => (await auditOf(server))[0].id;
+  await until(() => sink.received.length > 0, 'an attempt');
+  expect(await firstId()).toBe(1);
+  sink.status = 200;
+  await until(async () => (await firstId()) === 2501, 'the pruning');
+  const key = await keyOf(server);
+  expect((await server.cli(['audit', 'verify'])).stdout).toMatch(/^OK.*follow entry 2500/s);
+  expect((await verifyOffline((await server.cli(['audit', 'export'])).stdout, key)).stdout).toMatch(
+    /^OK.*follow entry 2500/s,
+  );
+  expect((await verifyOffline(sink.batches.join(''), key)).stdout).toMatch(/^OK: all 250\d entries/);
+  expect(sink.batches.length).toBeGreaterThan(2);
 });

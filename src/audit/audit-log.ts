@@ -1,11 +1,15 @@
+import { dirname } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { StockadeError } from '../core/errors.ts';
 import { randomHex } from '../core/ids.ts';
 import type { Logger } from '../core/logger.ts';
 import type { Insert, Store } from '../store/store.ts';
-import { EMPTY_CHAIN, type Head, hashEntry, hashPayload, WRITER } from './chain.ts';
+import { type Head, hashEntry, hashPayload, WRITER } from './chain.ts';
+import { Checkpoints } from './checkpoints.ts';
 import type { AuditEvent } from './event.ts';
-import { readSavedHead, saveHead } from './head-file.ts';
 import { Repeats } from './repeats.ts';
+import { resumeChain } from './resume.ts';
+import { type KeySettings, loadSigningKey } from './signing-key.ts';
 
 const SYNC_INTERVAL_MS = 500;
 const MAX_BATCH = 500;
@@ -17,41 +21,37 @@ interface Pending {
   reject(error: Error): void;
 }
 
+type Subscriber = (event: AuditEvent, entry: { seq: number; at: number }) => void;
+
 /** Appends to the hash chain. Await `record` before the action: what cannot be recorded is thereby denied. */
 export class AuditLog {
+  readonly checkpoints: Checkpoints;
   readonly #store: Store;
-  readonly #headPath: string;
   readonly #log: Logger;
   readonly #repeats = new Repeats((event) => this.note(event));
   readonly #pending: Pending[] = [];
   readonly #timer = setInterval(() => this.#tick(), SYNC_INTERVAL_MS).unref();
-  readonly #subscribers = new Set<(event: AuditEvent) => void>();
+  readonly #subscribers = new Set<Subscriber>();
+  readonly #counters = new Set<(event: AuditEvent) => void>();
   #head: Head;
-  #syncedSeq: number;
   #tidiedSeq = 0;
+  #latest: Promise<void> | undefined;
   #writing: Promise<void> | undefined;
 
-  static async open(store: Store, headPath: string, log: Logger): Promise<AuditLog> {
-    const entries = store.db.selectFrom('audit_entries').select(['seq', 'hash']).where('writer', '=', WRITER);
-    const last = await entries.orderBy('seq', 'desc').limit(1).executeTakeFirst();
-    const saved = readSavedHead(headPath);
-    const atSaved = saved && ((await entries.where('seq', '=', saved.seq).executeTakeFirst()) ?? EMPTY_CHAIN);
-    let head = last ?? EMPTY_CHAIN;
-    // Going on from a log that was cut or rewritten would hide that. These leave a break that never heals.
-    if (saved && saved.seq >= head.seq) head = saved;
-    else if (last && (!saved || saved.hash !== atSaved?.hash)) head = { seq: last.seq + 1, hash: last.hash };
-    if (!saved) saveHead(headPath, head);
-    if (head.seq !== (last?.seq ?? 0))
-      log('the audit log or its head file has been changed. Run "stockade audit verify"');
-    return new AuditLog(store, headPath, log, head);
+  static async open(store: Store, headPath: string, log: Logger, keys: KeySettings = {}): Promise<AuditLog> {
+    const key = loadSigningKey(dirname(headPath), keys);
+    const { head, signedBy } = await resumeChain(store, headPath, log, [key.publicText, ...(keys.formerKeys ?? [])]);
+    const audit = new AuditLog(store, log, head, new Checkpoints(store, headPath, key, head));
+    if (!signedBy) audit.checkpoints.saveHead(head, { flush: true });
+    else if (signedBy !== key.publicText) await audit.#takeOverFrom(signedBy);
+    return audit;
   }
 
-  private constructor(store: Store, headPath: string, log: Logger, head: Head) {
+  private constructor(store: Store, log: Logger, head: Head, checkpoints: Checkpoints) {
     this.#store = store;
-    this.#headPath = headPath;
     this.#log = log;
     this.#head = head;
-    this.#syncedSeq = head.seq;
+    this.checkpoints = checkpoints;
   }
 
   get head(): Head {
@@ -59,9 +59,15 @@ export class AuditLog {
   }
 
   /** Tells of each event once it is committed. Gives the function that stops that. */
-  subscribe(subscriber: (event: AuditEvent) => void): () => void {
+  subscribe(subscriber: Subscriber): () => void {
     this.#subscribers.add(subscriber);
     return () => void this.#subscribers.delete(subscriber);
+  }
+
+  /** Tells at once of each event of a flood that is only counted. Subscribers get the count later, as `repeats`. */
+  subscribeToCounted(subscriber: (event: AuditEvent) => void): () => void {
+    this.#counters.add(subscriber);
+    return () => void this.#counters.delete(subscriber);
   }
 
   /** Resolves when the event is committed, which survives `kill -9`. It is on disk within a second. */
@@ -90,36 +96,76 @@ export class AuditLog {
 
   /** For what can come in floods. Past `allowance` of a kind in ten seconds, events are counted and not written. */
   async recordRepeatable(event: AuditEvent, kind: string, allowance: number): Promise<void> {
-    if (this.#repeats.admit(event, kind, allowance)) await this.record(event);
+    if (this.#admit(event, kind, allowance)) await this.record(event);
   }
 
   /** Like `recordRepeatable`, for what has already happened. */
   noteRepeatable(event: AuditEvent, kind: string, allowance: number): void {
-    if (this.#repeats.admit(event, kind, allowance)) this.note(event);
+    if (this.#admit(event, kind, allowance)) this.note(event);
   }
 
   /** Resolves when all that has been recorded or noted so far can be read. */
   async committed(): Promise<void> {
     if (this.#pending.length > 0) this.#writing ??= this.#drain();
-    await this.#writing;
+    await this.#latest?.catch(() => {});
+  }
+
+  /** The head, once all up to it is on disk. Only that may leave the machine: a power cut must not take it back. */
+  async durableHead(): Promise<Head> {
+    await this.committed();
+    if (this.#head.seq > this.checkpoints.savedHead.seq) await this.#sync();
+    return this.checkpoints.savedHead;
+  }
+
+  /** Signs with the key of these settings from now on. */
+  async useKey(keys: KeySettings): Promise<void> {
+    const former = this.checkpoints.key.publicText;
+    const key = loadSigningKey(dirname(this.checkpoints.headPath), keys);
+    if (key.publicText !== former) await this.#takeOverFrom(former, key);
   }
 
   async close(): Promise<void> {
     clearInterval(this.#timer);
     this.#repeats.flush();
     await this.committed();
+    await this.#writing;
+    await this.checkpoints.mark(this.#head).catch((error) => this.#log('the last checkpoint was not stored', error));
     await this.#sync();
+    if (!this.#writing && this.#head.seq === this.checkpoints.savedHead.seq) this.checkpoints.seal();
+  }
+
+  async #takeOverFrom(former: string, key = this.checkpoints.key): Promise<void> {
+    await this.checkpoints.takeOver(former, key, () => this.#head);
+    const details = { former, key: key.publicText };
+    await this.recordDurably({ type: 'audit.key', message: `The log is now signed with ${key.publicText}`, details });
+  }
+
+  #admit(event: AuditEvent, kind: string, allowance: number): boolean {
+    if (this.#repeats.admit(event, kind, allowance)) return true;
+    for (const counter of this.#counters) this.#tell(() => counter(event));
+    return false;
+  }
+
+  /** A subscriber that throws must not stop the log. */
+  #tell(call: () => void): void {
+    try {
+      call();
+    } catch (error) {
+      this.#log('a follower of the audit log failed', error);
+    }
   }
 
   #enqueue(event: AuditEvent): Promise<void> {
-    return new Promise((resolve, reject) => this.#pending.push({ event, at: Date.now(), resolve, reject }));
+    this.#latest = new Promise((resolve, reject) => this.#pending.push({ event, at: Date.now(), resolve, reject }));
+    return this.#latest;
   }
 
+  /** A lone event is committed at once. All that follow it in the same turn of the event loop share one commit. */
   async #drain(): Promise<void> {
-    // Events of one turn share a commit.
     await undefined;
-    while (this.#pending.length > 0) {
+    for (; this.#pending.length > 0; await nextTurn()) {
       const batch = this.#pending.splice(0, MAX_BATCH);
+      const first = this.#head.seq + 1;
       try {
         await this.#append(batch);
         for (const { resolve } of batch) resolve();
@@ -132,25 +178,32 @@ export class AuditLog {
         for (const { reject } of batch) reject(error);
         continue;
       }
-      for (const { event } of batch) for (const subscriber of this.#subscribers) subscriber(event);
+      for (const [index, { event, at }] of batch.entries())
+        for (const subscriber of this.#subscribers) this.#tell(() => subscriber(event, { seq: first + index, at }));
     }
     this.#writing = undefined;
   }
 
   async #append(batch: Pending[]): Promise<void> {
+    this.checkpoints.unseal();
     let head = this.#head;
-    const rows = batch.flatMap(({ at, event }): Insert[] => {
+    const rows: Insert[] = [];
+    for (const { at, event } of batch) {
       const { type, project = null, sandbox = null, actor = null, message, details } = event;
-      const key = { writer: WRITER, seq: head.seq + 1 };
+      const seq = head.seq + 1;
       const salt = randomHex(32);
       const payload = JSON.stringify({ ...details, message });
-      const entry = { ...key, at, type, project, sandbox, actor, payload_hash: hashPayload(salt, payload) };
-      head = { seq: key.seq, hash: hashEntry(head.hash, entry) };
-      return [
-        { table: 'audit_entries', row: { ...entry, hash: head.hash } },
-        { table: 'audit_payloads', row: { ...key, salt, payload } },
-      ];
-    });
+      const payload_hash = hashPayload(salt, payload);
+      const entry = { writer: WRITER, seq, at, type, project, sandbox, actor, payload_hash, hash: '' };
+      entry.hash = hashEntry(head.hash, entry);
+      head = { seq, hash: entry.hash };
+      rows.push(
+        { table: 'audit_entries', row: entry },
+        { table: 'audit_payloads', row: { writer: WRITER, seq, salt, payload } },
+      );
+      const mark = this.checkpoints.markIfFull(head, payload.length);
+      if (mark) rows.push(mark);
+    }
     await this.#store.insertAll(rows);
     this.#head = head;
   }
@@ -159,18 +212,19 @@ export class AuditLog {
   async #sync(): Promise<void> {
     const head = this.#head;
     await this.#store.sync();
-    if (head.seq <= this.#syncedSeq) return;
-    this.#syncedSeq = head.seq;
-    saveHead(this.#headPath, head);
+    if (head.seq > this.checkpoints.savedHead.seq) this.checkpoints.saveHead(head);
   }
 
   #tick(): void {
     this.#repeats.flushIfDue();
     const work = async (): Promise<void> => {
       await this.committed();
-      if (this.#head.seq > this.#syncedSeq) return this.#sync();
-      if (this.#tidiedSeq !== this.#head.seq) this.#store.tidy();
-      this.#tidiedSeq = this.#head.seq;
+      if (this.#head.seq > this.checkpoints.savedHead.seq) await this.#sync();
+      else if (this.#tidiedSeq !== this.#head.seq) {
+        this.#store.tidy();
+        this.#tidiedSeq = this.#head.seq;
+      }
+      await this.checkpoints.markIfOld(this.#head);
     };
     work().catch((error) => this.#log('the audit log cannot be synced', error));
   }

@@ -1,7 +1,11 @@
+import { StockadeError } from '../core/errors.ts';
 import { sha256 } from '../core/ids.ts';
 import type { Tables } from '../store/tables.ts';
 
 export type EntryRow = Tables['audit_entries'];
+
+/** An entry with its payload, unless that is gone. */
+export type WholeEntry = EntryRow & { salt: string | null; payload: string | null };
 
 /** The last entry of a chain. One kept outside the database shows if the end has been cut off. */
 export interface Head {
@@ -22,4 +26,50 @@ export function hashPayload(salt: string, payload: string): string {
 export function hashEntry(previous: string, entry: Omit<EntryRow, 'hash'>): string {
   const { writer, seq, at, type, project, sandbox, actor, payload_hash } = entry;
   return sha256(JSON.stringify([previous, writer, seq, at, type, project, sandbox, actor, payload_hash]));
+}
+
+/** What is wrong with `entry` as the one that follows `head`, if anything. `noted` are heads that were kept elsewhere. */
+export function faultOf(head: Head, entry: WholeEntry, noted: Head[] = []): string | undefined {
+  const { seq, hash, salt, payload } = entry;
+  if (seq !== head.seq + 1) return `Entry ${head.seq + 1} is missing: the next one is ${seq}`;
+  if (hash !== hashEntry(head.hash, entry)) return `Entry ${seq} has been changed`;
+  if (salt === null || payload === null) return `The payload of entry ${seq} is missing`;
+  if (hashPayload(salt, payload) !== entry.payload_hash) return `The payload of entry ${seq} has been changed`;
+  return conflictOf(entry, noted);
+}
+
+export function conflictOf({ seq, hash }: Head, noted: Head[]): string | undefined {
+  if (!noted.some((head) => head.seq === seq && head.hash !== hash)) return undefined;
+  return `Entry ${seq} is not the one that was noted: the log has been rewritten`;
+}
+
+/** What is wrong with a chain that ends at `head`, if anything. */
+export function shortfallOf(head: Head, noted: Head[]): string | undefined {
+  const reached = Math.max(0, ...noted.map(({ seq }) => seq));
+  if (reached <= head.seq) return undefined;
+  return `The log ends at entry ${head.seq}, but had reached ${reached}: its end has been cut off`;
+}
+
+/** A head from before the first entry that is left can be neither confirmed nor refuted. */
+export function requireCheckable(start: Head, noted: Head[]): void {
+  const early = noted.find(({ seq }) => seq < start.seq);
+  if (!early) return;
+  throw new StockadeError(
+    'invalid_argument',
+    `Entry ${early.seq} cannot be checked: the first here is ${start.seq + 1}`,
+    {
+      hint: 'Give a later head.',
+    },
+  );
+}
+
+export interface Verification {
+  ok: boolean;
+  /** How many hold. */
+  entries: number;
+  /** The signed place after which they begin. It is 0 for a log that has all its entries. */
+  after: number;
+  /** The last entry that holds. */
+  head: Head;
+  problem?: string;
 }

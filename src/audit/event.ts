@@ -23,6 +23,10 @@ export type EventType =
   | `secret.${'set' | 'delete' | 'renew' | 'rotate'}`
   | `preview.${'request' | 'link' | 'forward'}`
   | 'config.reload'
+  | 'alert'
+  | 'audit.key'
+  | 'audit.export'
+  | 'webhook.lost'
   | 'refusal'
   | 'key.create'
   | 'key.revoke'
@@ -38,6 +42,11 @@ export interface AuditEvent {
   message: string;
   /** Never a key, a token, the value of a variable, or the content of a file. */
   details?: Record<string, unknown>;
+}
+
+/** Whether `type` is `wanted`, or is of that kind, as `file.read` is of `file`. */
+export function isOfType(type: string, wanted: string): boolean {
+  return type === wanted || type.startsWith(`${wanted}.`);
 }
 
 export function clip(text: string, maxLength: number): string {

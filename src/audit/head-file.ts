@@ -1,21 +1,18 @@
-import { existsSync, writeFileSync } from 'node:fs';
-import { readJsonFile } from '../core/json-file.ts';
-import type { Head } from './chain.ts';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { tolerating } from '../core/errors.ts';
+import { type Checkpoint, readCheckpoint } from './checkpoint.ts';
 
-const FILE_BYTES = 128;
+const FILE_BYTES = 512;
 
 /** Written in place and at one size, within a sector: it needs no free space, and a power cut cannot tear it. */
-export function saveHead(path: string, head: Head): void {
-  const isNew = !existsSync(path);
-  writeFileSync(path, `${JSON.stringify(head).padEnd(FILE_BYTES - 1)}\n`, { flag: isNew ? 'w' : 'r+', flush: isNew });
+export function writeHeadFile(path: string, line: string, flush: boolean): void {
+  writeFileSync(path, `${line.padEnd(FILE_BYTES - 1)}\n`, { flag: existsSync(path) ? 'r+' : 'w', flush });
 }
 
-/** Undefined if the file is missing or is no head. */
-export function readSavedHead(path: string): Head | undefined {
-  try {
-    const { seq, hash } = readJsonFile<Head>(path) as Head;
-    return Number.isSafeInteger(seq) && typeof hash === 'string' ? { seq, hash } : undefined;
-  } catch {
-    return undefined;
-  }
+/** Undefined if the file is missing or holds no signed head. */
+export function readHeadFile(path: string): Checkpoint | undefined {
+  const saved = readCheckpoint(
+    tolerating(['ENOENT'], () => readFileSync(path, 'utf8').slice(0, FILE_BYTES).trim()) ?? '',
+  );
+  return saved?.checkpoint === 'head' ? saved : undefined;
 }

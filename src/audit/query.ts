@@ -1,6 +1,8 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { type SqlBool, sql } from 'kysely';
 import { MiB } from '../core/units.ts';
 import type { Store } from '../store/store.ts';
-import { WRITER } from './chain.ts';
+import { type Head, type WholeEntry, WRITER } from './chain.ts';
 
 export interface AuditRecord {
   /** The entry's place in the chain. */
@@ -15,13 +17,20 @@ export interface AuditRecord {
   hash: string;
 }
 
-export interface AuditFilter {
+/** Which entries are meant. */
+export interface Selection {
   project?: string;
   sandbox?: string;
   /** A whole type, or what comes before its dot. */
   type?: string;
+  actor?: string;
+  /** Found anywhere in the message or the details. ASCII letters match in either case. */
+  text?: string;
   fromMs?: number;
   untilMs?: number;
+}
+
+export interface AuditFilter extends Selection {
   /** Only entries that come after this id in the chosen order. */
   after?: number;
   newestFirst?: boolean;
@@ -29,7 +38,7 @@ export interface AuditFilter {
 }
 
 /** Entries with their payloads. One whose payload is gone is still there. */
-export function selectEntries({ db }: Store) {
+function selectEntries({ db }: Store) {
   return db
     .selectFrom('audit_entries as entry')
     .leftJoin('audit_payloads as body', (join) =>
@@ -40,11 +49,28 @@ export function selectEntries({ db }: Store) {
     .where('entry.writer', '=', WRITER);
 }
 
+function matches({ project, sandbox, type, actor, text, fromMs, untilMs }: Selection) {
+  const inJson = text && JSON.stringify(text).slice(1, -1).replace(/[%_!]/g, '!$&');
+  const terms = [
+    project !== undefined && sql`project = ${project}`,
+    sandbox !== undefined && sql`sandbox = ${sandbox}`,
+    type !== undefined && sql`(type = ${type} or type like ${`${type}.%`})`,
+    actor !== undefined && sql`actor = ${actor}`,
+    fromMs !== undefined && sql`at >= ${fromMs}`,
+    untilMs !== undefined && sql`at <= ${untilMs}`,
+    inJson && sql`lower(payload) like lower(${`%${inJson}%`}) escape '!'`,
+  ];
+  return sql<SqlBool>`(${sql.join([sql`true`, ...terms.filter(Boolean)], sql` and `)})`;
+}
+
 const MAX_PAGE_BYTES = 8 * MiB;
+const WALK_PAGE = 500;
+/** SQLite holds the event loop while it searches, so it gets this many entries at a time. */
+const SEARCH_SPAN = 5000;
 
 /** Stops early if the payloads are large. So only an empty page means the end. */
-export async function readPage(query: ReturnType<typeof selectEntries>) {
-  const rows = [];
+async function readPage<Row extends { payload: string | null }>(query: { stream(): AsyncIterable<Row> }) {
+  const rows: Row[] = [];
   let bytes = 0;
   for await (const row of query.stream()) {
     rows.push(row);
@@ -52,6 +78,40 @@ export async function readPage(query: ReturnType<typeof selectEntries>) {
     if (bytes > MAX_PAGE_BYTES) break;
   }
   return rows;
+}
+
+/** Every entry after one place and up to another, a page at a time, each marked with whether it is `selected`. */
+export async function* walkEntries(store: Store, after: number, last: number, selection: Selection = {}) {
+  const entries = selectEntries(store).select(matches(selection).as('selected')).where('entry.seq', '<=', last);
+  for (let seq: number | undefined = after; seq !== undefined; await nextTurn()) {
+    const rows = await readPage(entries.where('entry.seq', '>', seq).orderBy('entry.seq').limit(WALK_PAGE));
+    if (rows.length > 0) yield rows;
+    seq = rows.at(-1)?.seq as number | undefined;
+  }
+}
+
+/** The first or the last entry. */
+export function outermostEntry({ db }: Store, order: 'asc' | 'desc'): Promise<Head | undefined> {
+  const entries = db.selectFrom('audit_entries').select(['seq', 'hash']).where('writer', '=', WRITER);
+  return entries.orderBy('seq', order).limit(1).executeTakeFirst();
+}
+
+async function search(store: Store, filter: AuditFilter) {
+  const [order, past, upTo] = filter.newestFirst ? (['desc', '<', '>='] as const) : (['asc', '>', '<='] as const);
+  const found = selectEntries(store).where(matches(filter)).orderBy('entry.seq', order);
+  // The index makes a span of one sandbox's entries as cheap as any other.
+  let places = store.db.selectFrom('audit_entries').select('seq').where('writer', '=', WRITER).orderBy('seq', order);
+  if (filter.sandbox !== undefined) places = places.where('sandbox', '=', filter.sandbox);
+  const rows: WholeEntry[] = [];
+  let after = filter.after ?? (filter.newestFirst ? Number.MAX_SAFE_INTEGER : 0);
+  for (; ; await nextTurn()) {
+    const edge = await places.where('seq', past, after).limit(1).offset(SEARCH_SPAN).executeTakeFirst();
+    const rest = found.where('entry.seq', past, after).limit(filter.limit - rows.length);
+    rows.push(...(await readPage(edge ? rest.where('entry.seq', upTo, edge.seq) : rest)));
+    const bytes = rows.reduce((sum, { payload }) => sum + (payload?.length ?? 0), 0);
+    if (!edge || rows.length >= filter.limit || bytes > MAX_PAGE_BYTES) return rows;
+    after = edge.seq;
+  }
 }
 
 function parsePayload(payload: string | null): { message: string } & Record<string, unknown> {
@@ -64,15 +124,7 @@ function parsePayload(payload: string | null): { message: string } & Record<stri
 }
 
 export async function queryAudit(store: Store, filter: AuditFilter): Promise<AuditRecord[]> {
-  const { project, sandbox, type, fromMs, untilMs, after, newestFirst, limit } = filter;
-  let query = selectEntries(store);
-  if (project !== undefined) query = query.where('project', '=', project);
-  if (sandbox !== undefined) query = query.where('sandbox', '=', sandbox);
-  if (type !== undefined) query = query.where((is) => is.or([is('type', '=', type), is('type', 'like', `${type}.%`)]));
-  if (fromMs !== undefined) query = query.where('at', '>=', fromMs);
-  if (untilMs !== undefined) query = query.where('at', '<=', untilMs);
-  if (after !== undefined) query = query.where('entry.seq', newestFirst ? '<' : '>', after);
-  const rows = await readPage(query.orderBy('entry.seq', newestFirst ? 'desc' : 'asc').limit(limit));
+  const rows = await search(store, filter);
   return rows.map((row) => {
     const { message, ...details } = parsePayload(row.payload);
     const { seq: id, at: atMs } = row;

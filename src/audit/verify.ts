@@ -1,45 +1,37 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Store } from '../store/store.ts';
-import { EMPTY_CHAIN, type Head, hashEntry, hashPayload } from './chain.ts';
-import { readSavedHead } from './head-file.ts';
-import { readPage, selectEntries } from './query.ts';
+import type { AuditLog } from './audit-log.ts';
+import { conflictOf, faultOf, type Head, requireCheckable, shortfallOf, type Verification } from './chain.ts';
+import { readHeadFile } from './head-file.ts';
+import { outermostEntry, walkEntries } from './query.ts';
 
-export interface Verification {
-  ok: boolean;
-  entries: number;
-  /** The last entry that holds. */
-  head: Head;
-  problem?: string;
-}
-
-const PAGE = 500;
-
-/** Walks the whole chain. It must pass through the saved head, and through each of `anchors`. */
-export async function verifyAudit(store: Store, headPath: string, anchors: Head[]): Promise<Verification> {
-  const saved = readSavedHead(headPath);
-  const expected = saved ? [saved, ...anchors] : anchors;
-  let head = EMPTY_CHAIN;
-  const broken = (problem: string): Verification => ({ ok: false, entries: head.seq, head, problem });
-  for (let first = true; ; first = false, await nextTurn()) {
-    const page = first ? selectEntries(store) : selectEntries(store).where('entry.seq', '>', head.seq);
-    const rows = await readPage(page.orderBy('entry.seq').limit(PAGE));
-    for (const row of rows) {
-      const { seq, hash, salt, payload } = row;
-      if (seq !== head.seq + 1) return broken(`Entry ${head.seq + 1} is missing: the next one is ${seq}`);
-      if (hash !== hashEntry(head.hash, row)) return broken(`Entry ${seq} has been changed`);
-      if (salt === null || payload === null) return broken(`The payload of entry ${seq} is missing`);
-      if (hashPayload(salt, payload) !== row.payload_hash)
-        return broken(`The payload of entry ${seq} has been changed`);
-      if (expected.some((anchor) => anchor.seq === seq && anchor.hash !== hash)) {
-        return broken(`Entry ${seq} is not the one that was noted: the log has been rewritten`);
+/** Walks the whole chain from its anchor. It must pass through the signed head, and through each of `noted`. */
+export function verifyAudit(store: Store, audit: AuditLog, noted: Head[]): Promise<Verification> {
+  const { checkpoints } = audit;
+  return checkpoints.reading(async (anchor) => {
+    requireCheckable(anchor, noted);
+    const saved = readHeadFile(checkpoints.headPath);
+    const isSigned = saved?.key === checkpoints.key.publicText;
+    const expected = [audit.head, ...(isSigned ? [saved] : []), ...noted];
+    let head = anchor;
+    const result = (problem?: string): Verification => ({
+      ok: !problem,
+      entries: head.seq - anchor.seq,
+      after: anchor.seq,
+      head,
+      problem,
+    });
+    const first = await outermostEntry(store, 'asc');
+    if (first && first.seq <= anchor.seq) return result(`Entry ${first.seq} has been put before the log's beginning`);
+    const last = await outermostEntry(store, 'desc');
+    for await (const rows of walkEntries(store, anchor.seq, last?.seq ?? 0)) {
+      for (const row of rows) {
+        const fault = faultOf(head, row, expected);
+        if (fault) return result(fault);
+        head = { seq: row.seq, hash: row.hash };
       }
-      head = { seq, hash };
     }
-    if (rows.length === 0) break;
-  }
-  const reached = Math.max(0, ...expected.map(({ seq }) => seq));
-  if (reached > head.seq)
-    return broken(`The log ends at entry ${head.seq}, but had reached ${reached}: its end has been cut off`);
-  if (!saved) return broken('The head file is missing or damaged, so a cut at the end cannot be ruled out');
-  return { ok: true, entries: head.seq, head };
+    if (head.seq > audit.head.seq) return result(`Entry ${audit.head.seq + 1} was not written by this server`);
+    const unsigned = 'The head file is missing or damaged, so a cut at the end cannot be ruled out';
+    return result(conflictOf(anchor, expected) ?? shortfallOf(head, expected) ?? (isSigned ? undefined : unsigned));
+  });
 }

@@ -1,6 +1,14 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { AuditServices } from '../api/admin/audit-routes.ts';
+import { Alerts } from '../audit/alerts.ts';
 import { AuditLog } from '../audit/audit-log.ts';
+import { exportAudit } from '../audit/export.ts';
+import { Poster } from '../audit/poster.ts';
+import { keepPruning } from '../audit/retention.ts';
+import { Sink } from '../audit/sink.ts';
 import { verifyAudit } from '../audit/verify.ts';
+import { Webhooks } from '../audit/webhooks.ts';
+import type { Config } from '../config/config.ts';
 import { statePaths } from '../config/data-dir.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import type { Logger } from '../core/logger.ts';
@@ -17,17 +25,46 @@ export interface AuditParts {
   publicUrl(): string;
 }
 
+/** How long a stop waits for receivers. */
+const GRACE_MS = 3000;
+
 /** The log, and all that follows it. */
-export async function composeAudit({ store, stateDir, log }: AuditParts): Promise<{
+export async function composeAudit({ config, store, stateDir, log, freeze, publicUrl }: AuditParts): Promise<{
   audit: AuditLog;
   auditServices: AuditServices;
   close(): Promise<void>;
 }> {
-  const { auditHead } = statePaths(stateDir);
-  const audit = await AuditLog.open(store, auditHead, log);
+  const audit = await AuditLog.open(store, statePaths(stateDir).auditHead, log, config.current.audit);
+  const poster = new Poster(() => config.current.gate.trust);
+  const webhooks = new Webhooks({ audit, poster, log, publicUrl });
+  new Alerts({ audit, log, freeze, rules: () => config.current.alerts });
+  let sink: Sink | undefined;
+  const follow = async ({ audit: settings, webhooks: receivers }: Config): Promise<void> => {
+    webhooks.configure(receivers);
+    if (!isDeepStrictEqual(sink?.settings, settings.sink)) {
+      const former = sink;
+      sink = settings.sink && new Sink({ store, audit, poster, log }, settings.sink);
+      await former?.close(0);
+    }
+    await audit.useKey(settings);
+  };
+  await follow(config.current);
+  config.onChange(follow);
+  const closing = new AbortController();
+  const pruning = keepPruning(store, audit.checkpoints, () => config.current.audit, log, closing.signal);
   return {
     audit,
-    auditServices: { verify: (anchors) => verifyAudit(store, auditHead, [audit.head, ...anchors]) },
-    close: () => audit.close(),
+    auditServices: {
+      verify: (noted) => verifyAudit(store, audit, noted),
+      export: (selection, write) => exportAudit(store, audit, selection, write),
+      publicKey: () => audit.checkpoints.key.publicText,
+    },
+    async close() {
+      closing.abort();
+      await Promise.all([pruning, audit.committed()]);
+      await webhooks.close(GRACE_MS);
+      await audit.close();
+      await sink?.close(GRACE_MS);
+    },
   };
 }

@@ -1,5 +1,5 @@
 import type { SchemaModule } from 'kysely';
-import { required } from './columns.ts';
+import { primary, required } from './columns.ts';
 
 export interface AuditTables {
   audit_entries: {
@@ -19,6 +19,21 @@ export interface AuditTables {
     seq: number;
     salt: string;
     payload: string;
+  };
+  audit_checkpoints: {
+    writer: string;
+    kind: 'mark' | 'anchor';
+    seq: number;
+    at: number;
+    /** The signed text, which alone is believed. The other columns are for finding it. */
+    line: string;
+  };
+  audit_cursors: {
+    /** A hash of the sink's address. */
+    sink: string;
+    /** The last entry that it has acknowledged. */
+    seq: number;
+    hash: string;
   };
 }
 
@@ -44,5 +59,24 @@ export async function createAuditTables(schema: SchemaModule): Promise<void> {
     .addColumn('salt', 'text', required)
     .addColumn('payload', 'text', required)
     .addPrimaryKeyConstraint('audit_payloads_key', ['writer', 'seq'])
+    .execute();
+  await schema
+    .createTable('audit_checkpoints')
+    .addColumn('writer', 'text', required)
+    .addColumn('kind', 'text', required)
+    .addColumn('seq', 'bigint', required)
+    .addColumn('at', 'bigint', required)
+    .addColumn('line', 'text', required)
+    .execute();
+  await schema
+    .createIndex('audit_checkpoints_in_order')
+    .on('audit_checkpoints')
+    .columns(['writer', 'kind', 'seq'])
+    .execute();
+  await schema
+    .createTable('audit_cursors')
+    .addColumn('sink', 'text', primary)
+    .addColumn('seq', 'bigint', required)
+    .addColumn('hash', 'text', required)
     .execute();
 }

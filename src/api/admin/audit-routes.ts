@@ -1,16 +1,46 @@
 import { z } from 'zod';
-import { adminScope, requireOperator } from '../../access/caller.ts';
-import type { Head } from '../../audit/chain.ts';
-import { queryAudit } from '../../audit/query.ts';
-import type { Verification } from '../../audit/verify.ts';
+import { adminScope, type Caller, requireOperator } from '../../access/caller.ts';
+import type { Head, Verification } from '../../audit/chain.ts';
+import { queryAudit, type Selection } from '../../audit/query.ts';
+import { StockadeError } from '../../core/errors.ts';
+import { send } from '../../core/frame-stream.ts';
 import { isoTime, wholeParameter } from '../rest-context.ts';
 import { type Route, route, time } from './route.ts';
 
 export interface AuditServices {
-  verify(anchors: Head[]): Promise<Verification>;
+  verify(noted: Head[]): Promise<Verification>;
+  export(selection: Selection, write: (text: string) => Promise<void>): Promise<void>;
+  /** On one line. */
+  publicKey(): string;
 }
 
+/** An export holds up pruning, so a client that stops reading is cut off. */
+const STALLED_EXPORT_MS = 300_000;
+
 const head = z.object({ seq: z.int(), hash: z.string() });
+const words = z.string().min(1).max(1000).optional();
+const moment = z.iso.datetime({ offset: true }).transform(Date.parse).optional();
+
+const filter = z.strictObject({
+  project: words,
+  sandbox: words,
+  type: z
+    .string()
+    .toLowerCase()
+    .regex(/^[a-z.]{1,64}$/, { error: 'expected a type such as command.start, or a kind such as command' })
+    .optional(),
+  actor: words,
+  text: words,
+  since: moment,
+  until: moment,
+});
+
+function selectionFor(caller: Caller, { since, until, project, ...rest }: z.output<typeof filter>): Selection {
+  const scope = adminScope(caller);
+  if (scope !== undefined && project !== undefined && project !== scope)
+    throw new StockadeError('denied', `This key may read the audit log of the project "${scope}" only`);
+  return { project: scope ?? project, ...rest, fromMs: since, untilMs: until };
+}
 
 export const AUDIT_ROUTES: Route[] = [
   route({
@@ -18,12 +48,7 @@ export const AUDIT_ROUTES: Route[] = [
     path: '/audit',
     summary:
       "Read the audit log: an operator all of it, another admin its own project's part. Only an empty page is the end",
-    query: z.strictObject({
-      sandbox: z.string().optional(),
-      type: z
-        .string()
-        .regex(/^[a-z.]+$/)
-        .optional(),
+    query: filter.extend({
       after: wholeParameter.optional(),
       order: z.enum(['asc', 'desc']).default('asc'),
       limit: wholeParameter.min(1).max(1000).default(100),
@@ -41,19 +66,49 @@ export const AUDIT_ROUTES: Route[] = [
         hash: z.string(),
       }),
     ),
-    async handle({ services: { store, audit }, caller, query: { order, ...filter } }) {
-      const project = adminScope(caller);
+    async handle({ services: { store, audit }, caller, query: { order, after, limit, ...wanted } }) {
+      const selection = selectionFor(caller, wanted);
       await audit.committed();
-      const records = await queryAudit(store, { ...filter, project, newestFirst: order === 'desc' });
+      const records = await queryAudit(store, { ...selection, after, limit, newestFirst: order === 'desc' });
       return records.map(({ id, atMs, ...record }) => ({ id, at: isoTime(atMs), ...record }));
     },
+  }),
+  route({
+    method: 'get',
+    path: '/audit/export',
+    summary: 'Export the audit log, or the part that a filter selects, as signed JSON Lines',
+    query: filter,
+    async handle({ services: { audit, auditServices }, caller, query, c }) {
+      const selection = selectionFor(caller, query);
+      const { project, id: actor } = caller;
+      await audit.record({
+        type: 'audit.export',
+        project,
+        actor,
+        message: 'Exporting the audit log',
+        details: { selection },
+      });
+      const response = c.env.outgoing.writeHead(200, { 'Content-Type': 'application/x-ndjson' });
+      await auditServices.export(selection, async (text) => {
+        const stalled = setTimeout(() => response.destroy(), STALLED_EXPORT_MS);
+        await send(response, text).finally(() => clearTimeout(stalled));
+      });
+      response.end();
+    },
+  }),
+  route({
+    method: 'get',
+    path: '/audit/key',
+    summary: 'Give the public key that verifies exports: Ed25519, as the base64 of its SPKI',
+    reply: z.object({ key: z.string() }),
+    handle: ({ services: { auditServices } }) => ({ key: auditServices.publicKey() }),
   }),
   route({
     method: 'post',
     path: '/audit/verify',
     summary: 'Check the whole hash chain, and that it passes through heads that were noted before',
     body: z.strictObject({ heads: z.array(head).max(100).default([]) }),
-    reply: z.object({ ok: z.boolean(), entries: z.int(), head, problem: z.string().optional() }),
+    reply: z.object({ ok: z.boolean(), entries: z.int(), after: z.int(), head, problem: z.string().optional() }),
     handle({ services: { auditServices }, caller, body }) {
       requireOperator(caller);
       return auditServices.verify(body.heads);

@@ -1,9 +1,15 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { type Command, InvalidArgumentError } from 'commander';
+import { errnoOf, StockadeError } from '../../core/errors.ts';
+import { send } from '../../core/frame-stream.ts';
+import { terminalText } from '../../core/terminal-text.ts';
+import { parseDurationMs } from '../../core/units.ts';
 import { say } from '../../setup/progress.ts';
-import { ADMIN } from '../api-client.ts';
+import { ADMIN, type ApiClient, type Call, connectionLost } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { parseCount } from '../option-values.ts';
-import { print, printJson, printList, shortTime } from '../output.ts';
+import { print, printList, shortTime } from '../output.ts';
+import { addAuditVerify } from './audit-verify.ts';
 
 interface Entry {
   id: number;
@@ -14,80 +20,145 @@ interface Entry {
   message: string;
 }
 
-interface ListOptions extends ServerOptions {
-  sandbox?: string;
-  type?: string;
-  limit?: number;
-  json?: boolean;
-}
-
-type Head = { seq: number; hash: string };
+type Filter = Partial<Record<'project' | 'sandbox' | 'type' | 'actor' | 'text' | 'since' | 'until', string>>;
+type ListOptions = ServerOptions & Filter & { limit?: number; follow?: boolean; json?: boolean };
 
 const PAGE = 1000;
 const DEFAULT_LIMIT = 1000;
+const DEFAULT_LIMIT_WHEN_FOLLOWING = 10;
+const POLL_MS = 250;
 
-function parseHead(text: string): Head {
-  const [, seq, hash] = /^(\d{1,15}):([0-9a-f]{64})$/.exec(text.trim()) ?? [];
-  if (!hash) throw new InvalidArgumentError('Expected NUMBER:HASH, as an earlier "audit verify" printed it.');
-  return { seq: Number(seq), hash };
+const COLUMNS: Record<string, (entry: Entry) => string> = {
+  ID: (entry) => String(entry.id),
+  TIME: (entry) => shortTime(entry.at),
+  TYPE: (entry) => entry.type,
+  SANDBOX: (entry) => entry.sandbox ?? '-',
+  ACTOR: (entry) => entry.actor ?? '-',
+  WHAT: (entry) => entry.message,
+};
+
+/** A stream has no widest row to line up with. */
+const FOLLOW_WIDTHS = [6, 20, 16, 20, 13];
+
+/** A time with no zone is UTC, as all that is printed is. */
+function parseMoment(text: string): string {
+  const [, day, time = '00:00', zone = 'Z'] =
+    /^(\d{4}-\d\d-\d\d)(?:[T ]([\d:.]+)(Z|[+-]\d\d:\d\d)?)?$/i.exec(text.trim()) ?? [];
+  const moment = new Date(day ? `${day}T${time}${zone}` : Date.now() - (parseDurationMs(text) ?? Number.NaN));
+  // `Date` takes 30 February for a day in March.
+  const isDay = !day || new Date(day).getUTCDate() === Number(day.slice(8));
+  if (moment.getUTCFullYear() >= 0 && isDay) return moment.toISOString();
+  throw new InvalidArgumentError('Expected how long ago, such as 2h or 7d, or a time such as 2030-01-31T09:00.');
+}
+
+function withFilter(command: Command): Command {
+  return command
+    .option('--project <name>', "only this project's")
+    .option('--sandbox <id>', "only this sandbox's")
+    .option('--type <type>', 'only this type, such as network.deny, or this kind, such as file')
+    .option('--actor <id>', "only this key's")
+    .option('--text <text>', 'only those with this in their message or details')
+    .option('--since <when>', 'from this long ago, such as 2h, or from this time in UTC', parseMoment)
+    .option('--until <when>', 'up to then', parseMoment);
+}
+
+function filterOf({ project, sandbox, type, actor, text, since, until }: Filter): Filter {
+  return { project, sandbox, type, actor, text, since, until };
+}
+
+const read = (client: ApiClient, query: Call['query']) => client.call<Entry[]>('GET', `${ADMIN}/audit`, { query });
+
+/** Oldest first. */
+async function latest(client: ApiClient, filter: Filter, count: number): Promise<Entry[]> {
+  const entries: Entry[] = [];
+  while (entries.length < count) {
+    const limit = Math.min(PAGE, count - entries.length);
+    const page = await read(client, { ...filter, order: 'desc', after: entries.at(-1)?.id, limit });
+    if (page.length === 0) break;
+    entries.push(...page);
+  }
+  return entries.reverse();
+}
+
+async function follow(client: ApiClient, filter: Filter, { limit, json }: ListOptions): Promise<void> {
+  const newestId = async (): Promise<number> => (await latest(client, {}, 1))[0]?.id ?? 0;
+  let after = await newestId();
+  const show = async (entries: Entry[]): Promise<void> => {
+    for (const entry of entries) {
+      const cells = Object.values(COLUMNS).map((cell, index) => cell(entry).padEnd(FOLLOW_WIDTHS[index] ?? 0));
+      await send(process.stdout, `${terminalText(json ? JSON.stringify(entry) : cells.join('  '))}\n`);
+      after = Math.max(after, entry.id);
+    }
+  };
+  await show(await latest(client, filter, limit ?? (filter.since ? DEFAULT_LIMIT : DEFAULT_LIMIT_WHEN_FOLLOWING)));
+  for (;;) {
+    const newest = await newestId();
+    const page = newest > after ? await read(client, { ...filter, after, limit: PAGE }) : [];
+    await show(page);
+    if (page.length > 0) continue;
+    // What did not match is not searched again.
+    after = Math.max(after, newest);
+    await sleep(POLL_MS);
+  }
+}
+
+/** A reader that goes away, as `head` does, is no failure. A full disk is. */
+async function printing(work: () => Promise<void>): Promise<void> {
+  let failure: Error | undefined;
+  process.stdout.on('error', (error) => (failure ??= error));
+  const outcome = work();
+  await Promise.allSettled([outcome]);
+  await new Promise((flushed) => process.stdout.write('', () => setImmediate(flushed)));
+  if (!failure) return outcome;
+  if (errnoOf(failure) !== 'EPIPE')
+    throw new StockadeError('unavailable', `Cannot write the output: ${failure.message}`);
 }
 
 async function list(options: ListOptions): Promise<void> {
-  const { sandbox, type, limit = DEFAULT_LIMIT } = options;
   const client = await connect(options);
-  const entries: Entry[] = [];
-  for (let more = true; more && entries.length <= limit; ) {
-    const query = {
-      sandbox,
-      type,
-      order: 'desc',
-      after: entries.at(-1)?.id,
-      limit: Math.min(PAGE, limit + 1 - entries.length),
-    };
-    const page = await client.call<Entry[]>('GET', `${ADMIN}/audit`, { query });
-    entries.push(...page);
-    more = page.length > 0;
+  if (options.follow) return printing(() => follow(client, filterOf(options), options));
+  const entries = await latest(client, filterOf(options), options.limit ?? DEFAULT_LIMIT + 1);
+  if (options.limit === undefined && entries.length > DEFAULT_LIMIT) {
+    entries.shift();
+    say(`these are the last ${DEFAULT_LIMIT} entries. For more, give --limit`);
   }
-  if (entries.length > limit && options.limit === undefined)
-    say(`these are the last ${limit} entries. For more, give --limit`);
-  printList(entries.slice(0, limit).reverse(), options.json, 'No entry matches.', {
-    ID: (entry) => String(entry.id),
-    TIME: (entry) => shortTime(entry.at),
-    TYPE: (entry) => entry.type,
-    SANDBOX: (entry) => entry.sandbox ?? '-',
-    ACTOR: (entry) => entry.actor ?? '-',
-    WHAT: (entry) => entry.message,
+  printList(entries, options.json, 'No entry matches.', COLUMNS);
+}
+
+async function exportLog(options: ServerOptions & Filter): Promise<void> {
+  const response = await (await connect(options)).open('GET', `${ADMIN}/audit/export`, { query: filterOf(options) });
+  await printing(async () => {
+    try {
+      for await (const text of response.setEncoding('utf8'))
+        await send(process.stdout, process.stdout.isTTY ? text.split('\n').map(terminalText).join('\n') : text);
+    } catch {
+      throw connectionLost();
+    }
   });
 }
 
-async function verify(options: ServerOptions & { head?: Head; json?: boolean }): Promise<void> {
-  const json = { heads: options.head ? [options.head] : [] };
-  const result = await (await connect(options)).call<{ ok: boolean; entries: number; head: Head; problem?: string }>(
-    'POST',
-    `${ADMIN}/audit/verify`,
-    { json },
-  );
-  if (options.json) printJson(result);
-  else if (result.ok) print(`OK: all ${result.entries} entries hold. Head: ${result.head.seq}:${result.head.hash}`);
-  else print(`BROKEN: ${result.problem}. The first ${result.entries} entries hold.`);
-  process.exitCode = result.ok ? 0 : 1;
-}
-
 export function addAudit(program: Command): void {
-  const audit = program.command('audit').description('read and verify the audit log');
-  audit
-    .command('ls', { isDefault: true })
+  const audit = program.command('audit').description('read, export and verify the audit log');
+  withFilter(audit.command('ls', { isDefault: true }))
     .alias('list')
     .description('show the latest entries')
-    .option('--sandbox <id>', "only this sandbox's")
-    .option('--type <type>', 'only this type, such as refusal or command.start, or this kind, such as file')
-    .option('-n, --limit <count>', `how many (default: ${DEFAULT_LIMIT})`, parseCount)
-    .option('--json', 'as JSON, with all details')
+    .option(
+      '-n, --limit <count>',
+      `how many (default: ${DEFAULT_LIMIT}, or ${DEFAULT_LIMIT_WHEN_FOLLOWING} with -f)`,
+      parseCount,
+    )
+    .option('-f, --follow', 'go on showing new ones')
+    .option('--json', 'as JSON, with all details; with -f, one object a line')
     .action(list);
+  withFilter(audit.command('export'))
+    .description('print the log as signed JSON Lines, which the public key alone verifies')
+    .action(exportLog);
+  addAuditVerify(audit);
   audit
-    .command('verify')
-    .description('check that no entry has been changed, removed or cut off; exits with 1 if one has')
-    .option('--head <number:hash>', 'a head that you noted elsewhere, which the log must still pass through', parseHead)
-    .option('--json', 'as JSON')
-    .action(verify);
+    .command('key')
+    .description('print the public key that verifies exports')
+    .action(async (options: ServerOptions) => {
+      const { key } = await (await connect(options)).call<{ key: string }>('GET', `${ADMIN}/audit/key`);
+      print(`-----BEGIN PUBLIC KEY-----\n${terminalText(key)}\n-----END PUBLIC KEY-----`);
+    });
 }

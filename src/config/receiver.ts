@@ -1,0 +1,38 @@
+import { z } from 'zod';
+import type { Sensitive } from '../core/sensitive.ts';
+
+const URL_ERROR = 'expected a URL that starts with https://';
+const LOOPBACK = /^(localhost|127\.\d+\.\d+\.\d+|\[::1\])$/;
+
+export const yesOrNo = z.boolean({ error: 'expected true or false' });
+
+/** The keys of whatever the server posts to. No message quotes a value, since any may be a secret. */
+export const receiverKeys = {
+  url: z
+    .string({ error: URL_ERROR })
+    .refine((url) => /^https?:\/\//i.test(url) && URL.canParse(url), { error: URL_ERROR }),
+  plainHttp: yesOrNo.default(false),
+};
+
+export function receiverUrl(
+  { url, plainHttp }: { url: string; plainHttp: boolean },
+  context: z.RefinementCtx,
+): Sensitive {
+  const { protocol, hostname, href } = new URL(url);
+  if (protocol === 'http:' && !plainHttp && !LOOPBACK.test(hostname)) {
+    const message = 'anyone on the way can read http://; use https://, or add "plainHttp: true" beside it';
+    context.addIssue({ code: 'custom', path: ['url'], message });
+  }
+  return { sensitive: href };
+}
+
+/** A secret that stands in the config under `key`, or in a file that it names under `<key>File`. */
+export function inlineOrFile(
+  key: string,
+  [inline, fromFile]: (Sensitive | undefined)[],
+  context: z.RefinementCtx,
+): Sensitive | undefined {
+  if (inline && fromFile)
+    context.addIssue({ code: 'custom', path: [key], message: `expected ${key} or ${key}File, not both` });
+  return inline ?? fromFile;
+}
