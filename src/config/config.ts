@@ -36,6 +36,8 @@ export interface Config {
   webhooks: WebhooksSettings;
   secrets: SecretsSettings;
   serve: ServeSettings;
+  /** Of `serve` as the file has it. The flags of `stockade serve` change the settings, and not this. */
+  serveDigest: string;
   approvals: ApprovalsSettings;
 }
 

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { sha256 } from '../core/ids.ts';
 import { GiB, MiB } from '../core/units.ts';
 import {
   duration,
@@ -100,6 +101,7 @@ export const configSchema = (surroundings: Surroundings, view: HostView) =>
         logins: found.logins,
         registries: found.registries,
         ...sections,
+        serveDigest: sha256(JSON.stringify(sections.serve)),
         pools: wantedPools.map((wanted) => ({ ...wanted, policy: wanted.policy ?? defaultPolicy })),
         host: {
           memoryBytes: host.memory,

@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
 import { requireOperator } from '../../access/caller.ts';
 import type { Config } from '../../config/config.ts';
@@ -13,7 +14,6 @@ import type { Services } from '../services.ts';
 import { type Route, route } from './route.ts';
 
 const MAX_CONFIG_BYTES = 64 * MiB;
-const FIXED_AT_START = ['host', 'serve'] as const;
 
 const reloadRequest = z.object({ build: z.string(), stamp: z.string(), config: z.record(z.string(), z.unknown()) });
 const reloadReply = z.object({ changed: z.array(z.string()), needsRestart: z.array(z.string()) });
@@ -23,22 +23,28 @@ const isUnixSocket = (socket: Socket): boolean =>
   !socket.destroyed && socket.localAddress === undefined && socket.remoteAddress === undefined;
 
 async function reload(
-  { config, audit }: Services,
+  { config, audit, secrets }: Services,
   actor: string,
   given: Config,
 ): Promise<z.output<typeof reloadReply>> {
+  secrets.checkConfig(given);
   const old = config.current;
-  const differs = (key: keyof Config): boolean => JSON.stringify(given[key]) !== JSON.stringify(old[key]);
-  const needsRestart: string[] = FIXED_AT_START.filter(differs);
-  const changed = (Object.keys(old) as (keyof Config)[]).filter((key) => differs(key) && !needsRestart.includes(key));
-  const next = { ...given, host: old.host, serve: old.serve };
+  const next = { ...given, host: old.host, serve: old.serve, serveDigest: old.serveDigest };
+  const changed = (Object.keys(old) as (keyof Config)[]).filter((key) => !isDeepStrictEqual(next[key], old[key]));
+  const needsRestart = [
+    ...(isDeepStrictEqual(given.host, old.host) ? [] : ['host']),
+    ...(given.serveDigest === old.serveDigest ? [] : ['serve']),
+  ];
   await audit.recordDurably({
     type: 'config.reload',
     actor,
     message: `Reloading ${next.path}, with changes to ${changed.join(', ') || 'nothing'}`,
     details: { changed, needsRestart, config: redacted(next) },
   });
-  await config.replace(next);
+  await config.replace(next).catch((cause: unknown) => {
+    const { code, message } = StockadeError.from(cause);
+    throw new StockadeError(code, `The new config is in force, but for one part: ${message}`, { cause });
+  });
   return { changed, needsRestart };
 }
 

@@ -4,6 +4,8 @@ import { relative } from 'node:path';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { fakeHost } from '../../../test/support/fake-host.ts';
+import { decide } from '../../policy/decide.ts';
+import { DEFAULT_POLICY } from '../../policy/policy.ts';
 import { BASE_RECIPE } from '../../setup/base-recipe.ts';
 import { hostView, hostWithoutFiles } from '../host-view.ts';
 import { parseConfig } from '../load.ts';
@@ -13,12 +15,22 @@ import { registriesSection } from './section.ts';
 const base64 = (text) => Buffer.from(text).toString('base64');
 const find = (files, env, settings) => findPresets(registriesSection.parse(settings), fakeHost(files, env));
 
-/** Each source of a preset, with the login that its rule leads to. */
+/** Each source of a preset, with the login that the decider gives to a download from it. */
 function sources(name, ...host) {
   const { presets, logins, registries } = find(...host);
-  const downloads = presets[name].rules.filter(({ downloadOnly }) => downloadOnly);
-  return registries[name].sources.map(({ url }, index) => {
-    const { credential } = downloads[index];
+  const policy = { ...DEFAULT_POLICY, network: presets[name].rules };
+  return registries[name].sources.map(({ url }) => {
+    const { hostname, port, pathname, protocol } = new URL(url);
+    const tls = protocol === 'https:';
+    const where = { host: hostname, port: Number(port) || (tls ? 443 : 80), tls, target: `${pathname}@a%2fb` };
+    const { verdict, credential } = decide(policy, {
+      type: 'request',
+      caller: {},
+      method: 'GET',
+      hasBody: false,
+      ...where,
+    });
+    expect(verdict).toBe('allow');
     return credential ? `${url} ${credential.as} ${logins[credential.login].sensitive}` : url;
   });
 }
@@ -55,6 +67,12 @@ test.each([
     { '~/.npmrc': `@acme:${A}\n//a.test/npm/:username=u\n//a.test/npm/:_password="${base64('p')}"` },
     {},
     [PUBLIC_NPM, `${AT_A} basic u:p`],
+  ],
+  [
+    'a registry inside another, each with its token',
+    { '~/.npmrc': `${A}\n@b:${A}/b\n//a.test/npm/:_authToken=outer\n//a.test/npm/b/:_authToken=inner` },
+    {},
+    [`${AT_A} bearer outer`, `${AT_A}b/ bearer inner`],
   ],
 ])('npm: %s', (_, files, env, expected) => expect(sources('npm', files, env)).toEqual(expected));
 

@@ -10,6 +10,7 @@ import {
   type Rule,
 } from '../../policy/network.ts';
 import type { HostView } from '../host-view.ts';
+import { isLoopback, isWildcard } from '../serve-section.ts';
 import { aptPlan } from './apt.ts';
 import { npmPlan } from './npm.ts';
 import { pipPlan } from './pip.ts';
@@ -26,7 +27,6 @@ export interface FoundPresets {
 }
 
 const MAX_SOURCES = 256;
-const LOOPBACK = /^(127\.[\d.]+|0\.0\.0\.0|::1?|(.*\.)?localhost)$/;
 
 /** The same login has the same key wherever it is found, so that rules which overlap agree on it. */
 function credentialFor({ as, value }: Login, url: URL, logins: FoundPresets['logins']): Credential {
@@ -37,23 +37,23 @@ function credentialFor({ as, value }: Login, url: URL, logins: FoundPresets['log
 }
 
 function sourcesOf(name: PresetName, plan: Plan, { also, logins }: RegistriesSettings[PresetName]): Registry[] {
-  const wanted = [...plan.sources, ...(also ?? [])];
-  // Of two with one URL, the first counts.
-  const byUrl = new Map(wanted.toReversed().map((source) => [source.url.href, source]));
+  const byUrl = new Map<string, Registry>();
+  for (const source of [...plan.sources, ...(also ?? [])])
+    byUrl.set(source.url.href, byUrl.get(source.url.href) ?? source);
   if (byUrl.size > MAX_SOURCES) throw new StockadeError('too_large', `${name} has more than ${MAX_SOURCES} registries`);
-  return wanted
-    .filter((source, index) => byUrl.get(source.url.href) === source && wanted.indexOf(source) === index)
-    .map((source) => {
-      const login = logins ? (source.login ?? plan.loginFor(source.url)) : undefined;
-      if (login?.as === 'bearer' && /[^ -~]/.test(login.value))
-        throw new StockadeError('invalid_argument', `this host's token for ${source.url} cannot go in a header`);
-      return { ...source, login };
-    });
+  return [...byUrl.values()].map((source) => {
+    const login = logins ? (source.login ?? plan.loginFor(source.url)) : undefined;
+    if (login?.as === 'bearer' && /[^ -~]/.test(login.value))
+      throw new StockadeError('invalid_argument', `this host's token for ${source.url} cannot go in a header`);
+    return { ...source, login };
+  });
 }
 
 function presetOf(name: PresetName, plan: Plan, sources: Registry[], logins: FoundPresets['logins']): Preset {
   // Inside, loopback is the sandbox's own.
-  const local = [...new Set(sources.map(({ endpoint }) => endpoint.host).filter((host) => LOOPBACK.test(host)))];
+  const local = [
+    ...new Set(sources.map(({ endpoint }) => endpoint.host).filter((host) => isLoopback(host) || isWildcard(host))),
+  ];
   const standIn = (host: Host): string | undefined => {
     const index = local.indexOf(host);
     return index < 0 ? undefined : `${name}${index > 0 ? index + 1 : ''}.mirror.internal`;
@@ -62,7 +62,9 @@ function presetOf(name: PresetName, plan: Plan, sources: Registry[], logins: Fou
   const pinned = new Set(
     sources.filter(({ url, login }) => login && url.protocol === 'http:').map(({ url }) => url.origin),
   );
-  const rules = sources.flatMap((source): Rule[] => {
+  // Of the rules that match, the first gives the login, so a registry comes before one whose path holds it.
+  const deepestFirst = sources.toSorted((a, b) => b.url.pathname.length - a.url.pathname.length);
+  const rules = deepestFirst.flatMap((source): Rule[] => {
     const { url, endpoint, login } = source;
     const where: Pick<Rule, 'label' | 'host' | 'ports'> = {
       label: `preset:${name}`,
