@@ -284,6 +284,14 @@ test('a sink gets every entry in order, through failures and kill -9, and what i
   expect((await run('grep', ['-rl', 'hush-', server.dataDir])).stdout).toBe('');
 });
 
+test('a cursor that was moved ahead does not silence the sink', async () => {
+  const server = await ownServer({ config: sinkConfig() });
+  await tamper(server, 'update audit_cursors set seq = 1000000');
+  await addProject(server, 'later');
+  await until(() => sink.batches.join('').includes('later'), 'the entry');
+  expect((await verifyOffline(sink.batches.join(''), await keyOf(server))).status).toBe(0);
+});
+
 test('old entries are pruned once the sink has them, and all still verifies', async () => {
   const server = await ownServer({ config: 'pools: []' });
   await server.signal('SIGTERM');

@@ -225,6 +225,10 @@ test('a search finds rare entries in a long log, in both directions, and takes i
   expect(await ids()).toEqual([1, 5001, 11_000]);
   expect(await ids({ newestFirst: true, sandbox: 's1' })).toEqual([11_000, 5001, 1]);
   expect(await ids({ after: 1, limit: 1 })).toEqual([5001]);
+  expect([await ids({ floor: 5000 }), await ids({ floor: 7000, newestFirst: true })]).toEqual([
+    [5001, 11_000],
+    [11_000],
+  ]);
   expect(await ids({ actor: 'other' })).toEqual([]);
 });
 

@@ -201,7 +201,7 @@ export class AuditLog {
         { table: 'audit_entries', row: entry },
         { table: 'audit_payloads', row: { writer: WRITER, seq, salt, payload } },
       );
-      const mark = this.checkpoints.markIfFull(head, payload.length);
+      const mark = this.checkpoints.markIfFull(head, Buffer.byteLength(payload));
       if (mark) rows.push(mark);
     }
     await this.#store.insertAll(rows);

@@ -33,7 +33,7 @@ export function faultOf(head: Head, entry: WholeEntry, noted: Head[] = []): stri
   const { seq, hash, salt, payload } = entry;
   if (seq !== head.seq + 1) return `Entry ${head.seq + 1} is missing: the next one is ${seq}`;
   if (hash !== hashEntry(head.hash, entry)) return `Entry ${seq} has been changed`;
-  if (salt === null || payload === null) return `The payload of entry ${seq} is missing`;
+  if (typeof salt !== 'string' || payload === null) return `The payload of entry ${seq} is missing`;
   if (hashPayload(salt, payload) !== entry.payload_hash) return `The payload of entry ${seq} has been changed`;
   return conflictOf(entry, noted);
 }

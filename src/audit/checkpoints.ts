@@ -1,12 +1,12 @@
-import { MiB } from '../core/units.ts';
+import { KiB } from '../core/units.ts';
 import type { Insert, Store } from '../store/store.ts';
 import { EMPTY_CHAIN, type Head, WRITER } from './chain.ts';
 import { type Checkpoint, readCheckpoint, signCheckpoint } from './checkpoint.ts';
 import { writeHeadFile } from './head-file.ts';
 import type { SigningKey } from './signing-key.ts';
 
-/** Marks are where pruning and a sink's batches may stop, so these bound a step of either. */
-const MARK_EVERY = { entries: 1000, bytes: MiB, ms: 60_000 };
+/** Marks are where pruning and a sink's batches may stop, so these bound a step of either. A batch stays under 1 MiB. */
+const MARK_EVERY = { entries: 1000, bytes: 512 * KiB, ms: 60_000 };
 
 type Anchor = Head & Pick<Checkpoint, 'formerKeys'>;
 

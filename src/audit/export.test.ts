@@ -98,6 +98,14 @@ test.each([
   expect((await log.verifyFile(change(linesOf(await log.export())).join('\n'))).problem).toContain(problem);
 });
 
+test('a flipped bit is reported as a break, wherever it is', async () => {
+  const log = await closedLog(1);
+  const bytes = Buffer.from(await log.export());
+  const keys = [log.publicKey()];
+  for (const [at, byte] of bytes.entries())
+    expect((await verifyFile([Buffer.from(bytes.with(at, byte ^ 2))], { keys })).ok).toBe(false);
+});
+
 test('another key, and UTF-16, are named', async () => {
   const [log, other] = [await closedLog(1), await closedLog(1, newKey())];
   expect((await log.verifyFile(await other.export())).problem).toContain('another key');

@@ -34,6 +34,8 @@ export interface AuditFilter extends Selection {
   /** Only entries that come after this id in the chosen order. */
   after?: number;
   newestFirst?: boolean;
+  /** An id up to which nothing can match, which spares searching there. */
+  floor?: number;
   limit: number;
 }
 
@@ -102,14 +104,16 @@ async function search(store: Store, filter: AuditFilter) {
   // The index makes a span of one sandbox's entries as cheap as any other.
   let places = store.db.selectFrom('audit_entries').select('seq').where('writer', '=', WRITER).orderBy('seq', order);
   if (filter.sandbox !== undefined) places = places.where('sandbox', '=', filter.sandbox);
+  const { floor = 0 } = filter;
   const rows: WholeEntry[] = [];
-  let after = filter.after ?? (filter.newestFirst ? Number.MAX_SAFE_INTEGER : 0);
+  let after = filter.after ?? (filter.newestFirst ? Number.MAX_SAFE_INTEGER : floor);
   for (; ; await nextTurn()) {
     const edge = await places.where('seq', past, after).limit(1).offset(SEARCH_SPAN).executeTakeFirst();
     const rest = found.where('entry.seq', past, after).limit(filter.limit - rows.length);
     rows.push(...(await readPage(edge ? rest.where('entry.seq', upTo, edge.seq) : rest)));
     const bytes = rows.reduce((sum, { payload }) => sum + (payload?.length ?? 0), 0);
-    if (!edge || rows.length >= filter.limit || bytes > MAX_PAGE_BYTES) return rows;
+    if (!edge || (filter.newestFirst && edge.seq <= floor) || rows.length >= filter.limit || bytes > MAX_PAGE_BYTES)
+      return rows;
     after = edge.seq;
   }
 }

@@ -79,8 +79,10 @@ export class Sink {
   async #sendBatch(head: Head): Promise<boolean> {
     const { store, audit, poster } = this.#parts;
     const { url, token } = this.settings;
-    const cursor = await cursorOf(store, this.settings);
-    if (cursor && cursor.seq >= head.seq) return false;
+    const stored = await cursorOf(store, this.settings);
+    if (stored?.seq === head.seq) return false;
+    // A cursor past the head means tampering. Waiting for the log to reach it would silence the sink.
+    const cursor = stored && stored.seq < head.seq ? stored : undefined;
     const { body, to } = await audit.checkpoints.reading(async (anchor) => {
       const from = cursor && cursor.seq >= anchor.seq ? cursor : anchor;
       const mark = await audit.checkpoints.markAfter(from.seq);

@@ -69,7 +69,14 @@ export const AUDIT_ROUTES: Route[] = [
     async handle({ services: { store, audit }, caller, query: { order, after, limit, ...wanted } }) {
       const selection = selectionFor(caller, wanted);
       await audit.committed();
-      const records = await queryAudit(store, { ...selection, after, limit, newestFirst: order === 'desc' });
+      const mark = selection.fromMs === undefined ? undefined : await audit.checkpoints.markBefore(selection.fromMs);
+      const records = await queryAudit(store, {
+        ...selection,
+        floor: mark?.seq,
+        after,
+        limit,
+        newestFirst: order === 'desc',
+      });
       return records.map(({ id, atMs, ...record }) => ({ id, at: isoTime(atMs), ...record }));
     },
   }),
