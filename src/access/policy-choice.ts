@@ -1,15 +1,15 @@
 import type { Config } from '../config/config.ts';
 import { StockadeError } from '../core/errors.ts';
-import { NO_NETWORK, type Policy } from '../policy/policy.ts';
+import type { Policy } from '../policy/policy.ts';
 import { type Caller, mayPick } from './caller.ts';
 import type { Project } from './projects.ts';
 
 export function findPolicy({ policies, path }: Config, name: string): Policy {
   const policy = policies.find((candidate) => candidate.name === name);
   if (policy) return policy;
-  if (name === 'open') throw new StockadeError('unsupported', `The policy "open" cannot be used: ${NO_NETWORK}`);
+
   throw new StockadeError('invalid_argument', `There is no policy "${name}"`, {
-    hint: `Define it in ${path}, or name another file with "stockade serve --config", and restart the server.`,
+    hint: `Define it in ${path}, and run "stockade reload".`,
   });
 }
 

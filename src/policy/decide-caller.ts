@@ -84,14 +84,14 @@ function pastCeiling({ callerMayAllow, callerPresets }: Policy, entry: string): 
   return `its ceiling is ${ceiling || 'its own rules'}. Use a policy with:  callerMayAllow: [${quoted(entry)}]`;
 }
 
-const settledBy = (label: string): string => `its rule ${label} settles what that host gets`;
-
 function presetExcess(policy: Policy, name: PresetName): string | undefined {
   if (policy.network.some(({ label }) => label === `preset:${name}`)) return undefined;
   const rules = policy.callerPresets[name]?.rules;
   if (!rules) return pastCeiling(policy, `preset:${name}`);
-  const bars = rules.map(({ host }) => rulesFor(policy.network, host).find(barsPresets));
-  return bars[0] && bars.every(Boolean) ? settledBy(bars[0].rule.label) : undefined;
+  const excesses = rules.map((rule) =>
+    rulesFor(policy.network, rule.host).some(barsPresets) ? destinationExcess(policy, rule) : undefined,
+  );
+  return excesses.every(Boolean) ? excesses[0] : undefined;
 }
 
 function destinationExcess(policy: Policy, destination: Destination): string | undefined {
@@ -108,7 +108,7 @@ function destinationExcess(policy: Policy, destination: Destination): string | u
   // With no port, an entry asks for the host as the operator grants it.
   if (destination.ports ? portsBeyond(ports, granted).length === 0 : sharePort(ports, granted)) return undefined;
   if (!isPublic) return 'it is a private or reserved address, which only a rule of the policy opens';
-  if (operators[0]) return settledBy(operators[0].rule.label);
+  if (operators[0]) return `its rule ${operators[0].rule.label} settles what that host gets`;
   if (portsBeyond(ports, ceilingPorts(policy, host)).length === 0) return undefined;
   return pastCeiling(policy, formatDestination(destination));
 }

@@ -7,7 +7,9 @@ import { spaceOf, spellingsOf } from './reserved.ts';
 import { type Bundle, isPreset, readsRequests, rulesFor } from './rule-index.ts';
 import { asksUnmatched, closure, denial, deniesWholly, narrowedBy, type Ruling, SEALED, ungranted } from './ruling.ts';
 import { onPort, type Standing } from './standing.ts';
-import { ruleLine } from './wording.ts';
+import { allowLine } from './wording.ts';
+
+const ONLY_HTTP = 'only HTTP passes, and each request is decided by itself';
 
 export function decideLookup(policy: Policy, standing: Standing): Ruling {
   const { bundles, narrowed } = standing;
@@ -26,12 +28,13 @@ export function decideConnection(policy: Policy, standing: Standing, port: numbe
   if (closed) return closed;
   const here = onPort(standing, port);
   const grants = here.map(({ rule }) => rule).filter(({ verdict }) => verdict !== 'deny');
-  const grant = grants.find(({ verdict }) => verdict === 'ask') ?? grants[0];
+  const onlyHttp = mustBeHttp(standing, here, port);
+  const grant = grants.find(({ verdict }) => verdict === (onlyHttp ? 'allow' : 'ask')) ?? grants[0];
   if (!grant && !asksUnmatched(policy, standing)) return ungranted(standing, port);
 
   const via = grants.find((rule) => rule.via)?.via;
   const terms = { rule: grant?.label ?? 'unmatched', ...(via && { via }) };
-  if (mustBeHttp(standing, here, port)) return { verdict: 'allow', inspect: 'always', ...terms };
+  if (onlyHttp) return { verdict: 'allow', inspect: 'always', why: ONLY_HTTP, ...terms };
   const verdict = grant?.verdict ?? 'ask';
   return { verdict, ...terms, ...((verdict === 'ask' || standing.callerRule) && { inspect: 'if-http' }) };
 }
@@ -66,7 +69,7 @@ export function decideDial(policy: Policy, standing: Standing, dial: Extract<Net
   const opener = onPort(standing, port).find(({ rule }) => rule.mayBePrivate) ?? openerOf(policy, host, address, port);
   if (opener) return { verdict: 'allow', rule: opener.rule.label };
   const what = space === 'private' ? 'a private or reserved address' : 'an address of this machine';
-  return denial('reserved', `${it} is ${what}`, ruleLine({ host: address, port }));
+  return denial('reserved', `${it} is ${what}`, allowLine(address, port));
 }
 
 /** The operator's rule that was written for this reserved address, and not merely for everything. */

@@ -1,4 +1,4 @@
-import { parseHost } from '../core/hostname.ts';
+import { isAddress, parseHost } from '../core/hostname.ts';
 import { previewsArePublic, refusalsOf } from './decide-caller.ts';
 import { decideConnection, decideDial, decideLookup } from './decide-connection.ts';
 import { decideRequest } from './decide-request.ts';
@@ -43,6 +43,7 @@ export function decideNetwork(policy: Policy, action: NetworkAction): Decision {
 
 /** Rules are compared with one spelling of a host, so another must not get as far as them. */
 function isWellFormed(action: Traffic): boolean {
+  if (action.type === 'dial' && !isAddress(action.address)) return false;
   const hosts = action.type === 'dial' ? [action.host, action.address] : [action.host];
   const port = action.type === 'resolve' ? 1 : action.port;
   return hosts.every((host) => parseHost(host) === host) && Number.isInteger(port) && hasPort(ALL_PORTS, port);

@@ -5,7 +5,7 @@ import type { Policy } from './policy.ts';
 import { type Bundle, isPreset } from './rule-index.ts';
 import { asksUnmatched, closure, denial, deniedBy, type Ruling, ungranted } from './ruling.ts';
 import { onPort, type Standing } from './standing.ts';
-import { describeRequests, METHOD, ruleLine } from './wording.ts';
+import { allowLine, describeRequests, METHOD } from './wording.ts';
 
 type Request = Extract<NetworkAction, { type: 'request' }>;
 
@@ -31,7 +31,7 @@ export function decideRequest(policy: Policy, standing: Standing, request: Reque
   if ('problem' in readings) {
     return denial(
       'ambiguous',
-      `this host has rules for paths, and servers disagree on a path that ${readings.problem}`,
+      `this host has rules for paths, which cannot safely judge a path that ${readings.problem}`,
     );
   }
 
@@ -51,8 +51,8 @@ export function decideRequest(policy: Policy, standing: Standing, request: Reque
     return granted(standing, request, [], asking);
 
   const path = patternFor(target);
-  const paths = 'problem' in readPattern(path) ? undefined : [path];
-  const line = paths && ruleLine({ host: standing.host, port, methods: [method], paths });
+  const line =
+    'problem' in readPattern(path) ? undefined : allowLine(standing.host, port, { methods: [method], paths: [path] });
   return grants[0] ? denial('unmatched', describeRequests(grants, method), line) : ungranted(standing, port, line);
 }
 

@@ -1,10 +1,9 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { parse } from 'yaml';
+import { policyOf } from '../../test/support/policies.ts';
 import { GiB, MiB } from '../core/units.ts';
 import { decide, enforce } from './decide.ts';
 import { DEFAULT_POLICY, strictPolicy } from './policy.ts';
-import { policySchema, resolvePolicy } from './schema.ts';
 
 const STRICT = strictPolicy(DEFAULT_POLICY);
 const use = (limits) => ({ type: 'use', limits });
@@ -69,8 +68,8 @@ test('the line that a denial suggests lifts that denial', () => {
     fc.property(anyPolicy, anyAction, (policy, action) => {
       const denial = decide(policy, action);
       fc.pre(denial.verdict === 'deny');
-      const suggestion = policySchema.parse(parse(denial.reason.split('a policy with:').at(-1)));
-      const next = decide(resolvePolicy('wider', suggestion, policy), action);
+      const suggestion = denial.reason.split('a policy with:').at(-1);
+      const next = decide(policyOf(suggestion), action);
       expect(next.verdict === 'allow' || next.rule !== denial.rule).toBe(true);
     }),
   );

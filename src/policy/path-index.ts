@@ -52,18 +52,24 @@ function walk<T>(start: State<T>, tokens: Iterable<string>, starMayBeEmpty: bool
   return states;
 }
 
+/** Counts the steps of comparing patterns, which unlike matching a path can take every pair. */
+export interface Effort {
+  steps: number;
+}
+
 /** The states in which some input can end that also matches the pattern `tokens`. */
-function meet<T>(start: State<T>, tokens: string[], run: string): Set<State<T>> {
+function meet<T>(start: State<T>, tokens: string[], run: string, effort: Effort): Set<State<T>> {
   let states = new Set([start]);
   const close = (further: (state: State<T>) => State<T>[]): void => {
     for (const state of states)
       for (const next of [...further(state), ...(state.run ? [state.run] : [])]) states.add(next);
   };
   const after = (state: State<T>, token: string): State<T>[] => {
+    effort.steps += 1 + (token.includes('*') ? (state.next?.size ?? 0) : 0);
     const literals = token.includes('*')
       ? [...(state.next ?? [])].filter(([literal]) => literal && matchesSegment(token, literal)).map(([, next]) => next)
       : [state.next?.get(token)];
-    const globs = state.inside && token ? [...meet(state.inside, [...token], '*')].map((end) => end.after) : [];
+    const globs = state.inside && token ? [...meet(state.inside, [...token], '*', effort)].map((end) => end.after) : [];
     return [...literals, ...globs, state.stays && state].filter((next) => next !== undefined);
   };
   close(() => []);
@@ -126,10 +132,10 @@ export class PathIndex<T> {
   }
 
   /** The values, of those added as `surely`, whose patterns share a path with this one. */
-  overlapping(pattern: string): T[] {
+  overlapping(pattern: string, effort: Effort): T[] {
     const readings = readPattern(pattern);
     return ('problem' in readings ? [] : readings)
-      .flatMap((reading) => [...meet(this.#exact, segmentsOf(reading), '**')])
+      .flatMap((reading) => [...meet(this.#exact, segmentsOf(reading), '**', effort)])
       .flatMap(({ ends }) => [...(ends?.keys() ?? [])]);
   }
 

@@ -1,9 +1,11 @@
 import type { Problem } from './destination.ts';
 
-export const MAX_PATTERN_LENGTH = 1024;
+const MAX_PATTERN_LENGTH = 1024;
+const MAX_PATH_LENGTH = 8192;
+const MAX_READINGS = 16;
 
 /** Servers disagree on whether these mean the same when escaped, so the first reading keeps their escapes. */
-const DISPUTED = /[\w./;?#%*-]/;
+const DISPUTED = /[\w.:/;?#%*-]/;
 
 const unescaped = (path: string, which: RegExp): string =>
   path.replace(/%[\dA-F]{2}/g, (code) => {
@@ -14,7 +16,7 @@ const withoutParameters = (path: string): string => path.replace(/;[^/]*/g, '');
 
 /** What one server or another does to a path before it routes it. A reading is any selection of these, in order. */
 const HABITS: ((path: string) => string)[] = [
-  (path) => unescaped(path, /[\w.-]/),
+  (path) => unescaped(path, /[\w.:-]/),
   withoutParameters,
   (path) => unescaped(path, /[/;]/),
   (path) => path.normalize('NFKC'),
@@ -50,14 +52,16 @@ function readings(bytes: string): string[] | Problem {
   if (/\/ *\.[. ]*(?:$|[/;?#])/.test(plain)) return { problem: 'has a . or .. segment' };
   const all = new Set([first]);
   if (/[^ -~]|[%;]|\/\//.test(first)) for (const habit of HABITS) for (const path of [...all]) all.add(habit(path));
-  return [...all];
+  return all.size > MAX_READINGS ? { problem: 'can be read in too many ways' } : [...all];
 }
 
-export const withoutQuery = (target: string): string => target.split('?', 1)[0] as string;
+const withoutQuery = (target: string): string => target.split('?', 1)[0] as string;
 
 /** Every path that a server may take a request's target for, the literal one first. */
 export function readTarget(target: string): string[] | Problem {
-  return readings(withoutQuery(target).replaceAll('*', '%2A'));
+  const path = withoutQuery(target);
+  if (path.length > MAX_PATH_LENGTH) return { problem: `is longer than ${MAX_PATH_LENGTH} bytes` };
+  return readings(path.replaceAll('*', '%2A'));
 }
 
 /** The same for a rule's pattern, in which only a bare `*` is a wildcard. */

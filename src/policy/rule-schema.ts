@@ -80,6 +80,8 @@ const ruleSchema = section({
     context.addIssue({ code: 'custom', path: key ? [key] : [], message });
     return z.NEVER;
   };
+  // A misspelt key has been reported, and would only be reported again as a missing one.
+  if (context.issues.length > 0) return z.NEVER;
   const { allow, ask, deny, ...terms } = written;
   const [verdict, second] = VERDICTS.filter((key) => written[key]);
   const target = allow ?? ask ?? deny;

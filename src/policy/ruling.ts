@@ -3,7 +3,7 @@ import type { NetworkTerms, Rule } from './network.ts';
 import type { Policy } from './policy.ts';
 import { readsRequests } from './rule-index.ts';
 import type { Standing } from './standing.ts';
-import { describePorts, ruleLine } from './wording.ts';
+import { allowLine, describePorts } from './wording.ts';
 
 /** A decision about a guest's traffic, before it is put into a sentence. */
 export interface Ruling extends NetworkTerms {
@@ -41,7 +41,7 @@ export const asksUnmatched = (policy: Policy, { space }: Standing): boolean =>
   policy.unmatched === 'ask' && space === 'public';
 
 /** For a port that no rule grants. */
-export function ungranted({ host, space, bundles }: Standing, port?: number, line = ruleLine({ host, port })): Ruling {
+export function ungranted({ host, space, bundles }: Standing, port?: number, line = allowLine(host, port)): Ruling {
   if (space === 'sealed') return denial('reserved', `${host} ${SEALED}`);
   const grants = bundles.filter(({ rule, ports }) => rule.verdict !== 'deny' && ports.length > 0);
   if (grants.length > 0) return denial('unmatched', describePorts(grants), line);

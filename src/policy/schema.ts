@@ -61,13 +61,7 @@ export function resolvePolicies(declared: Record<string, Declared>, presets: Pre
 }
 
 /** What a policy leaves out is as in `base`. */
-export function resolvePolicy(
-  name: string,
-  declared: Declared,
-  base: Policy,
-  presets: Presets = {},
-  refuse: Refuse = () => {},
-): Policy {
+function resolvePolicy(name: string, declared: Declared, base: Policy, presets: Presets, refuse: Refuse): Policy {
   const { tier, limits, filesystem, previews, unmatched, egressProxies } = declared;
   return {
     ...base,
@@ -94,7 +88,7 @@ function resolveNetwork({ network, callerMayAllow }: Declared, presets: Presets,
     for (const [index, entry] of entries.entries()) {
       if (typeof entry === 'string' || !('preset' in entry)) continue;
       if (presets[entry.preset]) picked[entry.preset] = presets[entry.preset];
-      else refuse([key, index], `this host has no registry for preset:${entry.preset}`);
+      else refuse([key, index], `this host's settings for ${entry.preset} cannot be used; "stockade doctor" says why`);
     }
     return picked;
   };
@@ -102,11 +96,8 @@ function resolveNetwork({ network, callerMayAllow }: Declared, presets: Presets,
   for (const [index, entry] of (network ?? []).entries()) {
     if (!('preset' in entry)) places.set({ ...entry, label: `network[${index}]` }, index);
   }
-  for (const { rule, other, key } of conflictsAmong([...places.keys()])) {
-    refuse(
-      ['network', places.get(rule) as number, key],
-      `${other.label} matches some of the same ${key === 'via' ? 'hosts and ports' : 'requests'} with another ${key}; make them agree, or keep them apart`,
-    );
+  for (const { rule, key, message } of conflictsAmong([...places.keys()])) {
+    refuse(['network', places.get(rule) as number, key], message);
   }
   const used = Object.entries(pick('network', network ?? []));
   return {

@@ -19,9 +19,10 @@ export interface Standing {
   callerRule?: string;
 }
 
-/** Presets and a plain `allow: "*"` single no host out, so they leave a caller free to name a preset. */
+/** A caller may add a preset beside other presets, beside a deny, which still wins, and beside a plain `allow: "*"`. */
 export function barsPresets({ rule }: Bundle): boolean {
-  return !isPreset(rule) && !(rule.host === '*' && rule.verdict === 'allow' && !readsRequests(rule) && !rule.via);
+  if (isPreset(rule) || rule.verdict === 'deny') return false;
+  return rule.host !== '*' || rule.verdict === 'ask' || readsRequests(rule) || rule.via !== undefined;
 }
 
 export function standingOf(policy: Policy, caller: CallerNetwork, host: Host): Standing {
@@ -33,7 +34,7 @@ export function standingOf(policy: Policy, caller: CallerNetwork, host: Host): S
     const rules = policy.callerPresets[name]?.rules;
     return rules ? rulesFor(rules, host) : operators.filter(({ rule }) => rule.label === `preset:${name}`);
   });
-  const named = [...listed, ...presets].flatMap(({ ports }) => ports);
+  const named = [...listed, ...presets].flatMap(({ rule, ports }) => (rule.verdict === 'deny' ? [] : ports));
 
   const bundles = operators.some(barsPresets) ? operators : [...operators, ...presets];
   if (operators.length === 0 && listed.length > 0) {

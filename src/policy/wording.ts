@@ -1,6 +1,6 @@
 import { formatEndpoint } from '../core/hostname.ts';
 import { formatDestination, formatSpan, hasPort, WEB_PORTS } from './destination.ts';
-import type { NetworkAction } from './network.ts';
+import type { NetworkAction, Rule } from './network.ts';
 import { patternFor } from './path-readings.ts';
 import type { Bundle } from './rule-index.ts';
 
@@ -27,14 +27,17 @@ export function listed(items: string[]): string {
 const scalar = (text: string): string =>
   /^[a-z][\w.-]*$/i.test(text) && !/^(?:true|false|null)$/i.test(text) ? text : quoted(text);
 
-/** An item of `network`, on one line. With no port, it is for those of the web. */
-export function ruleLine(rule: { host: string; port?: number; methods?: string[]; paths?: string[] }): string {
-  const { host, port, methods, paths } = rule;
-  const ports = port === undefined || hasPort(WEB_PORTS, port) ? undefined : [[port, port] as [number, number]];
-  const keys = [`allow: ${scalar(formatDestination({ host, ports }))}`];
+/** An item of `network`, on one line. */
+export function ruleLine({ verdict, methods, paths, ...destination }: Omit<Rule, 'label'>): string {
+  const keys = [`${verdict}: ${scalar(formatDestination(destination))}`];
   if (methods) keys.push(`methods: [${methods.map(scalar).join(', ')}]`);
   if (paths) keys.push(`paths: [${paths.map(quoted).join(', ')}]`);
   return `- { ${keys.join(', ')} }`;
+}
+
+/** The rule to suggest. The ports of the web go without saying. */
+export function allowLine(host: string, port = 443, request?: Pick<Rule, 'methods' | 'paths'>): string {
+  return ruleLine({ verdict: 'allow', host, ...(!hasPort(WEB_PORTS, port) && { ports: [[port, port]] }), ...request });
 }
 
 /** What was tried. It never has the query, which often holds a token. */
