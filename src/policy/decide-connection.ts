@@ -53,7 +53,7 @@ export function decideDial(policy: Policy, standing: Standing, dial: Extract<Net
 
   const spellings = spellingsOf(address);
   const at = (rules: Policy['network']): Bundle[] =>
-    spellings.flatMap((spelling) => rulesFor(rules, spelling)).filter(({ ports }) => hasPort(ports, port));
+    spellings.flatMap((spelling) => rulesFor(rules, spelling, port)).filter(({ ports }) => hasPort(ports, port));
   const it = host === address ? address : `it leads to ${address}, which`;
   const operators = at(policy.network);
   const denied = operators.find(({ rule }) => deniesWholly(rule))?.rule;
@@ -74,7 +74,7 @@ export function decideDial(policy: Policy, standing: Standing, dial: Extract<Net
 
 /** The operator's rule that was written for this reserved address, and not merely for everything. */
 function openerOf(policy: Policy, host: Host, address: Host, port: number): Bundle | undefined {
-  const meant = rulesFor(policy.network, address).filter(
+  const meant = rulesFor(policy.network, address, port).filter(
     ({ rule, ports }) =>
       hasPort(ports, port) && !isPreset(rule) && (rule.host === address || spaceOf(rule.host) !== 'public'),
   );

@@ -64,6 +64,16 @@ describe('hosts and ports', () => {
     expect(connect(rules('allow: "*:*", deny: a.test'), 'a.test:9999').verdict).toBe('deny');
   });
 
+  test('among many ports of one host, each keeps its rule', () => {
+    const network = Array.from({ length: 100 }, (_, n) => ({ [n % 2 ? 'deny' : 'allow']: `a.test:${n + 1}` }));
+    const many = policyOf({
+      network: [...network, { allow: 'a.test:100' }, { allow: 'a.test:200', methods: ['GET'] }],
+    });
+    expect(connect(many, 'a.test:99')).toMatchObject({ verdict: 'allow', rule: 'network[98]' });
+    expect(connect(many, 'a.test:100')).toMatchObject({ verdict: 'deny', rule: 'network[99]' });
+    expect(connect(many, 'a.test:101').verdict).toBe('deny');
+  });
+
   test('allowing a name does not allow its address', () => {
     expect(dial(policy, 'a.test', '1.1.1.1').verdict).toBe('allow');
     expect(connect(policy, '1.1.1.1').verdict).toBe('deny');

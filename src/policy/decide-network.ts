@@ -50,7 +50,7 @@ function isWellFormed(action: Traffic): boolean {
 }
 
 function decideTraffic(policy: Policy, action: Traffic): Ruling {
-  const standing = standingOf(policy, action.caller, action.host);
+  const standing = standingOf(policy, action.caller, action.host, action.type === 'resolve' ? undefined : action.port);
   switch (action.type) {
     case 'resolve':
       return decideLookup(policy, standing);

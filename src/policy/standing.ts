@@ -25,11 +25,11 @@ export function barsPresets({ rule }: Bundle): boolean {
   return rule.host !== '*' || rule.verdict === 'ask' || readsRequests(rule) || rule.via !== undefined;
 }
 
-export function standingOf(policy: Policy, caller: CallerNetwork, host: Host): Standing {
+export function standingOf(policy: Policy, caller: CallerNetwork, host: Host, port?: number): Standing {
   const layer = layerOf(caller);
   const space = spaceOf(host);
-  const operators = rulesFor(policy.network, host);
-  const listed = rulesFor(layer.allowed, host);
+  const operators = rulesFor(policy.network, host, port);
+  const listed = rulesFor(layer.allowed, host, port);
   const presets = layer.presets.flatMap((name) => {
     const rules = policy.callerPresets[name]?.rules;
     return rules ? rulesFor(rules, host) : operators.filter(({ rule }) => rule.label === `preset:${name}`);
@@ -54,7 +54,7 @@ export function standingOf(policy: Policy, caller: CallerNetwork, host: Host): S
 const isCallers = ({ label }: Rule): boolean => label === 'allowOut';
 
 function reaches(rule: Rule, space: Space): boolean {
-  if (space === 'public' || rule.via) return true;
+  if (space === 'public' || rule.via || rule.answer) return true;
   if (space === 'sealed' || isCallers(rule)) return false;
   return isPreset(rule) ? rule.mayBePrivate === true : spaceOf(rule.host) !== 'public';
 }

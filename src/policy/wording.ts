@@ -52,7 +52,7 @@ export function subjectOf(action: Extract<NetworkAction, { host: unknown }>): st
 
 export function describePorts(grants: Bundle[]): string {
   const spans = grants.flatMap(({ ports }) => ports).sort(([a], [b]) => a - b);
-  return `for this host it allows only port ${listed(spans.map(formatSpan))}`;
+  return `for this host it allows other ports, such as ${listed(spans.map(formatSpan))}`;
 }
 
 /** Such as "for this host it allows GET, and POST with approval". */

@@ -49,12 +49,20 @@ export const POLICY_ROUTES: Route[] = [
       .refine(({ policy, sandbox }) => policy === undefined || sandbox === undefined, {
         error: 'expected a policy or a sandbox, not both',
       }),
-    reply: z.looseObject({
+    reply: z.object({
       verdict: z.enum(['allow', 'ask', 'deny']),
       policy: z.string(),
       rule: z.string(),
       reason: z.string(),
       suggestion: z.string().optional(),
+      inspect: z.enum(['always', 'if-http']).optional(),
+      via: z.object({ host: z.string(), port: z.int() }).optional(),
+      credential: z
+        .object({ as: z.string(), secret: z.string().optional(), audience: z.string().optional() })
+        .optional(),
+      callerRule: z.string().optional(),
+      downloadOnly: z.boolean().optional(),
+      answer: z.object({ status: z.int(), json: z.unknown() }).optional(),
     }),
     handle({ services, caller, body }) {
       if (body.sandbox === undefined) return explain(policyFor(services, caller, body.policy), {}, body);
