@@ -66,6 +66,15 @@ test.each(['before', 'after'])('a rotation that is cut short %s its commit loses
   expect((await open()).unseal(sealed, '')).toBe('kept');
 });
 
+test('a start on an empty database keeps the key of the one that was there before', async () => {
+  const { store, open, inside } = await setUp();
+  await open();
+  const key = inside();
+  await store.db.deleteFrom('sealed_keys').execute();
+  await open();
+  expect(inside()).toBe(key);
+});
+
 test('the key moves out of the directory, on to another, and back in', async () => {
   const { open, keyFiles } = await setUp();
   const [first, second] = [newKey(), newKey()];

@@ -126,7 +126,9 @@ export class Vault {
       // After a rotation that failed late, the key in force may still be the proposed one.
       if (!this.#isOutside) this.#file.keepOnly(this.#masterKey);
     }
-    const masterKey = outside ?? newKey();
+    // A key that is found with no database may belong to one that has been moved away, and will be back.
+    const found = this.#masterKey ? undefined : this.#file.keys().find((key) => /^[\da-f]{64}$/.test(key));
+    const masterKey = outside ?? found ?? newKey();
     if (!outside) this.#file.propose(masterKey);
     const dataKeys = [...this.#dataKeys, newKey()];
     await this.#upsert(DATA_KEYS, encrypt(masterKey, JSON.stringify(dataKeys), DATA_KEYS));
