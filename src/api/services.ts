@@ -13,11 +13,13 @@ import type { Store } from '../store/store.ts';
 import type { WorkerStatus } from '../worker/seam.ts';
 import type { PublicAddress } from './address.ts';
 import type { AuditServices } from './admin/audit-routes.ts';
+import type { Passes } from './previews/passes.ts';
 
 /** All that the routes translate to. */
 export interface Services {
   config: LiveConfig;
   address: PublicAddress;
+  passes: Passes;
   store: Store;
   audit: AuditLog;
   auditServices: AuditServices;

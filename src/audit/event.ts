@@ -18,7 +18,7 @@ export type EventType =
   | 'sandbox.network'
   | 'sandbox.freeze'
   | 'sandbox.thaw'
-  | `network.${'allow' | 'deny' | 'end' | 'violation' | 'limit'}`
+  | `network.${'allow' | 'deny' | 'end' | 'violation' | 'limit' | 'close'}`
   | `approval.${'request' | 'allow' | 'deny'}`
   | `secret.${'set' | 'delete' | 'renew' | 'rotate'}`
   | `preview.${'request' | 'link' | 'forward'}`

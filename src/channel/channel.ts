@@ -1,13 +1,27 @@
-import { type ClientHttp2Session, connect as connectHttp2 } from 'node:http2';
+import {
+  type ClientHttp2Session,
+  type ClientHttp2Stream,
+  connect as connectHttp2,
+  type IncomingHttpHeaders,
+} from 'node:http2';
 import { connect, type Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { MiB } from '../core/units.ts';
+import { type Egress, GateLink } from './gate-link.ts';
 import { cut } from './guest-call.ts';
-import { HTTP2_SETTINGS, SESSION_WINDOW_BYTES } from './protocol.ts';
+import { HTTP2_SETTINGS, MAX_INBOUND, MAX_OUTBOUND, PATHS, SESSION_WINDOW_BYTES } from './protocol.ts';
 
-/** With the stream window, this bounds what one sandbox can make the server hold. */
-export const MAX_STREAMS = 256;
+/** With the stream window, these bound what one sandbox can make the server hold. */
+const STREAMS = {
+  call: { max: 256, what: 'calls', hint: 'Disconnect from commands and watches that you no longer follow.' },
+  inbound: { max: MAX_INBOUND, what: 'connections to its ports', hint: 'Close some.' },
+  outbound: { max: MAX_OUTBOUND, what: 'outbound connections', hint: 'Close some.' },
+  gate: { max: Infinity, what: '', hint: '' },
+};
+/** What a frame may take beyond its data. */
+const FRAME_OVERHEAD_BYTES = 16;
+const DIAL_TIMEOUT_MS = 30_000;
 const MAX_RECONNECTS_PER_MINUTE = 3;
 
 export type Fault = { reason: 'lost' | 'violation'; detail: string };
@@ -16,67 +30,75 @@ export type Fault = { reason: 'lost' | 'violation'; detail: string };
 export class Channel {
   readonly #path: string;
   readonly #onFault: (fault: Fault) => void;
-  #socket!: Socket;
-  #session!: ClientHttp2Session;
-  #streams = 0;
+  readonly #egress: Egress;
+  readonly #streams = { call: 0, inbound: 0, outbound: 0, gate: 0 };
+  #attached: { socket: Socket; session: ClientHttp2Session; link: GateLink } | undefined;
   /** How many bytes the guest may have sent on this session. It earns more only by sending what a caller reads. */
   #allowance = 0;
   #reconnects: number[] = [];
   #closed = false;
 
-  constructor(socketPath: string, onFault: (fault: Fault) => void) {
+  constructor(socketPath: string, egress: Egress, onFault: (fault: Fault) => void) {
     this.#path = socketPath;
+    this.#egress = egress;
     this.#onFault = onFault;
-    this.#attach();
   }
 
   get closed(): boolean {
     return this.#closed;
   }
 
+  /** A stream for one call. */
   open(): Duplex {
-    if (this.#closed || this.#session.closed || this.#session.destroyed) {
-      throw cut();
-    }
-    if (this.#streams >= MAX_STREAMS) {
-      throw new StockadeError('exhausted', `This sandbox has ${MAX_STREAMS} calls open, which is the limit`, {
-        hint: 'Disconnect from commands and watches that you no longer follow.',
-      });
-    }
-    const stream = this.#session.request({ ':method': 'POST', ':path': '/' });
-    this.#streams++;
-    // A stream that is given up may still have a window's worth on its way.
-    this.#allowance += 2 * HTTP2_SETTINGS.initialWindowSize;
-    // Paused first, so that this listener counts what is read and causes no reading itself.
-    stream.pause().on('data', (chunk: Buffer) => (this.#allowance += 3 * chunk.length));
-    return stream.on('error', () => {}).once('close', () => this.#streams--);
+    return this.#request(this.#current().session, 'call', '/');
+  }
+
+  /** A connection to a port on the guest's loopback. */
+  async dial(port: number): Promise<Duplex> {
+    const { session, link } = this.#current();
+    const stream = this.#request(session, 'inbound', PATHS.port + port);
+    const socket = link.socketOf(stream);
+    const status = await new Promise((resolve) => {
+      const overdue = setTimeout(resolve, DIAL_TIMEOUT_MS);
+      const settle = (headers?: IncomingHttpHeaders): void => resolve(clearTimeout(overdue) ?? headers?.[':status']);
+      stream.once('response', settle).once('close', settle);
+    });
+    if (status === 200) return socket;
+    socket.destroy();
+    throw new StockadeError('sandbox_gone', `The sandbox is running, but nothing answers on its port ${port}`);
   }
 
   /** Call often. Finds a guest that keeps the server busy with pings, settings or other frames that carry nothing. */
   checkForFlood(): void {
-    if (this.#socket.bytesRead > this.#allowance + this.#socket.bytesWritten / 16) {
+    const socket = this.#attached?.socket;
+    if (socket && socket.bytesRead > this.#allowance + socket.bytesWritten / 16) {
       this.#fail({ reason: 'violation', detail: 'its agent flooded the channel' });
     }
   }
 
   close(): void {
     this.#closed = true;
-    this.#session.destroy();
-    this.#socket.destroy();
+    this.#attached?.session.destroy();
+    this.#attached?.socket.destroy();
   }
 
-  #attach(): void {
+  /** Connects, unless it has. */
+  attach(): void {
+    if (this.#attached || this.#closed) return;
     const socket = connect(this.#path);
     const session = connectHttp2('http://guest', {
       createConnection: () => socket,
       settings: { ...HTTP2_SETTINGS, maxHeaderListSize: 1024 },
       maxHeaderListPairs: 4,
       maxReservedRemoteStreams: 0,
-      maxSessionMemory: MAX_STREAMS,
+      maxSessionMemory: 1024,
     });
-    this.#socket = socket;
-    this.#session = session;
     this.#allowance = MiB;
+    const link = new GateLink(this.#request(session, 'gate', PATHS.gate), this.#egress, {
+      take: (id) => this.#request(session, 'outbound', PATHS.take + id),
+      violation: (what) => this.#fail({ reason: 'violation', detail: `its agent broke the protocol (${what})` }),
+    });
+    this.#attached = { socket, session, link };
     session.once('connect', () => session.destroyed || session.setLocalWindowSize(SESSION_WINDOW_BYTES));
     session.on('goaway', () => session.destroy());
     session.on('error', (error: NodeJS.ErrnoException) => {
@@ -89,9 +111,29 @@ export class Channel {
       socket.destroy();
       if (this.#closed) return;
       this.#reconnects = [...this.#reconnects.filter((at) => at > Date.now() - 60_000), Date.now()];
-      if (this.#reconnects.length <= MAX_RECONNECTS_PER_MINUTE) this.#attach();
+      this.#attached = undefined;
+      if (this.#reconnects.length <= MAX_RECONNECTS_PER_MINUTE) this.attach();
       else this.#fail({ reason: 'lost', detail: 'its agent keeps hanging up' });
     });
+  }
+
+  #current(): { session: ClientHttp2Session; link: GateLink } {
+    if (!this.#attached) throw cut();
+    return this.#attached;
+  }
+
+  #request(session: ClientHttp2Session, kind: keyof typeof STREAMS, path: string): ClientHttp2Stream {
+    if (this.#closed || session.closed || session.destroyed) throw cut();
+    const { max, what, hint } = STREAMS[kind];
+    if (this.#streams[kind] >= max)
+      throw new StockadeError('exhausted', `This sandbox has ${max} ${what} open, which is the limit`, { hint });
+    const stream = session.request({ ':method': 'POST', ':path': path });
+    this.#streams[kind]++;
+    // A stream that is given up may still have a window's worth on its way.
+    this.#allowance += 2 * HTTP2_SETTINGS.initialWindowSize;
+    // Paused first, so that this listener counts what is read and causes no reading itself.
+    stream.pause().on('data', (chunk: Buffer) => (this.#allowance += 3 * chunk.length + FRAME_OVERHEAD_BYTES));
+    return stream.on('error', () => {}).once('close', () => this.#streams[kind]--);
   }
 
   #fail(fault: Fault): void {

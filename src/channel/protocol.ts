@@ -7,9 +7,45 @@ import type { REPLIES } from './replies.ts';
  * with the request, then any input, closed by `done`. The agent sends `message` and byte frames, then `done` with the
  * result, or `error`. The host ends its half of the stream only to say that it has stopped listening.
  *
+ * Streams with another path than `/` are for the network: see `PATHS`.
+ *
  * Agents outlive the servers that started them, so this is a stored format: change it by adding, or raise the version.
  */
 export const CHANNEL_VERSION = 1;
+
+export const PATHS = {
+  /** Lasts as long as the session. The agent sends `Announcement` frames, and the host `Directive` frames. */
+  gate: '/gate',
+  /** With an announced id after it: the raw bytes of that outbound connection. */
+  take: '/take/',
+  /** With a port after it: the raw bytes of a new connection to it. Any status but 200 says that it is closed. */
+  port: '/port/',
+} as const;
+
+/** A program is looking `host` up or, with a port, has connected to it. */
+export interface Announcement {
+  id: number;
+  host: string;
+  port?: number;
+}
+
+export type Directive =
+  /** For a lookup. A connection is told only if it is not allowed, and will not be taken. */
+  | { id: number; allowed: boolean }
+  /** The host is through with this HTTP/2 stream. It does not reset it, since servers hang up on clients that often do. */
+  | { stream: number; abort: boolean };
+
+/** Raw streams of one sandbox, in each direction. */
+export const MAX_OUTBOUND = 512;
+export const MAX_INBOUND = 256;
+
+/** What makes the sandbox's programs work with its policy. */
+export interface GuestSettings {
+  env: Record<string, string>;
+  files: Record<string, string>;
+  /** PEM: a CA to trust. */
+  authority?: string;
+}
 
 export const HTTP2_SETTINGS = { initialWindowSize: 512 * KiB, maxFrameSize: 256 * KiB, enablePush: false };
 export const SESSION_WINDOW_BYTES = 8 * MiB;
@@ -48,6 +84,7 @@ export interface WatchRequest extends AtPath {
 export interface Requests {
   hello: object;
   bind: { env: Record<string, string> };
+  configure: GuestSettings;
   env: object;
   start: { user: string; config: CommandConfig; stdin: boolean; pty?: TerminalSize; tag?: string; timeoutMs?: number };
   attach: { process: ProcessSelector };

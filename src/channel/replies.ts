@@ -55,6 +55,7 @@ const unary = <T extends z.ZodType>(result: T) => ({ message: z.never(), result 
 export const REPLIES = {
   hello: unary(z.object({ version: count })),
   bind: unary(nothing),
+  configure: unary(nothing),
   env: unary(z.object({ env: strings })),
   start: { message: started, result: exit },
   attach: { message: started, result: exit },
@@ -79,6 +80,12 @@ export const REPLIES = {
   packTree: { message: treeEntry, result: nothing },
   unpackTree: unary(nothing),
 };
+
+export const ANNOUNCEMENT = z.object({
+  id: count,
+  host: z.string().max(1024),
+  port: count.min(1).max(65_535).optional(),
+});
 
 /** A guest cannot claim, say, that the server is broken or that the sandbox is gone. */
 export const GUEST_ERROR = z.object({

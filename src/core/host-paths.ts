@@ -39,3 +39,6 @@ export const GUEST_BUNDLE = '/.stockade';
 
 /** The account that commands run as unless they name another. Every image has it. */
 export const GUEST_USER = { name: 'user', uid: 1000, gid: 1000, home: '/home/user' } as const;
+
+/** A sandbox's own address, and the port at which its agent gets all outbound TCP. E2B reserves that port too. */
+export const CAPTURE = { ownAddress: '198.19.255.1', port: 49_983 } as const;

@@ -1,4 +1,4 @@
-import { createHash, randomUUID, timingSafeEqual } from 'node:crypto';
+import { hash, randomUUID, timingSafeEqual } from 'node:crypto';
 
 export type SandboxId = string & { readonly brand: 'SandboxId' };
 
@@ -28,7 +28,7 @@ export function newApiKey(): string {
 }
 
 export function sha256(data: string | Buffer): string {
-  return createHash('sha256').update(data).digest('hex');
+  return hash('sha256', data);
 }
 
 /** Takes a time that depends on the lengths alone. */

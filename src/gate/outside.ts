@@ -1,5 +1,11 @@
 import type { Decision } from '../policy/decide.ts';
-import type { CredentialSource } from '../policy/network.ts';
+import type { CallerNetwork, CredentialSource } from '../policy/network.ts';
+import type { Policy } from '../policy/policy.ts';
+
+export interface GateTerms {
+  policy: Policy;
+  network: CallerNetwork;
+}
 
 /** What a guest tried to reach. All but `decision` is the guest's own text. */
 export type Attempt = {
@@ -13,11 +19,13 @@ export type Attempt = {
   tls?: boolean;
 };
 
-/** An entry for the audit log. The details of all but `network.end` and `network.limit` are an `Attempt` and more. */
+/** An entry for the audit log. The details of `network.allow` and `network.deny` are an `Attempt`. */
 export interface GateEvent {
-  type: 'network.allow' | 'network.deny' | 'network.end' | 'network.violation' | 'network.limit';
+  type: 'network.allow' | 'network.deny' | 'network.end' | 'network.violation' | 'network.limit' | 'network.close';
   message: string;
   details: Record<string, unknown>;
+  /** Past `allowance` events of one `kind` in a while, they are counted and not written. */
+  repeat?: { kind: string; allowance: number };
 }
 
 /** What is held until a person answers. The gate sends just this, with the credential that the decision names. */

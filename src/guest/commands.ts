@@ -32,6 +32,8 @@ const SPAWN_FAILURES: Record<string, [ErrorCode, string]> = {
 export class Commands {
   /** The sandbox's own variables. */
   env: Record<string, string> = {};
+  /** Those that its policy needs. The sandbox's own win. */
+  defaults: Record<string, string> = {};
   readonly #accounts: Accounts;
   readonly #spawner = new Spawner();
   readonly #scratch = Buffer.allocUnsafeSlow(64 * KiB);
@@ -59,7 +61,7 @@ export class Commands {
     const cwd = resolvePath(account, config.cwd ?? '');
     if (!isType(cwd, 'isDirectory')) throw new StockadeError('invalid_argument', `cwd '${cwd}' does not exist`);
     const identity = { HOME: account.home, USER: user, LOGNAME: user, SHELL: account.shell };
-    const env = { PATH: DEFAULT_PATH, LANG: 'C.UTF-8', ...identity, ...this.env, ...config.envs };
+    const env = { PATH: DEFAULT_PATH, LANG: 'C.UTF-8', ...identity, ...this.defaults, ...this.env, ...config.envs };
     const mark = this.#nextMark--;
     const spawned = this.#spawn({
       file: findProgram(config.cmd, env.PATH, cwd),

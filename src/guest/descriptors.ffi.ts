@@ -19,6 +19,14 @@ export function reserveSpace(fd: number, bytes: number): void {
   if (bytes > 0) tolerating(['ENOTSUP'], () => fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, bytes));
 }
 
+/** Calls `then` once, when there is first something to read. */
+export function whenReadable(fd: number, then: () => void): void {
+  const poll = koffi.node.poll(fd, { readable: true }, () => {
+    poll.close();
+    then();
+  });
+}
+
 /**
  * The agent's end of a pipe, terminal or inotify queue. Unlike a Node stream it holds nothing back, so "all that has
  * been written so far" has an exact meaning.

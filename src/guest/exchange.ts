@@ -6,6 +6,10 @@ import { jsonFrame } from '../core/frames.ts';
 
 const SENDS_PER_TURN = 64;
 
+export function accept(stream: ServerHttp2Stream): void {
+  stream.respond({ ':status': 200 }, { sendDate: false } as object);
+}
+
 /** The agent's side of one call. */
 export class Exchange {
   readonly stream: ServerHttp2Stream;

@@ -1,15 +1,18 @@
-import { createServer, type ServerHttp2Session, type ServerHttp2Stream } from 'node:http2';
+import { createServer, type IncomingHttpHeaders, type ServerHttp2Session, type ServerHttp2Stream } from 'node:http2';
+import { createServer as createListener } from 'node:net';
+import { neverFull } from '../channel/never-full.ts';
 import { HTTP2_SETTINGS, MAX_REQUEST_BYTES, type Operation, SESSION_WINDOW_BYTES } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
 import { FrameReader } from '../core/frame-stream.ts';
 import { jsonFrame } from '../core/frames.ts';
-import { Exchange, explain } from './exchange.ts';
-import { becomeInit, LISTENER_FD } from './init.ffi.ts';
+import { accept, Exchange, explain } from './exchange.ts';
+import { becomeInit, FD } from './init.ffi.ts';
 import { createOperations, type Operations } from './operations.ts';
+import { Relay } from './relay.ts';
 
 async function serve(operations: Operations, stream: ServerHttp2Stream): Promise<void> {
   const frames = new FrameReader(stream, MAX_REQUEST_BYTES);
-  stream.respond({ ':status': 200 }, { sendDate: false } as object);
+  accept(stream);
   let path: unknown;
   let last: Buffer;
   try {
@@ -36,6 +39,7 @@ function main(): void {
   // If the agent ended, so would everything in the sandbox.
   process.on('uncaughtException', () => {});
   const operations = createOperations();
+  const relay = new Relay();
   const server = createServer({ settings: HTTP2_SETTINGS, maxSessionMemory: 1024 });
   let current: ServerHttp2Session | undefined;
   server.on('session', (session: ServerHttp2Session) => {
@@ -43,8 +47,11 @@ function main(): void {
     current = session;
     session.setLocalWindowSize(SESSION_WINDOW_BYTES);
   });
-  server.on('stream', (stream: ServerHttp2Stream) => void serve(operations, stream));
-  server.listen({ fd: LISTENER_FD });
+  server.on('stream', (stream: ServerHttp2Stream, { ':path': path = '/' }: IncomingHttpHeaders) => {
+    if (path === '/') void serve(operations, stream);
+    else relay.serve(stream, path);
+  });
+  createListener((socket) => server.emit('connection', neverFull(socket))).listen({ fd: FD.channel });
 }
 
 main();

@@ -13,6 +13,7 @@ import type { Command } from './command.ts';
 import { Commands } from './commands.ts';
 import type { Exchange } from './exchange.ts';
 import { Files } from './files.ts';
+import { applySettings } from './settings.ts';
 import { Watches } from './watches.ts';
 
 type Answer<O extends Operation> = Record<string, never> extends Result<O> ? unknown : Result<O> | Promise<Result<O>>;
@@ -39,6 +40,7 @@ export function createOperations(): Operations {
   return {
     hello: () => ({ version: CHANNEL_VERSION }),
     bind: ({ env }) => commands.bind(env),
+    configure: (settings) => void (commands.defaults = applySettings(settings)),
     env: () => ({ env: commands.env }),
     start: (request, exchange) => follow(commands.start(request), exchange),
     attach: ({ process }, exchange) => follow(commands.find(process, { orEnded: true }), exchange),

@@ -88,6 +88,14 @@ export class Cgroups {
     this.#setIdle(slot, 0);
   }
 
+  setFrozen(slot: string, frozen: boolean): void {
+    const group = groupOf(this.#instance, slot);
+    const freezer = this.#layout.all.find((root) => root.endsWith('/freezer'));
+    if (this.#layout.version === 2) this.#write('pids', group, 'cgroup.freeze', Number(frozen));
+    else if (freezer) writeFileSync(`${freezer}${group}/freezer.state`, frozen ? 'FROZEN' : 'THAWED', { flag: 'r+' });
+    else if (frozen) throw new StockadeError('unsupported', 'The freezer cgroup controller is not available');
+  }
+
   pids(slot: string): number[] {
     const path = this.#path('pids', groupOf(this.#instance, slot), 'cgroup.procs');
     return (tolerating(['ENOENT', 'ENODEV'], () => readFileSync(path, 'utf8'))?.match(/\d+/g) ?? []).map(Number);
@@ -105,7 +113,8 @@ export class Cgroups {
     const pids = this.pids(slot);
     if (pids.length === 0) return false;
     this.signal(slot, pids);
-    // A throttled process cannot even exit.
+    // A throttled process cannot even exit, and under v1 nor can a frozen one.
+    tolerating(['ENOENT', 'ENODEV'], () => this.setFrozen(slot, false));
     this.#limitCpu(group, undefined);
     return true;
   }

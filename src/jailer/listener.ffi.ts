@@ -1,19 +1,19 @@
 import { chmodSync, chownSync, closeSync } from 'node:fs';
 import { libcCall, O_CLOEXEC } from '../core/libc.ffi.ts';
 
-const socket = libcCall('socket', 'int', 'int, int, int');
-const bind = libcCall('bind', 'int', 'int, void*, int');
-const listen = libcCall('listen', 'int', 'int, int');
+export const socket = libcCall('socket', 'int', 'int, int, int');
+export const bind = libcCall('bind', 'int', 'int, void*, int');
+export const listen = libcCall('listen', 'int', 'int, int');
 
-const AF_UNIX = 1;
-const SOCK_STREAM = 1;
+export const AF = { UNIX: 1, INET: 2, INET6: 10, NETLINK: 16 };
+export const SOCK = { STREAM: 1, DGRAM: 2, TYPE_MASK: 0xf };
 
 /** A listening Unix socket that only `uid` can connect to, as a bare descriptor: this process never accepts on it. */
 export function listenFor(uid: number, path: string): number {
-  const fd = socket(AF_UNIX, SOCK_STREAM | O_CLOEXEC, 0);
+  const fd = socket(AF.UNIX, SOCK.STREAM | O_CLOEXEC, 0);
   try {
     const address = Buffer.alloc(110);
-    address.writeUInt16LE(AF_UNIX);
+    address.writeUInt16LE(AF.UNIX);
     address.write(path, 2, 107);
     bind(fd, address, address.length);
     chmodSync(path, 0o600);

@@ -54,6 +54,7 @@ async function main(settings: JailerSettings): Promise<void> {
     create: (request) => slots.create(request),
     claim: (request) => slots.claim(request),
     destroy: (request) => slots.destroy(request),
+    freeze: (request) => slots.freeze(request),
     list: () => slots.list(),
     disk: (request) => slots.disk(request),
     budget: (request) => guard.setBudget(request),

@@ -74,15 +74,14 @@ export function ociSpec({ shape, idBase, ...input }: SpecInput): object {
       },
     ],
     linux: {
-      // The IPC namespace is inherited: see `inNewIpcNamespace`.
+      // The IPC and network namespaces are inherited: see `inNewNamespaces`.
       namespaces: [
         { type: 'user', path: input.userNamespacePath },
-        ...['pid', 'mount', 'network', 'uts', 'cgroup'].map((type) => ({ type })),
+        ...['pid', 'mount', 'uts', 'cgroup'].map((type) => ({ type })),
       ],
       uidMappings: idMappings,
       gidMappings: idMappings,
       cgroupsPath: input.cgroup,
-      sysctl: { 'net.ipv4.ip_unprivileged_port_start': '0' },
       maskedPaths: MASKED_IN_PROC.split(/\s+/).map((name) => `/proc/${name}`),
       // Under cgroup v1 the second is a tmpfs of any size.
       readonlyPaths: ['/proc/sys', '/sys/fs/cgroup'],

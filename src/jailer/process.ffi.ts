@@ -15,7 +15,7 @@ const getrlimit = libcCall('getrlimit', 'int', 'int, void*');
 
 const RLIMIT = { CORE: 4, NOFILE: 7 };
 const MAX_OPEN_FILES = 65_536n;
-const CLONE = { VM: 0x100, FILES: 0x400, VFORK: 0x4000, NEWIPC: 0x800_0000, NEWUSER: 0x1000_0000 };
+const CLONE = { VM: 0x100, FILES: 0x400, VFORK: 0x4000, NEWIPC: 0x800_0000, NEWUSER: 0x1000_0000, NEWNET: 0x4000_0000 };
 const WALL = 0x4000_0000;
 const CAPABILITY_VERSION_3 = 0x2008_0522;
 const SCHED_FLAG_RESET_ON_FORK = 1n;
@@ -59,18 +59,21 @@ export function openUserNamespace(base: number): number {
 }
 
 /**
- * Runs `spawn` in a new IPC namespace, which its child inherits. There, System V shared memory goes with its last
- * user, or it would fill the memory limit with nobody to kill. Before Linux 6.9 runc cannot set that itself.
+ * Runs `spawn` in new IPC and network namespaces, which its child inherits. They belong to the host's user namespace,
+ * so no capability that a guest could gain counts in them.
  */
-export function inNewIpcNamespace<T>(spawn: () => T): T {
-  const home = openSync('/proc/thread-self/ns/ipc', 'r');
+export function inNewNamespaces<T>(spawn: () => T): T {
+  const homes = ['ipc', 'net'].map((kind) => openSync(`/proc/thread-self/ns/${kind}`, 'r'));
   try {
-    unshare(CLONE.NEWIPC);
+    unshare(CLONE.NEWIPC | CLONE.NEWNET);
+    // System V shared memory must go with its last user, or it would fill the memory limit with nobody to kill.
     writeFileSync('/proc/sys/kernel/shm_rmid_forced', '1');
     return spawn();
   } finally {
-    setns(home, CLONE.NEWIPC);
-    closeSync(home);
+    for (const home of homes) {
+      setns(home, 0);
+      closeSync(home);
+    }
   }
 }
 

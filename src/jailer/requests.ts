@@ -31,6 +31,7 @@ export const JAILER_REQUESTS = {
   /** A claimed slot outlives its server, until the deadline. */
   claim: z.strictObject({ slot, limits, deadlineMs: z.int().positive() }),
   destroy: z.strictObject({ slot }),
+  freeze: z.strictObject({ slot, frozen: z.boolean() }),
   list: z.null(),
   disk: z.strictObject({ slot }),
   budget: z.strictObject({ memoryBytes: z.int().min(32 * MiB), reserveDiskBytes: z.int().min(0) }),
@@ -42,6 +43,7 @@ export interface JailerReplies {
   create: { slot: string };
   claim: undefined;
   destroy: undefined;
+  freeze: undefined;
   list: { slot: string; alive: boolean }[];
   disk: { usedBytes: number; freeBytes: number; freeFiles: number };
   budget: undefined;

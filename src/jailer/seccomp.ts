@@ -1,4 +1,5 @@
 import { constants } from 'node:os';
+import { AF, SOCK } from './listener.ffi.ts';
 
 /**
  * The system calls that ordinary programs need. All else fails with EPERM: among them mounts, namespaces, `bpf`,
@@ -38,8 +39,6 @@ const ALLOWED = {
   system: 'getrandom sysinfo uname',
 };
 
-const AF = { UNIX: 1, INET: 2, INET6: 10, NETLINK: 16 };
-const SOCK = { STREAM: 1, DGRAM: 2, TYPE_MASK: 0xf };
 const PROTOCOL = { DEFAULT: 0, TCP: 6, UDP: 17, NETLINK_ROUTE: 0 };
 const RLIMIT = { CORE: 4, COUNT: 16 };
 const CLONE_NEW_ANYTHING = 0x7e02_0000;

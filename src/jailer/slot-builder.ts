@@ -6,13 +6,14 @@ import { StockadeError } from '../core/errors.ts';
 import { hostPaths, type InstancePaths, instancePaths } from '../core/host-paths.ts';
 import { withUndo } from '../core/undo-stack.ts';
 import { BlankDisks } from './blank-disks.ffi.ts';
+import { captureRules, openCapture } from './capture.ffi.ts';
 import { groupOf } from './cgroup-layout.ts';
 import type { Cgroups } from './cgroups.ts';
 import { IdRanges } from './id-ranges.ts';
 import { listenFor } from './listener.ffi.ts';
 import { abandonFilesystem, detach, MS, mount } from './mounts.ffi.ts';
 import { ociSpec } from './oci-spec.ts';
-import { openUserNamespace, setInheritedLimits } from './process.ffi.ts';
+import { inNewNamespaces, openUserNamespace, setInheritedLimits } from './process.ffi.ts';
 import type { SlotLimits, SlotShape } from './requests.ts';
 import { makeDurable, mountRoot } from './root-filesystem.ts';
 import { startContainer } from './runc.ts';
@@ -35,6 +36,7 @@ export class SlotBuilder {
   readonly #cgroups: Cgroups;
   readonly #ranges: IdRanges;
   readonly #disks: BlankDisks;
+  readonly #loadCaptureRules = captureRules();
 
   constructor(settings: JailerSettings, cgroups: Cgroups) {
     this.#settings = settings;
@@ -83,11 +85,16 @@ export class SlotBuilder {
           sysDir: `${this.#paths.run}/sys`,
         });
         const listener = using(listenFor(serverUid, this.#paths.channel(slot)));
-        const durable = makeDurable(stage);
-        const started = startContainer({ id: slot, stateDir: this.#paths.runcState, bundleDir: stage, spec, listener });
-        // Neither may still be using the stage when it is taken down.
-        await Promise.allSettled([durable, started]);
-        const [pid] = await Promise.all([started, durable]);
+        const container = { id: slot, stateDir: this.#paths.runcState, bundleDir: stage, spec };
+        const steps = inNewNamespaces(() => {
+          const started = startContainer({ ...container, sockets: [listener, ...openCapture(using)] });
+          // This runs while runc starts, and so costs a create no time.
+          return [started, (async () => this.#loadCaptureRules())()] as const;
+        });
+        const all = [...steps, makeDurable(stage)] as const;
+        // None may still be using the stage when it is taken down.
+        await Promise.allSettled(all);
+        const [pid] = await Promise.all(all);
         return { pid, disk };
       });
     } finally {

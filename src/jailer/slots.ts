@@ -91,6 +91,11 @@ export class Slots {
     if (this.#live.has(slot)) this.#dismantle(slot, { urgent: true });
   }
 
+  freeze({ slot, frozen }: JailerRequest<'freeze'>): undefined {
+    this.#record(slot);
+    this.#cgroups.setFrozen(slot, frozen);
+  }
+
   list(): JailerReplies['list'] {
     return [...this.#live].map(([slot, { record }]) => ({ slot, alive: isAlive(record.agent) }));
   }

@@ -5,6 +5,7 @@ import { Keys } from '../access/keys.ts';
 import { findPolicy } from '../access/policy-choice.ts';
 import { Projects } from '../access/projects.ts';
 import { PublicAddress } from '../api/address.ts';
+import { Passes } from '../api/previews/passes.ts';
 import type { Services } from '../api/services.ts';
 import { Approvals } from '../approvals/approvals.ts';
 import type { Config } from '../config/config.ts';
@@ -14,6 +15,7 @@ import type { Logger } from '../core/logger.ts';
 import { redacted } from '../core/sensitive.ts';
 import { VERSION } from '../core/version.ts';
 import { Commands } from '../sandboxes/commands.ts';
+import { gateControl } from '../sandboxes/gate-control.ts';
 import { Guests } from '../sandboxes/guests.ts';
 import { Metrics } from '../sandboxes/metrics.ts';
 import { Sandboxes } from '../sandboxes/sandboxes.ts';
@@ -75,11 +77,12 @@ export async function compose(
   const images = new Map([['base', BASE_IMAGE]]);
   const worker = await joinWorker(
     settings,
-    { ended: ({ id, epoch, ...ending }) => sandboxes.ended({ id, epoch }, ending) },
+    gateControl(() => ({ sandboxes, audit, secrets, approvals })),
     log,
   );
+  await worker.setGate(config.current.gate);
   const store = await openStore(statePaths(stateDir).database, `${import.meta.dirname}/better_sqlite3.node`);
-  const freeze = async (): Promise<void> => {};
+  const freeze = (sandbox: string, why: string): Promise<void> => sandboxes.freeze(sandbox, why);
   const {
     audit,
     auditServices,
@@ -93,8 +96,29 @@ export async function compose(
   await projects.load();
   const keys = new Keys(store, audit, projects, config);
   await keys.load(settings.operatorKeyHashes);
-  const sandboxes: Sandboxes = new Sandboxes({ config, store, audit, projects, worker, images, log });
+  const sandboxes: Sandboxes = new Sandboxes({
+    config,
+    store,
+    audit,
+    projects,
+    secrets,
+    approvals,
+    worker,
+    images,
+    log,
+  });
   await sandboxes.recover();
+  const fillPools = (): Promise<void> =>
+    worker.setPools(
+      config.current.pools.map(({ template, policy, size }) => ({
+        image: images.get(template) as string,
+        policy: findPolicy(config.current, policy),
+        size,
+      })),
+    );
+  config.onChange(({ gate }) => worker.setGate(gate));
+  config.onChange(fillPools);
+  secrets.gateAuthority.onRotate(() => worker.setGate(config.current.gate));
   const guests = new Guests(sandboxes, worker, audit);
   const metrics = new Metrics(sandboxes, worker);
   const server: Services['server'] = {
@@ -109,6 +133,7 @@ export async function compose(
       config,
       store,
       address,
+      passes: new Passes(),
       audit,
       auditServices,
       secrets,
@@ -122,20 +147,15 @@ export async function compose(
       log,
       commands: new Commands(guests, worker, audit),
     },
-    fillPools: () =>
-      worker.setPools(
-        config.current.pools.map(({ template, policy, size }) => ({
-          image: images.get(template) as string,
-          policy: findPolicy(config.current, policy),
-          size,
-        })),
-      ),
+    fillPools,
     async close(killSandboxes) {
       metrics.close();
       approvals.close();
       await sandboxes.settle();
       const ending = { reason: 'killed', detail: 'the server was stopped' } as const;
       if (killSandboxes) await Promise.all(sandboxes.all().map(({ ref }) => sandboxes.ended(ref, ending)));
+      await worker.shutGates();
+      await secrets.close();
       // The log comes first, since the jailer's clean-up may outlast the time that a stop is given.
       await closeAudit();
       await worker.close().catch((error) => log('the warm pool was not emptied', error));

@@ -2,6 +2,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import * as fs from 'node:fs';
 import { configStamp, dataDirPaths } from '../config/data-dir.ts';
 import { loadConfig } from '../config/load.ts';
+import { rememberConfigFile } from '../config/reloading.ts';
 import { type ServeFlags, settleServing } from '../config/settle-serving.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { tryLock } from '../core/file-lock.ffi.ts';
@@ -98,6 +99,7 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
   }
   const { dataDir, held } = lockDataDir(options.dataDir);
   if (held === undefined) return undefined;
+  rememberConfigFile(dataDir, file);
   const uid = process.getuid?.();
   const instance = sha256(`${uid} ${dataDir}`).slice(0, 12);
   const paths = dataDirPaths(dataDir);

@@ -17,6 +17,7 @@ export interface CreateRequest {
   env: Record<string, string>;
   metadata: Record<string, string>;
   network: SandboxRecord['network'];
+  tokens?: SandboxRecord['tokens'];
 }
 
 /** A string that can be handed to the kernel. */

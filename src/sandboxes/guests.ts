@@ -1,7 +1,10 @@
+import type { Duplex } from 'node:stream';
 import type { AuditLog } from '../audit/audit-log.ts';
 import { GuestCall } from '../channel/guest-call.ts';
 import type { Operation, Requests } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
+import { abort } from '../core/splice.ts';
+import { TokenBucket } from '../core/token-bucket.ts';
 import { enforce } from '../policy/decide.ts';
 import type { Worker } from '../worker/seam.ts';
 import type { Sandbox } from './sandbox.ts';
@@ -28,7 +31,7 @@ export class Guests {
   readonly #sandboxes: Sandboxes;
   readonly #worker: Worker;
   readonly #audit: AuditLog;
-  readonly #buckets = new WeakMap<Sandbox, { events: number; atMs: number }>();
+  readonly #buckets = new WeakMap<Sandbox, TokenBucket>();
 
   constructor(sandboxes: Sandboxes, worker: Worker, audit: AuditLog) {
     this.#sandboxes = sandboxes;
@@ -42,6 +45,7 @@ export class Guests {
     request: Requests[O],
   ): Promise<GuestCall<O>> {
     const { record, ref } = sandbox;
+    requireThawed(sandbox);
     const decision =
       'user' in request ? enforce(record.policy, { type: 'act-as', user: request.user as string }) : undefined;
     const described = CALL_EVENTS[operation]?.(request);
@@ -66,19 +70,43 @@ export class Guests {
     return call;
   }
 
+  /** A connection to a port inside. It is the caller that decides and records this. */
+  async dial({ sandbox, signal }: Visit, port: number): Promise<Duplex> {
+    requireThawed(sandbox);
+    const stream = await this.#worker
+      .dial({ ...sandbox.ref, port })
+      .catch((error: unknown) => Promise.reject(sandbox.gone ?? error));
+    const cut = (): void => abort(stream);
+    const stops = [
+      sandbox.onEnd(cut),
+      sandbox.onTerms(() => sandbox.frozen && cut()),
+      () => signal.removeEventListener('abort', cut),
+    ];
+    if (signal.aborted) cut();
+    else signal.addEventListener('abort', cut);
+    return stream.once('close', () => {
+      for (const stop of stops) stop();
+    });
+  }
+
   #spend(sandbox: Sandbox, events: number): void {
-    const now = Date.now();
-    const last = this.#buckets.get(sandbox) ?? { events: EVENT_BURST, atMs: now };
-    const left = Math.min(EVENT_BURST, last.events + ((now - last.atMs) / 1000) * EVENTS_PER_SECOND) - events;
-    if (left < 0) {
+    const bucket = this.#buckets.get(sandbox) ?? new TokenBucket({ perSecond: EVENTS_PER_SECOND, burst: EVENT_BURST });
+    this.#buckets.set(sandbox, bucket);
+    if (!bucket.take(events)) {
       throw new StockadeError(
         'exhausted',
         `This sandbox is past its rate of ${EVENTS_PER_SECOND} recorded calls a second`,
         { hint: 'Slow down.' },
       );
     }
-    this.#buckets.set(sandbox, { events: left, atMs: now });
   }
+}
+
+function requireThawed({ frozen, record }: Sandbox): void {
+  if (frozen === undefined) return;
+  throw new StockadeError('denied', `The sandbox was frozen because ${frozen}`, {
+    hint: `An admin can let it go on with: stockade thaw ${record.id}`,
+  });
 }
 
 function whyEnded(sandbox: Sandbox): Promise<StockadeError | undefined> {

@@ -29,8 +29,9 @@ const PAGE = 500;
 
 function levelOf({ type, details }: AuditRecord): LogLevel {
   if (type === 'sandbox.end') return ['killed', 'lifetime'].includes(details.reason as string) ? 'info' : 'error';
-  if (type === 'sandbox.limit' || type === 'refusal') return 'warn';
-  return type === 'file.inspect' || type === 'command.input' ? 'debug' : 'info';
+  if (/^(refusal|alert|sandbox\.(limit|freeze)|network\.(deny|violation|limit|close)|approval\.deny)$/.test(type))
+    return 'warn';
+  return ['file.inspect', 'command.input', 'network.end'].includes(type) ? 'debug' : 'info';
 }
 
 /** A sandbox's log is its part of the audit log, so it outlives the sandbox and the guest cannot write to it. */

@@ -47,6 +47,7 @@ function started({ user, config: { cmd, args, envs, cwd }, pty, tag, timeoutMs }
 export const CALL_EVENTS: { [O in Operation]: ((request: Requests[O]) => CallEvent) | null } = {
   hello: null,
   bind: null,
+  configure: null,
   env: () => ({ type: 'file.inspect', message: "Reading the sandbox's variables", repeatable: 'env' }),
   start: started,
   attach: ({ process }) => ({ type: 'command.attach', message: `Attaching to ${which(process)}`, details: process }),

@@ -2,6 +2,7 @@ import { StockadeError } from '../core/errors.ts';
 import type { SandboxId } from '../core/ids.ts';
 import type { CallerNetwork } from '../policy/network.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
+import type { Holder } from '../secrets/secrets.ts';
 import type { Ending, SandboxRef, SandboxSpec } from '../worker/seam.ts';
 
 /** What is stored of a sandbox, besides its deadline. The values of its variables are only in the sandbox itself. */
@@ -16,6 +17,10 @@ export interface SandboxRecord {
   limits: Limits;
   metadata: Record<string, string>;
   network: CallerNetwork;
+  owner: Holder['owner'];
+  tokens: Holder['tokens'];
+  /** Completes "It was frozen because …". */
+  frozen?: string;
   accessToken: string;
   trafficToken: string;
   startedAtMs: number;
@@ -24,14 +29,9 @@ export interface SandboxRecord {
 }
 
 /** What a worker is told of a sandbox. */
-export function termsOf({
-  id,
-  epoch,
-  image,
-  policy,
-  limits,
-}: Omit<SandboxSpec, 'deadlineMs'>): Omit<SandboxSpec, 'deadlineMs'> {
-  return { id, epoch, image, policy, limits };
+export function termsOf(record: Omit<SandboxRecord, 'slot' | 'startedAtMs'>): Omit<SandboxSpec, 'deadlineMs'> {
+  const { id, epoch, image, policy, limits, network, frozen } = record;
+  return { id, epoch, image, policy, limits, network, frozen: frozen !== undefined };
 }
 
 export const ABANDONED: Ending = { reason: 'killed', detail: 'the client that held it went away' };
@@ -45,6 +45,7 @@ export class Sandbox {
   requestBytes = 0;
   /** What calls fail with once it has ended. */
   gone: StockadeError | undefined;
+  readonly #termsObservers = new Set<() => void>();
   readonly #observers = new Set<(gone: StockadeError) => void>();
 
   constructor(record: SandboxRecord, deadlineMs: number) {
@@ -58,6 +59,21 @@ export class Sandbox {
     if (this.gone) observer(this.gone);
     else this.#observers.add(observer);
     return () => void this.#observers.delete(observer);
+  }
+
+  get frozen(): string | undefined {
+    return this.record.frozen;
+  }
+
+  /** Tells when its policy, its caller's network rules or its being frozen have changed. */
+  onTerms(observer: () => void): () => void {
+    this.#termsObservers.add(observer);
+    return () => void this.#termsObservers.delete(observer);
+  }
+
+  change(change: Partial<SandboxRecord>): void {
+    Object.assign(this.record, change);
+    for (const observer of this.#termsObservers) observer();
   }
 
   end(ending: Ending): void {

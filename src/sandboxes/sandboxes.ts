@@ -1,6 +1,7 @@
-import { type Caller, requireRole } from '../access/caller.ts';
+import { type Caller, isOperator, requireRole } from '../access/caller.ts';
 import { choosePolicy } from '../access/policy-choice.ts';
 import type { Projects } from '../access/projects.ts';
+import type { Approvals } from '../approvals/approvals.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
@@ -8,10 +9,14 @@ import { newSandboxId, randomHex } from '../core/ids.ts';
 import type { Logger } from '../core/logger.ts';
 import { withUndo } from '../core/undo-stack.ts';
 import { enforce } from '../policy/decide.ts';
+import type { CallerNetwork } from '../policy/network.ts';
+import type { Secrets } from '../secrets/secrets.ts';
 import type { Store } from '../store/store.ts';
 import { type Ending, type SandboxRef, TIMED_OUT, type Worker } from '../worker/seam.ts';
 import { Admission } from './admission.ts';
+import { asConfigured, Changes } from './changes.ts';
 import type { CreateRequest } from './create-request.ts';
+import { describeNetwork, requireNetwork } from './network-request.ts';
 import { Quotas } from './quotas.ts';
 import { ABANDONED, Sandbox, termsOf } from './sandbox.ts';
 import { endEvent, eventOf } from './sandbox-events.ts';
@@ -22,12 +27,16 @@ export interface SandboxesParts {
   store: Store;
   audit: AuditLog;
   projects: Projects;
+  secrets: Secrets;
+  approvals: Approvals;
   worker: Worker;
   /** The image of each template. */
   images: ReadonlyMap<string, string>;
   log: Logger;
 }
 
+/** How long after a sandbox's end its worker may still send records of it. */
+const LAST_RECORDS_MS = 5000;
 const KILLED: Ending = { reason: 'killed', detail: 'it was killed' };
 const LOST: Ending = { reason: 'lost', detail: 'it was lost while the server was down' };
 
@@ -37,12 +46,16 @@ export class Sandboxes {
   readonly #parts: SandboxesParts;
   readonly #rows: SandboxRows;
   readonly #admission: Admission;
+  readonly #changes: Changes;
+  readonly #ending = new Map<string, Sandbox>();
   readonly #running = new Map<string, Sandbox>();
   readonly #creating = new Set<Promise<Sandbox>>();
 
   constructor(parts: SandboxesParts) {
     this.#parts = parts;
-    this.#rows = new SandboxRows(parts.store);
+    this.#rows = new SandboxRows(parts.store, parts.secrets);
+    this.#changes = new Changes(parts, this.#rows);
+    parts.config.onChange(() => Promise.all(this.all().map((sandbox) => this.#changes.followConfig(sandbox))));
     this.#admission = new Admission(parts.config.current.host.queue);
   }
 
@@ -50,6 +63,7 @@ export class Sandboxes {
   async recover(): Promise<void> {
     const stored = await this.#rows.all();
     for (const sandbox of stored) {
+      sandbox.change({ policy: asConfigured(sandbox.record.policy, this.#parts.config.current) });
       this.#running.set(sandbox.record.id, sandbox);
       this.quotas.count(sandbox.record.project, sandbox.record.limits);
     }
@@ -74,10 +88,11 @@ export class Sandboxes {
   }
 
   async #create(caller: Caller, request: CreateRequest, signal: AbortSignal): Promise<Sandbox> {
-    const { audit, config, projects, worker } = this.#parts;
+    const { audit, config, projects, secrets, worker } = this.#parts;
+    const configured = config.current;
     requireRole(caller, 'runner', 'admin');
     const project = projects.get(caller.project);
-    const policy = choosePolicy(config.current, project, caller, request.policy);
+    const policy = choosePolicy(configured, project, caller, request.policy);
     const { metadata, network, env, cpus = policy.limits.cpus, memoryBytes = policy.limits.memoryBytes } = request;
     const template = request.template.replace(/:default$/, '');
     const image = this.#imageOf(template);
@@ -87,7 +102,7 @@ export class Sandboxes {
       type: 'use',
       limits: { ...limits, lifetimeMs: Math.max(timeoutMs, request.minTimeoutMs ?? 0) },
     });
-    const tokens = { accessToken: randomHex(40), trafficToken: randomHex(40) };
+    const access = { accessToken: randomHex(40), trafficToken: randomHex(40) };
     const draft = {
       id: newSandboxId(),
       epoch: 1,
@@ -99,14 +114,27 @@ export class Sandboxes {
       metadata,
       network,
       held: request.held ?? false,
-      ...tokens,
+      owner: { id: caller.id, role: caller.role },
+      tokens: request.tokens ?? {},
+      ...access,
     };
+    requireNetwork(secrets, draft);
     const e2bVariables = { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: draft.id, E2B_TEMPLATE_ID: template };
 
     return withUndo(async (undo) => {
       this.quotas.take(project, limits);
       undo(() => this.quotas.release(project.id, limits));
-      const details = { template, image, limits, timeoutMs, metadata, envNames: Object.keys(env), decision };
+      const details = {
+        template,
+        image,
+        limits,
+        timeoutMs,
+        metadata,
+        envNames: Object.keys(env),
+        network: describeNetwork(network),
+        tokens: request.tokens,
+        decision,
+      };
       await audit.record(
         eventOf(
           draft,
@@ -128,6 +156,7 @@ export class Sandboxes {
       this.#running.set(draft.id, sandbox);
       undo(() => this.#running.delete(draft.id));
       await this.#rows.insert(sandbox);
+      if (config.current !== configured) await this.#changes.followConfig(sandbox);
       return sandbox;
     });
   }
@@ -135,6 +164,11 @@ export class Sandboxes {
   /** Whatever the project. Only for callers that go on to check a token. */
   find(id: string): Sandbox | undefined {
     return this.#running.get(id);
+  }
+
+  /** One that ended moments ago. */
+  justEnded(id: string): Sandbox | undefined {
+    return this.#ending.get(id);
   }
 
   all(): Sandbox[] {
@@ -183,6 +217,27 @@ export class Sandboxes {
     return this.#setDeadline(caller, this.get(caller, id), Date.now() + timeoutMs);
   }
 
+  setNetwork(caller: Caller, id: string, network: CallerNetwork): Promise<void> {
+    return this.#changes.setNetwork(caller, this.get(caller, id), network);
+  }
+
+  /** For alerts. `why` completes "It was frozen because …". */
+  async freeze(id: string, why: string): Promise<void> {
+    const sandbox = this.find(id);
+    if (sandbox) await this.#changes.setFrozen(sandbox, why, undefined);
+  }
+
+  freezeFor(caller: Caller, id: string): Promise<void> {
+    return this.#changes.setFrozen(this.get(caller, id), `the key ${caller.id} asked for that`, caller.id);
+  }
+
+  /** The program that drives a sandbox may be as hijacked as the sandbox, so its key cannot undo a freeze. */
+  thaw(caller: Caller, id: string): Promise<void> {
+    requireRole(caller, 'admin');
+    const found = isOperator(caller) ? this.find(id) : undefined;
+    return this.#changes.setFrozen(found ?? this.get(caller, id), undefined, caller.id);
+  }
+
   async kill(caller: Caller, id: string): Promise<void> {
     const sandbox = this.get(caller, id);
     await this.#parts.audit.record(endEvent(sandbox.record, KILLED, caller.id));
@@ -202,6 +257,9 @@ export class Sandboxes {
     if (!this.#running.delete(id)) return;
     sandbox.end(ending);
     this.quotas.release(project, limits);
+    this.#parts.approvals.withdraw(id);
+    this.#ending.set(id, sandbox);
+    setTimeout(() => this.#ending.delete(id), LAST_RECORDS_MS).unref();
     await Promise.all([this.#parts.worker.stop(sandbox.ref), this.#rows.delete(id)]);
     this.#admission.pump();
   }

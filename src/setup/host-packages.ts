@@ -6,7 +6,13 @@ import { say } from './progress.ts';
 export const DEBIAN_KEYRING = '/usr/share/keyrings/debian-archive-keyring.gpg';
 
 /** Each Debian package, and the program or file that shows it is there. */
-export const TO_RUN = { runc: 'runc', e2fsprogs: 'mkfs.ext4', 'util-linux': 'setpriv', passwd: 'useradd' };
+export const TO_RUN = {
+  runc: 'runc',
+  e2fsprogs: 'mkfs.ext4',
+  'util-linux': 'setpriv',
+  passwd: 'useradd',
+  libnftables1: `/usr/lib/${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux-gnu/libnftables.so.1`,
+};
 export const TO_BUILD_IMAGES = { mmdebstrap: 'mmdebstrap', gpg: 'gpg', 'debian-archive-keyring': DEBIAN_KEYRING };
 
 function isPresent(name: string): boolean {

@@ -12,8 +12,10 @@ import { CgroupMeter } from '../jailer/cgroup-meter.ts';
 import { JailerClient } from '../jailer/client.ts';
 import type { Intervention, SlotShape } from '../jailer/requests.ts';
 import { enforce } from '../policy/decide.ts';
+import type { GateSettings } from '../policy/gate-settings.ts';
 import type { Limits } from '../policy/policy.ts';
 import { Capacity } from './capacity.ts';
+import { Gates, type SandboxGate } from './gates.ts';
 import { Pool } from './pool.ts';
 import {
   type Control,
@@ -24,6 +26,7 @@ import {
   type Started,
   type StartRequest,
   type Strain,
+  type Terms,
   TIMED_OUT,
   type Usage,
   type Worker,
@@ -44,6 +47,7 @@ const EVICTIONS: Record<Intervention['resource'], Ending> = {
 interface Held {
   spec: SandboxSpec;
   slot: Slot;
+  gate: SandboxGate;
   sheddings: number;
 }
 
@@ -58,6 +62,7 @@ export class LocalWorker implements Worker {
   readonly #capacity: Capacity;
   readonly #reserveDiskBytes: number;
   readonly #pool: Pool;
+  readonly #gates: Gates;
   /** More boots at once would only make each slower. A boot waits on the disk for part of its time. */
   readonly #boots = new Semaphore(2 * availableParallelism());
   readonly #held = new Map<SandboxId, Held>();
@@ -71,6 +76,7 @@ export class LocalWorker implements Worker {
     this.#control = control;
     this.#log = log;
     this.#jailer = new JailerClient(this.#paths.jailerSocket, (intervention) => this.#onIntervention(intervention));
+    this.#gates = new Gates(control, log);
     this.#capacity = new Capacity(settings, this.#meter, instance);
     this.#reserveDiskBytes = settings.reserve.diskBytes;
     this.#pool = new Pool(
@@ -97,7 +103,11 @@ export class LocalWorker implements Worker {
       const spec = bySlot.get(slot);
       if (alive && spec && spec.deadlineMs > Date.now()) {
         await this.#claim(slot, spec);
-        this.#hold(spec, new Slot(slot, this.#paths.channel(slot)));
+        const found = new Slot(slot, this.#paths.channel(slot));
+        const held = this.#hold(spec, found, this.#gates.open(spec, found));
+        await this.#applyFrozen(held);
+        // The config may have changed while no server ran.
+        void held.gate.refreshGuest();
       } else await this.#jailer.call('destroy', { slot });
     }
     return [...this.#held.keys()];
@@ -133,10 +143,30 @@ export class LocalWorker implements Worker {
     await this.#claim(held.slot.id, held.spec);
   }
 
+  async setTerms({ policy, network, frozen, ...ref }: SandboxRef & Terms): Promise<void> {
+    const held = this.#find(ref);
+    const wasFrozen = held.spec.frozen;
+    held.spec = { ...held.spec, policy, network, frozen };
+    held.gate.setTerms(held.spec);
+    if (frozen !== wasFrozen) await this.#applyFrozen(held);
+    await held.gate.refreshGuest();
+  }
+
+  async setGate(settings: GateSettings): Promise<void> {
+    this.#gates.configure(settings);
+    await Promise.all(
+      [...this.#held.values()].map(({ gate, spec }) => {
+        gate.setTerms(spec);
+        return gate.refreshGuest();
+      }),
+    );
+  }
+
   async stop(ref: SandboxRef): Promise<void> {
     if (!this.#held.has(ref.id)) return;
-    const { slot } = this.#find(ref);
+    const { slot, gate } = this.#find(ref);
     this.#held.delete(ref.id);
+    gate.close();
     await this.#destroy(slot);
   }
 
@@ -167,6 +197,14 @@ export class LocalWorker implements Worker {
   async open(ref: SandboxRef): Promise<Duplex> {
     this.#pool.noteRequest();
     return this.#find(ref).slot.channel.open();
+  }
+
+  async dial({ port, ...ref }: SandboxRef & { port: number }): Promise<Duplex> {
+    return this.#find(ref).slot.channel.dial(port);
+  }
+
+  async shutGates(): Promise<void> {
+    for (const { gate } of this.#held.values()) gate.close();
   }
 
   async close(): Promise<void> {
@@ -204,8 +242,9 @@ export class LocalWorker implements Worker {
   async #assign(slot: Slot, { env, timeoutMs, ...terms }: StartRequest): Promise<Started> {
     const startedAtMs = Date.now();
     const spec = { ...terms, deadlineMs: startedAtMs + timeoutMs };
+    const gate = this.#gates.open(spec, slot);
     try {
-      await Promise.all([this.#claim(slot.id, spec), slot.bind(env)]);
+      await Promise.all([this.#claim(slot.id, spec), slot.bind(env), gate.configureGuest()]);
       if (slot.channel.closed) throw new StockadeError('sandbox_gone', 'Its agent ended');
     } catch (cause) {
       this.#discard(slot);
@@ -213,7 +252,7 @@ export class LocalWorker implements Worker {
         cause,
       });
     }
-    this.#hold(spec, slot);
+    this.#hold(spec, slot, gate);
     return { slot: slot.id, startedAtMs };
   }
 
@@ -221,10 +260,17 @@ export class LocalWorker implements Worker {
     return this.#jailer.call('claim', { slot, limits: slotLimits(limits), deadlineMs });
   }
 
-  #hold(spec: SandboxSpec, slot: Slot): void {
-    const held = { spec, slot, sheddings: 0 };
+  #hold(spec: SandboxSpec, slot: Slot, gate: SandboxGate): Held {
+    const held = { spec, slot, gate, sheddings: 0 };
     this.#held.set(spec.id, held);
     slot.onFault = (fault): void => this.#end(held, fault);
+    return held;
+  }
+
+  /** A frozen agent accepts no connection, so one that was frozen under the last server is attached when it thaws. */
+  async #applyFrozen({ slot, spec: { frozen } }: Held): Promise<void> {
+    await this.#jailer.call('freeze', { slot: slot.id, frozen });
+    if (!frozen) slot.channel.attach();
   }
 
   async #destroy({ id, channel }: Slot): Promise<void> {
@@ -236,8 +282,9 @@ export class LocalWorker implements Worker {
     this.#destroy(slot).catch((error) => this.#log(`slot ${slot.id} was not destroyed`, error));
   }
 
-  #end({ spec: { id, epoch }, slot }: Held, ending: Ending): void {
+  #end({ spec: { id, epoch }, slot, gate }: Held, ending: Ending): void {
     if (!this.#held.delete(id)) return;
+    gate.close();
     this.#discard(slot);
     this.#control
       .ended({ id, epoch, ...ending })

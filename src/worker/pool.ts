@@ -42,7 +42,7 @@ export class Pool {
     return [...this.#shelves.values()].reduce((sum, { ready }) => sum + ready.length, 0);
   }
 
-  /** Resolves when no slot of the old pools is left. */
+  /** Resolves when no slot is left that the new pools have no use for. */
   async configure(pools: PoolSpec[]): Promise<void> {
     const old = this.#shelves;
     this.#shelves = new Map();
@@ -59,7 +59,11 @@ export class Pool {
       this.#shelves.set(keyOf(shape), shelf);
     }
     await this.#refilling;
-    for (const { ready } of old.values()) for (const slot of ready) this.#host.discard(slot);
+    for (const [key, { ready }] of old) {
+      const shelf = this.#shelves.get(key);
+      for (const slot of ready.splice(shelf?.size ?? 0)) this.#host.discard(slot);
+      if (shelf) shelf.ready = ready;
+    }
     this.#refillIn(LULL_MS);
   }
 

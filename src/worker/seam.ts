@@ -1,5 +1,7 @@
 import type { Duplex } from 'node:stream';
 import type { SandboxId } from '../core/ids.ts';
+import type { Answer, CredentialRequest, GateEvent, GateTerms, Leaf, Question } from '../gate/outside.ts';
+import type { GateSettings } from '../policy/gate-settings.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
 
 /** The epoch rises whenever a sandbox changes hands. A call that carries another is refused. */
@@ -8,10 +10,15 @@ export interface SandboxRef {
   epoch: number;
 }
 
+/** What can change while a sandbox runs. */
+export interface Terms extends GateTerms {
+  /** Its processes are stopped, and nothing passes its gate. */
+  frozen: boolean;
+}
+
 /** All that a worker needs to hold a sandbox to its terms, even when it is cut off. */
-export interface SandboxSpec extends SandboxRef {
+export interface SandboxSpec extends SandboxRef, Terms {
   image: string;
-  policy: Policy;
   limits: Limits;
   deadlineMs: number;
 }
@@ -63,7 +70,7 @@ export interface WorkerStatus {
   pools: { policy: string; size: number; ready: number }[];
 }
 
-/** What the control plane asks of a machine. Everything is plain data, but for the byte stream of `open`. */
+/** What the control plane asks of a machine. Everything is plain data, but for the byte streams of `open` and `dial`. */
 export interface Worker {
   /** Takes back the sandboxes that are still running, gives their ids, and destroys all others. Call it first. */
   recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]>;
@@ -71,6 +78,10 @@ export interface Worker {
   /** Fails with `exhausted`, having done nothing, if the machine has no room. */
   start(sandbox: StartRequest): Promise<Started>;
   setDeadline(change: SandboxRef & { deadlineMs: number }): Promise<void>;
+  /** Resolves once the connections that the new terms do not allow have been closed. */
+  setTerms(change: SandboxRef & Terms): Promise<void>;
+  /** Call it before `recover`, and again when the settings or the gate's CA have changed. */
+  setGate(settings: GateSettings): Promise<void>;
   /** Resolves once the sandbox's processes have been killed. */
   stop(sandbox: SandboxRef): Promise<void>;
   usage(sandbox: SandboxRef): Promise<Usage>;
@@ -78,12 +89,23 @@ export interface Worker {
   status(): Promise<WorkerStatus>;
   /** A stream to the sandbox's agent, for one call. What comes out of it is the guest's. */
   open(sandbox: SandboxRef): Promise<Duplex>;
+  /** A connection to a port on the sandbox's loopback. */
+  dial(port: SandboxRef & { port: number }): Promise<Duplex>;
+  /** Cuts all connections and records their ends, for a server that is stopping. */
+  shutGates(): Promise<void>;
   /** Empties the pools. Sandboxes run on. */
   close(): Promise<void>;
 }
 
-/** What a machine asks back. */
+/** What a machine asks back. `Outside` describes the calls that it makes for a sandbox's gate. */
 export interface Control {
   /** The worker has ended a sandbox, or found it ended. */
   ended(event: SandboxRef & Ending): Promise<void>;
+  record(event: SandboxRef & GateEvent): Promise<void>;
+  ask(question: SandboxRef & Question): Promise<Answer>;
+  withdraw(question: SandboxRef & { question: string }): Promise<void>;
+  credential(request: SandboxRef & CredentialRequest): Promise<string>;
+  certificate(request: SandboxRef & { host: string }): Promise<Leaf>;
+  /** PEM: the CA of those certificates. */
+  authority(): Promise<string>;
 }

@@ -1,6 +1,7 @@
 import { Channel, type Fault } from '../channel/channel.ts';
+import type { Egress } from '../channel/gate-link.ts';
 import { GuestCall } from '../channel/guest-call.ts';
-import { CHANNEL_VERSION, type Operation, type Requests } from '../channel/protocol.ts';
+import { CHANNEL_VERSION, type GuestSettings, type Operation, type Requests } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
 import { GUEST_USER } from '../core/host-paths.ts';
 import { MiB } from '../core/units.ts';
@@ -31,19 +32,30 @@ export class Slot {
   readonly channel: Channel;
   /** Set by whoever holds the slot. */
   onFault: (fault: Fault) => void = () => {};
+  /** Until it has one, all that it tries is refused. */
+  gate: Egress | undefined;
   readonly #signal = new AbortController().signal;
 
   constructor(id: string, channelPath: string) {
     this.id = id;
-    this.channel = new Channel(channelPath, (fault) => this.onFault(fault));
+    const egress: Egress = {
+      lookUp: async (host) => this.gate?.lookUp(host) ?? false,
+      connect: async (host, port, take) => this.gate?.connect(host, port, take),
+    };
+    this.channel = new Channel(channelPath, egress, (fault) => this.onFault(fault));
   }
 
   async bind(env: Record<string, string>): Promise<void> {
     await this.#call('bind', { env }).result();
   }
 
+  async configure(settings: GuestSettings): Promise<void> {
+    await this.#call('configure', settings).result();
+  }
+
   /** Resolves when a new agent is up. */
   async greet(): Promise<void> {
+    this.channel.attach();
     const { version } = await this.#call('hello', {}).result();
     if (version !== CHANNEL_VERSION) throw new StockadeError('internal', `It speaks version ${version} of the channel`);
   }

@@ -1,35 +1,49 @@
 import { once } from 'node:events';
 import { connect, createServer, type IncomingHttpHeaders, type ServerHttp2Stream } from 'node:http2';
 import type { Duplex } from 'node:stream';
+import { neverFull } from '../channel/never-full.ts';
 import { HTTP2_SETTINGS, SESSION_WINDOW_BYTES } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
 import { type RpcHandler, RpcPeer } from '../core/rpc.ts';
+import { splice } from '../core/splice.ts';
 import { MiB } from '../core/units.ts';
-import type { Control, Worker } from './seam.ts';
+import type { Control, SandboxRef, Worker } from './seam.ts';
 
 /**
- * The seam over one socket, as an HTTP/2 session: a stream for the calls in both directions, and one for each `open`.
+ * The seam over one socket, as an HTTP/2 session: a stream for the calls in both directions, and one for each `open` and `dial`.
  * Whoever supplies the socket vouches for its other end.
  */
 const OPTIONS = { settings: HTTP2_SETTINGS, maxSessionMemory: 1024 };
 const MAX_MESSAGE_BYTES = 32 * MiB;
 
-type Calls<T> = Record<Exclude<keyof T, 'open'>, true>;
+type Streams = 'open' | 'dial';
+type Calls<T> = Record<Exclude<keyof T, Streams>, true>;
 
 const WORKER_CALLS: Calls<Worker> = {
   recover: true,
   setPools: true,
   start: true,
   setDeadline: true,
+  setTerms: true,
+  setGate: true,
   stop: true,
   usage: true,
   strain: true,
   status: true,
+  shutGates: true,
   close: true,
 };
-const CONTROL_CALLS: Calls<Control> = { ended: true };
+const CONTROL_CALLS: Calls<Control> = {
+  ended: true,
+  record: true,
+  ask: true,
+  withdraw: true,
+  credential: true,
+  certificate: true,
+  authority: true,
+};
 
-function stub<T>(calls: Calls<T>, peer: RpcPeer): Omit<T, 'open'> {
+function stub<T>(calls: Calls<T>, peer: RpcPeer): Omit<T, Streams> {
   const methods = Object.keys(calls).map((method) => [method, (argument: unknown) => peer.call(method, argument)]);
   return Object.fromEntries(methods);
 }
@@ -51,29 +65,33 @@ export function connectWorker(socket: Duplex, control: Control): Worker {
     maxMessageBytes: MAX_MESSAGE_BYTES,
     handler: dispatch(CONTROL_CALLS, () => control),
   });
-  return {
-    ...stub<Worker>(WORKER_CALLS, peer),
-    async open({ id, epoch }) {
-      const stream = session.request({ ':method': 'POST', ':path': '/open', sandbox: JSON.stringify({ id, epoch }) });
-      const [{ refusal }] = await Promise.race([
-        once(stream, 'response'),
-        once(stream, 'close').then(() => [{ refusal: null }]),
-      ]);
-      if (refusal === undefined) return stream.on('error', () => {});
-      stream.destroy();
-      if (refusal === null) throw new StockadeError('unavailable', 'The connection to the worker was lost');
-      throw StockadeError.revive(JSON.parse(decodeURIComponent(refusal)));
-    },
+  const open = async ({ id, epoch, port }: SandboxRef & { port?: number }): Promise<Duplex> => {
+    const stream = session.request({
+      ':method': 'POST',
+      ':path': '/open',
+      sandbox: JSON.stringify({ id, epoch, port }),
+    });
+    const [{ refusal }] = await Promise.race([
+      once(stream, 'response'),
+      once(stream, 'close').then(() => [{ refusal: null }]),
+    ]);
+    if (refusal === undefined) return stream.on('error', () => {});
+    stream.destroy();
+    if (refusal === null) throw new StockadeError('unavailable', 'The connection to the worker was lost');
+    throw StockadeError.revive(JSON.parse(decodeURIComponent(refusal)));
   };
+  return { ...stub<Worker>(WORKER_CALLS, peer), open, dial: open };
 }
 
 /** The machine's end. */
 export function serveWorker(socket: Duplex, makeWorker: (control: Control) => Worker): void {
   let worker: Worker;
   const relay = async (stream: ServerHttp2Stream, { sandbox }: IncomingHttpHeaders): Promise<void> => {
-    const guest = await worker.open(JSON.parse(String(sandbox)));
+    const target = JSON.parse(String(sandbox));
+    const guest = await (target.port ? worker.dial(target) : worker.open(target));
     if (stream.destroyed) return void guest.destroy();
     stream.respond();
+    if (target.port) return splice(stream, guest);
     stream.pipe(guest).pipe(stream);
     stream.once('close', () => guest.writableEnded || guest.destroy());
     guest.once('close', () => stream.end().resume());
@@ -93,5 +111,5 @@ export function serveWorker(socket: Duplex, makeWorker: (control: Control) => Wo
         stream.respond({ refusal: encodeURIComponent(JSON.stringify(StockadeError.from(error))) }, { endStream: true });
     });
   });
-  server.emit('connection', socket);
+  server.emit('connection', neverFull(socket));
 }

@@ -60,7 +60,8 @@ export function listed(sandbox: Sandbox): Schemas['ListedSandbox'] {
 }
 
 export function detail(sandbox: Sandbox, domain: string): Schemas['SandboxDetail'] {
-  const { allowInternetAccess = null, ...network } = sandbox.record.network;
+  const { allowInternetAccess = null, egressProxy, ...rest } = sandbox.record.network;
+  const network = { ...rest, egressProxy: egressProxy && { ...egressProxy, password: undefined } };
   return {
     ...listed(sandbox),
     domain,

@@ -1,14 +1,72 @@
 import { z } from 'zod';
 import { StockadeError } from '../../core/errors.ts';
-import { NO_NETWORK } from '../../policy/policy.ts';
+import { CAPTURE } from '../../core/host-paths.ts';
+import type { CallerNetwork } from '../../policy/network.ts';
 import { type CreateRequest, environment, metadata } from '../../sandboxes/create-request.ts';
+import { destinations } from '../../sandboxes/network-request.ts';
 
 export const POLICY_METADATA_KEY = 'stockade.policy';
 
 /** Whole seconds, up to ten years. The policy has the last word. */
 export const seconds = z.int().min(0).max(315_360_000);
 
-const addressRange = z.union([z.ipv4(), z.ipv6(), z.cidrv4(), z.cidrv6()], { error: 'expected an address or a range' });
+/** E2B's clients send null for what is unset. */
+const optional = <T>(schema: z.ZodType<T>) => schema.nullish().transform((value) => value ?? undefined);
+const atMost = (count: number, what: string) =>
+  [
+    (record: object): boolean => Object.keys(record).length <= count,
+    { error: `expected at most ${count} ${what}` },
+  ] as const;
+
+/** No error here quotes a value, which may be a credential. */
+const headers = z
+  .record(
+    z.string().max(64),
+    z
+      .string()
+      .max(2048)
+      .regex(/^[\t -~\u0080-\uffff]*$/, { error: 'expected no line break or other control character' }),
+  )
+  .refine(...atMost(20, 'headers'));
+const rule = z.strictObject({ transform: optional(z.strictObject({ headers: optional(headers) })) });
+const login = optional(
+  z.string().refine((text) => Buffer.byteLength(text) <= 255, { error: 'expected at most 255 bytes' }),
+);
+
+const egress = {
+  allowOut: optional(destinations),
+  denyOut: optional(destinations),
+  rules: optional(z.record(z.string().max(256), z.array(rule).max(1)).refine(...atMost(100, 'hosts'))),
+  egressProxy: optional(z.strictObject({ address: z.string().max(300), username: login, password: login })),
+};
+
+export const networkUpdate = z
+  .strictObject({ ...egress, allow_internet_access: optional(z.boolean()) })
+  .transform(
+    ({ allow_internet_access, ...rest }): CallerNetwork => ({ ...rest, allowInternetAccess: allow_internet_access }),
+  );
+
+const network = z.strictObject({
+  ...egress,
+  allowPublicTraffic: optional(z.boolean()),
+  maskRequestHost: optional(
+    z.string().regex(/^[\w.:${}[\]-]{0,300}$/, { error: 'expected a host, such as localhost:3000' }),
+  ),
+  httpsPorts: optional(
+    z
+      .array(
+        z
+          .int()
+          .min(1)
+          .max(65_535)
+          .refine((port) => port !== CAPTURE.port, { error: 'this port is reserved' }),
+      )
+      .max(100),
+  ),
+});
+
+const token = z.strictObject({ audience: z.string().min(1).max(1000), tokenType: z.literal('JWT-SVID') });
+const iam = z.strictObject({ tokens: optional(z.record(z.string().max(128), token).refine(...atMost(5, 'tokens'))) });
 
 export const newSandbox = z.looseObject({
   templateID: z.string().min(1).max(256),
@@ -20,24 +78,17 @@ export const newSandbox = z.looseObject({
   // Older SDKs always send true, so it opens nothing.
   allow_internet_access: z.boolean().nullish(),
   autoPauseMemory: z.boolean().nullish(),
-  network: z.looseObject({ denyOut: z.array(addressRange).max(1000).nullish() }).nullish(),
+  network: network.nullish(),
+  iam: iam.nullish(),
 });
 
 const NO_PAUSE = 'this version of Stockade cannot pause a sandbox';
-const NO_PREVIEWS = 'this version of Stockade serves no previews';
 
 const REASONS = new Map([
   ['autoPause', NO_PAUSE],
   ['autoResume', NO_PAUSE],
   ['volumeMounts', 'this version of Stockade has no volumes'],
   ['mcp', 'this version of Stockade has no MCP gateway'],
-  ['iam', 'this version of Stockade has no identity tokens'],
-  ['network.allowOut', NO_NETWORK],
-  ['network.rules', NO_NETWORK],
-  ['network.egressProxy', NO_NETWORK],
-  ['network.allowPublicTraffic', NO_PREVIEWS],
-  ['network.maskRequestHost', NO_PREVIEWS],
-  ['network.httpsPorts', NO_PREVIEWS],
 ]);
 
 function asksNothing(value: unknown, depth = 0): boolean {
@@ -56,11 +107,11 @@ export function refuseField(
 }
 
 /** A field that asks for something that is not built is refused, and never ignored. */
-export function refuseExtras(fields: Record<string, unknown>, prefix = ''): void {
+export function refuseExtras(fields: Record<string, unknown>): void {
   for (const [name, value] of Object.entries(fields)) {
     // Here a key is itself the request, whatever is under it.
-    const named = ['mcp', 'rules'].includes(name) && Object.keys(value ?? {}).length > 0;
-    if (named || !asksNothing(value)) refuseField(prefix + name);
+    const named = name === 'mcp' && Object.keys(value ?? {}).length > 0;
+    if (named || !asksNothing(value)) refuseField(name);
   }
 }
 
@@ -74,11 +125,10 @@ export function toCreateRequest(body: z.infer<typeof newSandbox>, defaultTimeout
     allow_internet_access,
     autoPauseMemory,
     network,
+    iam,
     ...extras
   } = body;
-  const { denyOut, ...networkExtras } = network ?? {};
   refuseExtras(extras);
-  refuseExtras(networkExtras, 'network.');
   if (autoPauseMemory === false) refuseField('autoPauseMemory', NO_PAUSE);
   for (const key of Object.keys(metadata ?? {})) {
     if (/^stockade\./i.test(key) && key !== POLICY_METADATA_KEY)
@@ -91,10 +141,7 @@ export function toCreateRequest(body: z.infer<typeof newSandbox>, defaultTimeout
     defaultTimeoutMs,
     env: envVars ?? {},
     metadata: metadata ?? {},
-    network: {
-      allowInternetAccess: allow_internet_access ?? undefined,
-      denyOut: denyOut ?? undefined,
-      allowPublicTraffic: networkExtras.allowPublicTraffic === false ? false : undefined,
-    },
+    network: { ...network, allowInternetAccess: allow_internet_access ?? undefined },
+    tokens: iam?.tokens,
   };
 }

@@ -10,7 +10,7 @@ import type { Services } from '../services.ts';
 import { listQuery, matching, pageOf } from './listing.ts';
 import type { Documented } from './replies.ts';
 import * as reply from './replies.ts';
-import { newSandbox, refuseExtras, refuseField, seconds, toCreateRequest } from './requests.ts';
+import { networkUpdate, newSandbox, refuseExtras, refuseField, seconds, toCreateRequest } from './requests.ts';
 import { addSecretRoutes } from './secret-routes.ts';
 
 const DEFAULT_TIMEOUT_SECONDS = 300;
@@ -39,7 +39,6 @@ const logsQuery = z.object({
 const NOT_BUILT = {
   'pausing and resuming': ['/sandboxes/:id/pause', '/sandboxes/:id/resume'],
   'snapshots and forks': ['/sandboxes/:id/fork', '/sandboxes/:id/snapshots', '/snapshots'],
-  'network rules': ['/sandboxes/:id/network'],
   volumes: ['/volumes/*', '/volumecontent/*'],
   'custom templates': ['/templates/*', '/v2/templates/*', '/v3/templates/*'],
   teams: ['/teams/*'],
@@ -93,6 +92,10 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes, address }: Services): voi
       ms: (duration ?? V1_DEFAULT_TIMEOUT_SECONDS) * 1000,
       isDefault: duration == null,
     });
+    return c.body(null, 204);
+  });
+  app.put('/sandboxes/:id/network', async (c) => {
+    await sandboxes.setNetwork(c.var.caller, idOf(c), await bodyOf(c, networkUpdate));
     return c.body(null, 204);
   });
   app.delete('/sandboxes/:id', async (c) => {

@@ -1,24 +1,17 @@
 import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
-import { StockadeError } from '../../core/errors.ts';
 import { instancePaths } from '../../core/host-paths.ts';
 import { say } from '../../setup/progress.ts';
 import { savedLogins } from '../../setup/user-files.ts';
 import { ADMIN } from '../api-client.ts';
-import { connect, dataDirOf, localServers, runningClient, type ServerOptions, untilGone } from '../find-server.ts';
+import { connect, dataDirOf, onlyLocalServer, runningClient, type ServerOptions, untilGone } from '../find-server.ts';
 
 async function stop(options: ServerOptions & { kill?: boolean }): Promise<void> {
   // Sandboxes that the last server left can be ended only through a new one.
   const last = savedLogins().find(({ dataDir }) => dataDir === dataDirOf(options));
   if (options.kill && !runningClient(options) && last && existsSync(instancePaths(last.instance).disks))
     await connect({ dataDir: last.dataDir });
-  const [local, ...others] = localServers(options);
-  if (local && others.length > 0) {
-    const dirs = [local, ...others].map(({ login }) => login.dataDir).join(', ');
-    throw new StockadeError('invalid_argument', `Several servers are running, on ${dirs}`, {
-      hint: 'Name one with --data-dir.',
-    });
-  }
+  const local = onlyLocalServer(options);
   const client = runningClient(options);
   if (!client) return say('no server is running');
   const { sandboxes } = await client.call<{ sandboxes: number }>('POST', `${ADMIN}/server/stop`, {

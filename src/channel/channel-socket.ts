@@ -1,0 +1,64 @@
+import type { ClientHttp2Stream } from 'node:http2';
+import { Duplex } from 'node:stream';
+import { wasCut } from '../core/splice.ts';
+import { KiB } from '../core/units.ts';
+import { cut } from './guest-call.ts';
+import type { Directive } from './protocol.ts';
+
+/** How long the agent has to close a stream that the host is through with. */
+const CLOSE_TIMEOUT_MS = 10_000;
+
+/** A TCP connection inside the guest, as the host sees it. It can be handed to a TLS or HTTP library as a socket. */
+export class ChannelSocket extends Duplex {
+  bytesRead = 0;
+  bytesWritten = 0;
+  readonly #stream: ClientHttp2Stream;
+  readonly #direct: (directive: Directive) => void;
+
+  constructor(stream: ClientHttp2Stream, direct: (directive: Directive) => void) {
+    super({ writableHighWaterMark: 512 * KiB });
+    this.#stream = stream;
+    this.#direct = direct;
+    this.on('error', () => {});
+    stream.on('data', (chunk: Buffer) => {
+      this.bytesRead += chunk.length;
+      if (!this.destroyed && !this.push(chunk)) stream.pause();
+    });
+    stream.once('end', () => (wasCut(stream) ? this.destroy(cut()) : this.push(null)));
+    stream.once('close', () => {
+      if (wasCut(stream) || !stream.readableEnded) this.destroy(cut());
+      else if (this.readableEnded) this.destroy();
+      else this.once('end', () => this.destroy());
+    });
+  }
+
+  override _read(): void {
+    this.#stream.resume();
+  }
+
+  override _writev(chunks: { chunk: Buffer }[], done: (error?: Error | null) => void): void {
+    const stream = this.#stream;
+    stream.cork();
+    for (const [index, { chunk }] of chunks.entries()) {
+      this.bytesWritten += chunk.length;
+      // A write that fails has closed the stream, and what that means is settled there.
+      stream.write(chunk, index === chunks.length - 1 ? () => done() : undefined);
+    }
+    stream.uncork();
+  }
+
+  override _final(done: () => void): void {
+    this.#stream.end();
+    done();
+  }
+
+  override _destroy(error: Error | null, done: (error: Error | null) => void): void {
+    const stream = this.#stream.resume();
+    if (!stream.destroyed && !(this.writableFinished && stream.readableEnded)) {
+      this.#direct({ stream: stream.id ?? 0, abort: !this.writableFinished });
+      const overdue = setTimeout(() => stream.destroy(cut()), CLOSE_TIMEOUT_MS).unref();
+      stream.once('close', () => clearTimeout(overdue));
+    }
+    done(error);
+  }
+}

@@ -1,0 +1,177 @@
+import { Agent, type IncomingMessage, request as requestHttp1 } from 'node:http';
+import { type ClientHttp2Session, connect as connectHttp2, type IncomingHttpStatusHeader } from 'node:http2';
+import type { Socket } from 'node:net';
+import type { TLSSocket } from 'node:tls';
+import { type Endpoint, formatEndpoint } from '../core/hostname.ts';
+import { abort } from '../core/splice.ts';
+import { KiB, MiB } from '../core/units.ts';
+import { dial, proxyOf } from './dial.ts';
+import {
+  type BodySink,
+  endToEnd,
+  type Header,
+  type HttpReply,
+  type HttpRequest,
+  headersOf,
+  MAX_HEAD_BYTES,
+  merged,
+  valuesOf,
+  without,
+} from './http-message.ts';
+import { http1Sink } from './http1-guest.ts';
+import { http2Body, http2Sink } from './http2-guest.ts';
+import type { Passage } from './passage.ts';
+import { proxyHeaders } from './proxy-handshake.ts';
+
+/** For a guest that speaks HTTP/2 to a server that does not. */
+const MAX_SOCKETS = 16;
+const HTTP2_OPTIONS = {
+  settings: { enablePush: false, initialWindowSize: 512 * KiB },
+  maxHeaderListPairs: 1000,
+  maxSessionMemory: 64,
+};
+/** With other methods, Node would announce a body for a request that has none. */
+const BODILESS = new Set(['GET', 'HEAD', 'DELETE', 'OPTIONS', 'TRACE']);
+
+/** A request on its way. */
+export interface Sending {
+  sink: BodySink;
+  reply: Promise<HttpReply>;
+  /** The server may have closed the connection just as it was used again, which clients know to retry. */
+  reused(): boolean;
+  abort(): void;
+}
+
+export interface Route {
+  tls: boolean;
+  via: Endpoint | undefined;
+  /** Already connected, and not yet used. */
+  spare?: Socket;
+}
+
+/** The server's side of a conversation. It speaks HTTP/2 if the guest does and the server can. */
+export class Upstream {
+  readonly #passage: Passage;
+  readonly #route: Route;
+  readonly #agent = new Agent({ keepAlive: true, maxSockets: MAX_SOCKETS });
+  #spare: Socket | undefined;
+  #session: Promise<ClientHttp2Session | undefined> | undefined;
+  #closed = false;
+
+  constructor(passage: Passage, route: Route) {
+    this.#passage = passage;
+    this.#route = route;
+    // A tunnel through a proxy is not what plain requests are sent to.
+    if (proxyOf(passage, route.via)) route.spare?.destroy();
+    else this.#spare = route.spare;
+    const createConnection = (_options: unknown, done: (error: unknown, socket?: Socket) => void): void =>
+      void this.#connect('http/1.1').then((socket) => done(null, socket), done);
+    Object.assign(this.#agent, { createConnection });
+  }
+
+  async send(request: HttpRequest, { http2 }: { http2: boolean }): Promise<Sending> {
+    const session = http2 ? await (this.#session ??= this.#openSession()) : undefined;
+    return session ? this.#sendHttp2(session, request) : this.#sendHttp1(request);
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#spare?.destroy();
+    this.#agent.destroy();
+    this.#session?.then((session) => session?.destroy()).catch(() => {});
+  }
+
+  async #connect(...protocols: string[]): Promise<Socket> {
+    const { tls, via } = this.#route;
+    const spare = this.#spare;
+    this.#spare = undefined;
+    if (spare?.writable && !spare.readableEnded) return spare;
+    const socket = await dial(this.#passage, {
+      via,
+      tls: tls ? protocols : undefined,
+      plainHttp: !tls && protocols.length === 1,
+    });
+    if (!this.#closed) return socket;
+    socket.destroy();
+    throw new Error();
+  }
+
+  /** Undefined if the server speaks only HTTP/1. */
+  async #openSession(): Promise<ClientHttp2Session | undefined> {
+    const forget = (): undefined => (this.#session = undefined);
+    const socket = await this.#connect('h2', 'http/1.1').catch((error) => forget() ?? Promise.reject(error));
+    if (this.#route.tls && (socket as TLSSocket).alpnProtocol !== 'h2') return void (this.#spare = socket);
+    const session = connectHttp2('http://upstream', { ...HTTP2_OPTIONS, createConnection: () => socket });
+    const retire = (): void => {
+      forget();
+      session.off('goaway', retire).off('close', retire);
+    };
+    session
+      .on('error', () => {})
+      .on('goaway', retire)
+      .on('close', retire);
+    session.once('connect', () => session.destroyed || session.setLocalWindowSize(8 * MiB));
+    return session;
+  }
+
+  #sendHttp2(session: ClientHttp2Session, { method, target, headers, body }: HttpRequest): Sending {
+    const own = {
+      ':method': method,
+      ':path': target,
+      ':scheme': this.#route.tls ? 'https' : 'http',
+      ':authority': valuesOf(headers, 'host')[0],
+    };
+    const stream = session.request(
+      { ...merged(without(headers, 'host')), ...own },
+      { endStream: !body, waitForTrailers: Boolean(body) },
+    );
+    const reply = new Promise<HttpReply>((resolve, reject) => {
+      stream.on('error', reject).once('close', reject);
+      stream.once('response', (fields: IncomingHttpStatusHeader, flags: number, raw: string[] = []) => {
+        const replyBody = http2Body(stream, flags);
+        if (!replyBody) stream.resume();
+        resolve({ status: fields[':status'] as number, headers: endToEnd(raw), body: replyBody });
+      });
+    });
+    return { sink: http2Sink(stream), reply, reused: () => false, abort: () => abort(stream) };
+  }
+
+  #sendHttp1({ method, target, headers: given, body, upgrade }: HttpRequest): Sending {
+    const { tls, via } = this.#route;
+    const proxy = tls ? undefined : proxyOf(this.#passage, via);
+    const toProxy = proxy !== undefined && proxy.protocol !== 'socks5';
+    const headers: Header[] = [...given, ...(toProxy ? Object.entries(proxyHeaders(proxy)) : [])];
+    if (upgrade) headers.push(['Connection', 'Upgrade'], ['Upgrade', upgrade]);
+    if (valuesOf(given, 'content-length').length === 0) {
+      if (body) headers.push(['Transfer-Encoding', 'chunked']);
+      else if (!BODILESS.has(method)) headers.push(['Content-Length', '0']);
+    }
+    const path = toProxy ? `http://${formatEndpoint(this.#passage, 80)}${target}` : target;
+    const sent = requestHttp1({
+      agent: this.#agent,
+      method,
+      path,
+      headers: headers.flat() as never,
+      maxHeaderSize: MAX_HEAD_BYTES,
+    });
+    sent.maxHeadersCount = 0;
+    if (body?.stream.readableLength === 0) sent.flushHeaders();
+    const reply = new Promise<HttpReply>((resolve, reject) => {
+      const head = ({ statusCode = 0, statusMessage }: IncomingMessage) => ({
+        status: statusCode,
+        statusText: statusMessage,
+      });
+      sent.on('error', reject).once('close', reject);
+      sent.once('response', (stream) => {
+        const replyBody = { stream: stream.on('error', () => {}), trailers: () => headersOf(stream.rawTrailers) };
+        resolve({ ...head(stream), headers: endToEnd(stream.rawHeaders), body: replyBody });
+      });
+      if (!upgrade) return;
+      sent.once('upgrade', (message, socket, early) => {
+        socket.pause().unshift(early);
+        resolve({ ...head(message), headers: headersOf(message.rawHeaders), body: undefined, socket });
+      });
+    });
+    return { sink: http1Sink(sent), reply, reused: () => sent.reusedSocket, abort: () => void sent.destroy() };
+  }
+}

@@ -1,0 +1,81 @@
+import type { Caller } from '../access/caller.ts';
+import type { Config } from '../config/config.ts';
+import type { CallerNetwork } from '../policy/network.ts';
+import { NO_GRANTS, type Policy } from '../policy/policy.ts';
+import { describeNetwork, requireNetwork } from './network-request.ts';
+import { type Sandbox, type SandboxRecord, termsOf } from './sandbox.ts';
+import { eventOf } from './sandbox-events.ts';
+import type { SandboxRows } from './sandbox-rows.ts';
+import type { SandboxesParts } from './sandboxes.ts';
+
+/** A sandbox keeps the limits that it was made with, and has the grants that its policy has now: none, if that is gone. */
+export function asConfigured({ name, tier, limits, filesystem }: Policy, { policies }: Config): Policy {
+  const grants = policies.find((policy) => policy.name === name) ?? { ...NO_GRANTS, previews: 'none' as const };
+  return { ...grants, name, tier, limits, filesystem };
+}
+
+/** Changes what a running sandbox may do. Each is recorded, stored and in force, in that order, before it resolves. */
+export class Changes {
+  readonly #parts: SandboxesParts;
+  readonly #rows: SandboxRows;
+  readonly #latest = new WeakMap<Sandbox, Promise<unknown>>();
+
+  constructor(parts: SandboxesParts, rows: SandboxRows) {
+    this.#parts = parts;
+    this.#rows = rows;
+  }
+
+  /** Replaces what the caller said of the way out. What it said of previews stays. */
+  setNetwork(caller: Caller, sandbox: Sandbox, egress: CallerNetwork): Promise<void> {
+    const { audit, secrets } = this.#parts;
+    return this.#inTurn(sandbox, async ({ record }) => {
+      const { allowPublicTraffic, maskRequestHost, httpsPorts } = record.network;
+      const owner = { id: caller.id, role: caller.role };
+      const decision = requireNetwork(secrets, { ...record, owner, network: egress });
+      const details = { network: describeNetwork(egress), decision };
+      await audit.record(eventOf(record, 'sandbox.network', caller.id, 'Changing the network rules', details));
+      await this.#commit(sandbox, { owner, network: { ...egress, allowPublicTraffic, maskRequestHost, httpsPorts } });
+    });
+  }
+
+  /** With no reason, it thaws. */
+  setFrozen(sandbox: Sandbox, why: string | undefined, actor: string | undefined): Promise<void> {
+    return this.#inTurn(sandbox, async ({ record }) => {
+      if ((why === undefined) === (record.frozen === undefined)) return;
+      const { audit } = this.#parts;
+      // A freeze is a defence, so it goes ahead even if it cannot be recorded.
+      if (why) audit.note(eventOf(record, 'sandbox.freeze', actor, `The sandbox was frozen because ${why}`));
+      else await audit.record(eventOf(record, 'sandbox.thaw', actor, 'Thawing the sandbox'));
+      await this.#commit(sandbox, { frozen: why });
+    });
+  }
+
+  followConfig(sandbox: Sandbox): Promise<void> {
+    return this.#inTurn(sandbox, ({ record }) =>
+      this.#apply(sandbox, { policy: asConfigured(record.policy, this.#parts.config.current) }),
+    );
+  }
+
+  async #commit(sandbox: Sandbox, change: Partial<SandboxRecord>): Promise<void> {
+    await this.#rows.update({ ...sandbox.record, ...change });
+    await this.#apply(sandbox, change);
+  }
+
+  async #apply(sandbox: Sandbox, change: Partial<SandboxRecord>): Promise<void> {
+    sandbox.change(change);
+    const { policy, network, frozen } = termsOf(sandbox.record);
+    // One that has ended meanwhile has no connection left.
+    await this.#parts.worker
+      .setTerms({ ...sandbox.ref, policy, network, frozen })
+      .catch((error) => error.code === 'sandbox_gone' || Promise.reject(error));
+  }
+
+  #inTurn(sandbox: Sandbox, task: (sandbox: Sandbox) => Promise<void>): Promise<void> {
+    const done = (this.#latest.get(sandbox) ?? Promise.resolve()).then(() => task(sandbox));
+    this.#latest.set(
+      sandbox,
+      done.catch(() => {}),
+    );
+    return done;
+  }
+}

@@ -1,0 +1,39 @@
+import type { Approvals } from '../approvals/approvals.ts';
+import type { AuditLog } from '../audit/audit-log.ts';
+import { StockadeError } from '../core/errors.ts';
+import type { Secrets } from '../secrets/secrets.ts';
+import type { Control, SandboxRef } from '../worker/seam.ts';
+import type { SandboxRecord } from './sandbox.ts';
+import { eventOf } from './sandbox-events.ts';
+import type { Sandboxes } from './sandboxes.ts';
+
+export interface ControlParts {
+  sandboxes: Sandboxes;
+  audit: AuditLog;
+  secrets: Secrets;
+  approvals: Approvals;
+}
+
+/** The control plane's answers to a worker. `parts` is asked at each call, since they are made after the worker. */
+export function gateControl(parts: () => ControlParts): Control {
+  const recordOf = ({ id, epoch }: SandboxRef, { orEnded = false } = {}): SandboxRecord => {
+    const { sandboxes } = parts();
+    const sandbox = sandboxes.find(id) ?? (orEnded ? sandboxes.justEnded(id) : undefined);
+    if (sandbox?.record.epoch === epoch) return sandbox.record;
+    throw new StockadeError('sandbox_gone', 'The sandbox was not found');
+  };
+  return {
+    ended: ({ id, epoch, ...ending }) => parts().sandboxes.ended({ id, epoch }, ending),
+    async record({ type, message, details, repeat, ...ref }) {
+      // The byte counts of its last connections come after a sandbox's end.
+      const event = eventOf(recordOf(ref, { orEnded: type === 'network.end' }), type, undefined, message, details);
+      if (repeat) await parts().audit.recordRepeatable(event, repeat.kind, repeat.allowance);
+      else parts().audit.noteLazily(event);
+    },
+    ask: async ({ id, epoch, ...question }) => parts().approvals.ask(recordOf({ id, epoch }), question),
+    withdraw: async ({ id, question }) => parts().approvals.withdraw(id, question),
+    credential: async ({ id, epoch, ...request }) => parts().secrets.credential(recordOf({ id, epoch }), request),
+    certificate: async ({ host, ...ref }) => recordOf(ref) && parts().secrets.gateAuthority.issue(host),
+    authority: async () => parts().secrets.gateAuthority.root(),
+  };
+}

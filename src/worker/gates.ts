@@ -1,0 +1,75 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from '../core/logger.ts';
+import { Dialer } from '../gate/dialer.ts';
+import { Gate } from '../gate/gate.ts';
+import type { GateSettings } from '../policy/gate-settings.ts';
+import { guestNeeds } from '../policy/guest-needs.ts';
+import type { Control, SandboxSpec, Terms } from './seam.ts';
+import type { Slot } from './slot.ts';
+
+/** A guest that is slow to take its settings must not hold up a change of terms, which are enforced outside it. */
+const REFRESH_WAIT_MS = 3000;
+const NOTHING = JSON.stringify({ env: {}, files: {} });
+
+/** One sandbox's gate, and the settings inside that go with it. */
+export interface SandboxGate {
+  /** Closes what the terms no longer allow before it returns. */
+  setTerms(terms: Terms): void;
+  configureGuest(): Promise<void>;
+  /** Like `configureGuest`, but it neither fails nor waits long. */
+  refreshGuest(): Promise<void>;
+  close(): void;
+}
+
+/** Gives each sandbox of this machine its gate, joined to the control plane. */
+export class Gates {
+  readonly #control: Control;
+  readonly #log: Logger;
+  readonly #dialer = new Dialer();
+
+  constructor(control: Control, log: Logger) {
+    this.#control = control;
+    this.#log = log;
+  }
+
+  configure(settings: GateSettings): void {
+    this.#dialer.configure(settings);
+  }
+
+  open(spec: SandboxSpec, slot: Slot): SandboxGate {
+    const control = this.#control;
+    const ref = { id: spec.id, epoch: spec.epoch };
+    const gate = new Gate(this.#dialer, this.#log, {
+      record: (event) => control.record({ ...ref, ...event }),
+      ask: (question) => control.ask({ ...ref, ...question }),
+      withdraw: (question) => control.withdraw({ ...ref, question }),
+      credential: (request) => control.credential({ ...ref, ...request }),
+      certificate: (host) => control.certificate({ ...ref, host }),
+    });
+    let terms: Terms = spec;
+    let given = NOTHING;
+    const setTerms = (changed: Terms): void => {
+      terms = changed;
+      gate.setTerms(terms.frozen ? undefined : terms);
+    };
+    const configureGuest = async (): Promise<void> => {
+      const { trustGate, env, files } = guestNeeds(terms.policy, terms.network);
+      const settings = { env, files, authority: trustGate ? await control.authority() : undefined };
+      if (terms.frozen || JSON.stringify(settings) === given) return;
+      given = JSON.stringify(settings);
+      await slot.configure(settings).catch((error: unknown) => {
+        given = '';
+        throw error;
+      });
+    };
+    setTerms(spec);
+    slot.gate = gate;
+    return {
+      setTerms,
+      configureGuest,
+      refreshGuest: () =>
+        Promise.race([configureGuest().catch(() => {}), sleep(REFRESH_WAIT_MS, undefined, { ref: false })]),
+      close: () => gate.setTerms(undefined),
+    };
+  }
+}
