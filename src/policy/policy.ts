@@ -77,6 +77,3 @@ export function secretsNamedBy({ network }: Policy): string[] {
     ...new Set(network.flatMap(({ credential }) => (credential && 'secret' in credential ? credential.secret : []))),
   ];
 }
-
-/** Why the built-in `open` policy, and all else that would reach a network, is refused. */
-export const NO_NETWORK = 'sandboxes have no network in this version of Stockade';
