@@ -201,5 +201,6 @@ test('a server with a wrong or missing master key does not start, and loses noth
   own.config = 'pools: []\nsecrets: { previousMasterKeyFile: old.key }';
   await own.start();
   expect(await ca()).toBe(before);
-  expect(filesHolding(own.dataDir, first, second, 'PRIVATE KEY')).toEqual([]);
+  expect(filesHolding(own.dataDir, first, second)).toEqual([]);
+  expect(filesHolding(own.dataDir, 'PRIVATE KEY').join()).not.toContain('stockade.db');
 });

@@ -1,6 +1,7 @@
 import type { AuditLog } from '../audit/audit-log.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
+import { Dialer } from '../gate/dialer.ts';
 import type { Catalogue } from './catalogue.ts';
 import type { Renewal, Secret } from './secret.ts';
 import type { SecretShelf } from './secret-shelf.ts';
@@ -30,11 +31,14 @@ interface Parts {
 /** Access tokens from OAuth endpoints. They are fetched when they are needed, and kept in memory only. */
 export class Renewals {
   readonly #parts: Parts;
+  readonly #dialer = new Dialer();
   readonly #states = new WeakMap<Secret, State>();
   readonly #calls = new Set<Promise<void>>();
 
   constructor(parts: Parts) {
     this.#parts = parts;
+    this.#dialer.configure(parts.config.current.gate);
+    parts.config.onChange(({ gate }) => this.#dialer.configure(gate));
   }
 
   /** A token in the last quarter of its life is still given, while the next one is fetched. */
@@ -72,13 +76,13 @@ export class Renewals {
   }
 
   async #renew(secret: Secret, renewal: Renewal, state: State): Promise<void> {
-    const { shelf, catalogue, config, audit } = this.#parts;
+    const { shelf, catalogue, audit } = this.#parts;
     const { project, id, name } = secret;
     const message = `Renewing the secret ${name}`;
     await audit.recordDurably({ type: 'secret.renew', project, message, details: { id, name, url: renewal.url } });
     const askedAtMs = Date.now();
     const contents = shelf.contentsOf(secret);
-    const reply = await askForToken(renewal, contents, config.current.gate);
+    const reply = await askForToken(renewal, contents, this.#dialer);
     const {
       status,
       error,

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { formatBytes, KiB } from '../core/units.ts';
 import { parseBoundHost } from './bound-hosts.ts';
+import { tokenEndpointOf } from './endpoint-socket.ts';
 import { GRANTS } from './secret.ts';
 
 /** Few servers take a longer header. */
@@ -36,17 +37,9 @@ export const secretMetadata = z
   .refine((metadata) => Object.keys(metadata).length <= 32, 'must have at most 32 entries')
   .refine((metadata) => Buffer.byteLength(Object.entries(metadata).flat().join('')) <= 8 * KiB, 'must be at most 8KiB');
 
-function isTokenEndpoint(given: string): boolean {
-  const url = URL.canParse(given) ? new URL(given) : undefined;
-  if (!url || url.username || url.password) return false;
-  return (
-    url.protocol === 'https:' || (url.protocol === 'http:' && /^(localhost|127(\.\d+){3}|\[::1\])$/.test(url.hostname))
-  );
-}
-
 export const renewalSchema = z.strictObject({
   url: text(2 * KiB).refine(
-    isTokenEndpoint,
+    tokenEndpointOf,
     'expected an https:// address, or http:// on loopback, with no login in it',
   ),
   grant: z.enum(GRANTS).default('client_credentials'),

@@ -1,8 +1,11 @@
 import { once } from 'node:events';
 import * as http from 'node:http';
 import { z } from 'zod';
+import { StockadeError } from '../core/errors.ts';
 import { KiB } from '../core/units.ts';
-import type { GateSettings } from '../policy/gate-settings.ts';
+import { VERSION } from '../core/version.ts';
+import type { Dialer } from '../gate/dialer.ts';
+import { connectToEndpoint } from './endpoint-socket.ts';
 import type { Contents, Renewal } from './secret.ts';
 import { secretValue } from './secret-input.ts';
 
@@ -48,6 +51,7 @@ function requestOf({ grant, clientId, clientAuth, scope, audience }: Renewal, co
   const body = new URLSearchParams(Object.entries(fields).filter((field): field is [string, string] => !!field[1]));
   const headers: http.OutgoingHttpHeaders = {
     Accept: 'application/json',
+    'User-Agent': `Stockade/${VERSION}`,
     'Content-Type': 'application/x-www-form-urlencoded',
   };
   // RFC 6749, 2.3.1: each half is encoded first.
@@ -72,19 +76,23 @@ async function readReply(response: http.IncomingMessage): Promise<TokenReply> {
 }
 
 /** It follows no redirect, which would take the client's secret elsewhere. */
-export async function askForToken(renewal: Renewal, contents: Contents, gate: GateSettings): Promise<TokenReply> {
-  const url = new URL(renewal.url);
-  const [https, { rootCertificates }] = await Promise.all([import('node:https'), import('node:tls')]);
-  const signal = AbortSignal.timeout(TIMEOUT_MS);
+export async function askForToken(renewal: Renewal, contents: Contents, dialer: Dialer): Promise<TokenReply> {
+  const { host, pathname, search } = new URL(renewal.url);
+  const ending = new AbortController();
+  const overdue = setTimeout(() => ending.abort(), TIMEOUT_MS);
   try {
     const { headers, body } = requestOf(renewal, contents);
-    const options = { method: 'POST', headers, signal, agent: false, ca: [...rootCertificates, ...gate.trust] };
-    const request = (url.protocol === 'https:' ? https : http).request(url, options);
-    const [response] = await once(request.on('error', () => {}).end(body), 'response');
+    const socket = await connectToEndpoint(renewal.url, dialer, ending.signal);
+    const options = { method: 'POST', path: pathname + search, headers: { Host: host, ...headers } };
+    const request = http.request({ ...options, createConnection: () => socket }).on('error', () => {});
+    const [response] = await once(request.end(body), 'response');
     return await readReply(response);
   } catch (error) {
     if (error instanceof EndpointFailure) throw error;
-    const why = signal.aborted ? 'timed out' : (error as NodeJS.ErrnoException).code;
-    throw new EndpointFailure(`cannot be reached (${why})`);
+    const code = error instanceof StockadeError ? 'the proxy refused' : (error as NodeJS.ErrnoException).code;
+    throw new EndpointFailure(`cannot be reached (${ending.signal.aborted ? 'timed out' : (code ?? 'cut off')})`);
+  } finally {
+    clearTimeout(overdue);
+    ending.abort();
   }
 }
