@@ -88,7 +88,7 @@ function resolveNetwork({ network, callerMayAllow }: Declared, presets: Presets,
     for (const [index, entry] of entries.entries()) {
       if (typeof entry === 'string' || !('preset' in entry)) continue;
       if (presets[entry.preset]) picked[entry.preset] = presets[entry.preset];
-      else refuse([key, index], `this host's settings for ${entry.preset} cannot be used; "stockade doctor" says why`);
+      else refuse([key, index], `this host's settings cannot be used for preset:${entry.preset}`);
     }
     return picked;
   };
