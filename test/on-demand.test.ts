@@ -48,6 +48,28 @@ test("a change to the user's config takes effect at once, and the working direct
   expect((await cli(['run', 'sudo', 'true'])).status).toBe(1);
 });
 
+test('a server that is busy gets a changed config from the next command, once, and keeps the old one over a bad one', async () => {
+  const { home, cli, server } = newUser();
+  const path = `${home}/.config/stockade/stockade.yaml`;
+  const busy = cli(['run', 'sleep', '600']);
+  const listed = async () => JSON.parse((await cli(['ls', '--json'])).stdout)[0];
+  await until(server, 'the server', 120_000);
+  const { id } = await until(listed, 'the sandbox');
+  const { pid } = server();
+  fs.mkdirSync(`${home}/.config/stockade`, { recursive: true });
+  fs.writeFileSync(path, 'policies: { default: { filesystem: { sudo: false } } }');
+  expect(await cli(['run', 'sudo', 'true'])).toMatchObject({ status: 1, stderr: expect.stringContaining('reloaded') });
+  expect(await cli(['run', 'true'])).toMatchObject({ status: 0, stderr: '' });
+  fs.writeFileSync(path, '\npolices: {}');
+  expect(await cli(['run', 'sudo', 'true'])).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining(`keeps the old one: ${path}:2: polices`),
+  });
+  expect(server().pid).toBe(pid);
+  await cli(['kill', id]);
+  await busy;
+});
+
 test('env waits for the server that replaces an on-demand one', async () => {
   const { home, cli } = newUser();
   await cli(['run', 'true']);
@@ -72,6 +94,7 @@ test('a notice that a power failure cut short is taken for no server', async () 
 
 test('stop ends the server, and is content when there is none', async () => {
   const { cli, server } = newUser();
+  expect(await cli(['reload'])).toMatchObject({ status: 125, stderr: expect.stringContaining('nothing to reload') });
   await cli(['run', 'true']);
   expect(server()).toBeDefined();
   expect([(await cli(['stop'])).stderr, server()]).toEqual(['stockade: the server has stopped\n', undefined]);
