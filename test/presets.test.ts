@@ -1,9 +1,9 @@
 import { execFileSync } from 'node:child_process';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { afterAll, beforeEach, describe, expect, test } from 'vitest';
-import { attempt, auditOf, output, sandboxOn, useServer } from './support/fixtures.ts';
+import { auditOf, output, sandboxOn, useServer } from './support/fixtures.ts';
 import { aptArchive, npmPackage, pipPackage, useRegistry } from './support/registries.ts';
-import { run } from './support/server.ts';
+import { attempt, run } from './support/server.ts';
 import { useAuthority } from './support/upstream.ts';
 
 const TOKEN = 'npm-token-of-the-host';
@@ -84,9 +84,11 @@ describe("with private mirrors in the host's settings", () => {
 
   test("npm installs with the host's login in place of the guest's, and a CDN gets neither", async () => {
     const sandbox = await sandboxOn(server);
-    await sandbox.files.write('.npmrc', `//${mirror.via}/:_authToken=guest\n//${cdn.via}/:_authToken=guest`);
+    await sandbox.files.write('.npmrc', `//${mirror.via}/:_authToken=guest`);
     const script = `npm install tool @acme/tool >&2 && node -p 'require("tool") + require("@acme/tool")'`;
     expect(await output(sandbox, script)).toBe('tool@acme/tool\n');
+    await output(sandbox, `curl -u guest:guest -b id=guest https://${mirror.via}/npm/tool https://${cdn.via}/blobs/2`);
+    expect(JSON.stringify([...mirror.received, ...cdn.received])).not.toContain('guest');
     expectDownloads(mirror, `Bearer ${TOKEN}`);
     expectDownloads(cdn, undefined);
     expect(await auditOf(server, `type=network.deny&sandbox=${sandbox.sandboxId}`)).toEqual([]);
@@ -115,7 +117,7 @@ describe("with private mirrors in the host's settings", () => {
 
   test("a preset only downloads: nothing is published or sent, and the login's account is out of reach", async () => {
     const sandbox = await sandboxOn(server);
-    await sandbox.files.write('.npmrc', `//${mirror.via}/:_authToken=guest`);
+    await sandbox.files.write('.npmrc', `//${mirror.via}/npm/:_authToken=guest`);
     await sandbox.files.write('mine/package.json', '{ "name": "mine", "version": "1.0.0" }');
     expect(await attempt(sandbox, 'cd mine && npm publish')).toMatchObject({
       exitCode: 1,

@@ -2,9 +2,9 @@ import { appendFileSync, cpSync, renameSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { dirname } from 'node:path';
 import { expect, test } from 'vitest';
-import { attempt, auditOf, output, ownServer, sandboxOn } from './support/fixtures.ts';
+import { auditOf, output, ownServer, sandboxOn } from './support/fixtures.ts';
 import { scratchDirectory } from './support/scratch.ts';
-import { run, STOCKADE, until } from './support/server.ts';
+import { attempt, run, STOCKADE, until } from './support/server.ts';
 import { useListener, useUpstream } from './support/upstream.ts';
 
 const echo = await useListener(createServer((socket) => socket.pipe(socket)));

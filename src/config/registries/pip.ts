@@ -23,12 +23,16 @@ export function pipPlan(given: RegistriesSettings['pip'], host: HostView): Plan 
     loginFor: ({ hostname }) =>
       netrcLogin(host.read(expandHome(host.env.NETRC || '~/.netrc', host)), (name) => name.toLowerCase() === hostname),
     clients(inside) {
+      const urls = [main, ...extra, ...(given.also ?? [])].map(inside);
       // pip passes over an index that speaks plain HTTP, unless its host is named as trusted.
-      const plain = [main, ...extra, ...(given.also ?? [])].map(inside).filter(({ protocol }) => protocol === 'http:');
+      const plain = urls.filter(({ protocol }) => protocol === 'http:');
+      // With its newer way of checking certificates, pip 25.1 crashes on an index that has an address and no name.
+      const hasBareAddress = urls.some(({ origin }) => /^https:\/\/(\[|[\d.:]+$)/.test(origin));
       const values = Object.entries({
         'index-url': inside(main).href,
         'extra-index-url': extra.map((index) => inside(index).href).join(' '),
         'trusted-host': [...new Set(plain.map((url) => url.host))].join(' '),
+        'use-deprecated': hasBareAddress ? 'legacy-certs' : '',
         'disable-pip-version-check': 'true',
       }).filter(([, value]) => value);
       return {
