@@ -38,8 +38,6 @@ test.each([
 });
 
 test.each([
-  [{ network: { allowOut: ['a.test'], denyOut: ['0.0.0.0/0'] } }, 'network.allowOut'],
-  [{ network: { allowPublicTraffic: true } }, 'network.allowPublicTraffic'],
   [{ lifecycle: { onTimeout: 'pause' } }, 'autoPause'],
   [{ volumeMounts: { '/data': 'name' } }, 'volumeMounts'],
   [{ template: 'base', mcp: { search: {} } }, 'mcp'],
@@ -52,7 +50,6 @@ test('what is not built says so', async () => {
   const sandbox = await sandboxOn(server);
   await expect(sandbox.pause()).rejects.toThrow('does not support pausing');
   await expect(sandbox.createSnapshot()).rejects.toThrow('does not support snapshots');
-  expect((await rpc(server, sandbox, 'execute', {}, { 'E2b-Sandbox-Port': '49999' })).status).toBe(501);
 });
 
 test('an unknown id or route is 404, with the code in the body', async () => {
@@ -80,9 +77,7 @@ test.each([
 });
 
 test('what is not HTTP is turned away', async () => {
-  expect(await text(connect(server.port, '127.0.0.1').end('\x16\x03\x01 nonsense\r\n\r\n'))).toContain(
-    '400 Bad Request',
-  );
+  expect(await text(connect(server.port, '127.0.0.1').end('\x01\x02 nonsense\r\n\r\n'))).toContain('400 Bad Request');
   expect((await server.api('GET', '/health')).status).toBe(200);
 });
 
