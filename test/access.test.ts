@@ -15,7 +15,9 @@ const memoryUnder = async (options) => (await (await sandboxOn(server, options))
 describe('keys', () => {
   test('no route answers without a key, or with a wrong one', async () => {
     const { paths } = (await admin('GET', '/openapi.json', { key: null })).body;
-    const adminRoutes = Object.entries(paths).flatMap(([path, methods]) =>
+    const { '/stockade/v1/jwks.json': publicKeys, ...guarded } = paths;
+    expect(publicKeys.get.security).toEqual([]);
+    const adminRoutes = Object.entries(guarded).flatMap(([path, methods]) =>
       Object.keys(methods).map((method) => [method.toUpperCase(), path]),
     );
     expect(adminRoutes.length).toBeGreaterThan(10);

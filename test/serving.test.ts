@@ -2,7 +2,8 @@ import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { connect } from 'node:net';
-import { describe, expect, test } from 'vitest';
+import { connect as connectTls } from 'node:tls';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { auditOf, useServer } from './support/fixtures.ts';
 import { run, STOCKADE, until } from './support/server.ts';
 import { ask, ServingServer, useNeighbour } from './support/serving.ts';
@@ -28,6 +29,16 @@ describe('on loopback', () => {
     await server.cli(['env', '--trust'], { env: { NODE_EXTRA_CA_CERTS: authority.path } });
     expect(readFileSync(trusting.NODE_EXTRA_CA_CERTS, 'utf8')).toContain(authority.pem);
     expect((await node(trusting)).stdout).toBe('200\n');
+  });
+
+  test('every handshake gets the same certificate, so that a browser can remember it', async () => {
+    const fingerprint = async () => {
+      const socket = connectTls({ host: '127.0.0.1', port: server.port, rejectUnauthorized: false });
+      await once(socket, 'secureConnect');
+      onTestFinished(() => socket.destroy());
+      return socket.getPeerCertificate().fingerprint256;
+    };
+    expect(await fingerprint()).toBe(await fingerprint());
   });
 
   test('a broken handshake, or none, costs only its own connection', async () => {

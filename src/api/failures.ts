@@ -51,7 +51,11 @@ export function sendJson(response: ServerResponse, status: number, body: unknown
   // The SDKs retry a 429 only if this is whole seconds.
   if (status === 429) response.setHeader('Retry-After', '1');
   response
-    .writeHead(status, { 'Content-Type': 'application/json', 'Content-Length': Buffer.byteLength(text) })
+    .writeHead(status, {
+      'Content-Type': 'application/json',
+      'X-Content-Type-Options': 'nosniff',
+      'Content-Length': Buffer.byteLength(text),
+    })
     .end(text);
 }
 

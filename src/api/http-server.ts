@@ -1,15 +1,18 @@
-import { createServer, type Server } from 'node:http';
+import { createServer, type IncomingMessage, type Server } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { Hono } from 'hono';
 import { StockadeError } from '../core/errors.ts';
 import { KiB } from '../core/units.ts';
+import type { Target } from './address.ts';
 import { ADMIN_PREFIX, adminApi, OPEN_PATHS } from './admin/admin-api.ts';
 import { addE2bRoutes } from './e2b/routes.ts';
-import { isEnvdRequest, serveEnvd } from './envd/envd.ts';
+import { ENVD_PORT, isEnvdRequest, serveEnvd } from './envd/envd.ts';
 import { noteFailure, sendError } from './failures.ts';
+import { Previews } from './previews/previews.ts';
 import type { RestEnv } from './rest-context.ts';
 import type { Services } from './services.ts';
+import { routeUpgrades, ServedRequest } from './upgrades.ts';
 
 function restApp(services: Services): Hono<RestEnv> {
   const app = new Hono<RestEnv>();
@@ -38,20 +41,35 @@ function restApp(services: Services): Hono<RestEnv> {
   return app;
 }
 
+/** The SDKs call the API's own host, and name a sandbox's port in headers. */
+function targetOfHeaders({ headers }: IncomingMessage): Target | undefined {
+  const { 'e2b-sandbox-id': id, 'e2b-sandbox-port': port } = headers;
+  if (typeof id !== 'string' || port === undefined) return undefined;
+  if (/^[1-9]\d*$/.test(String(port)) && Number(port) <= 65_535) return { id, port: Number(port) };
+  throw new StockadeError('invalid_argument', 'E2b-Sandbox-Port must be a number from 1 to 65535');
+}
+
 /** One port for everything. Commands and files go round the router, being most of the traffic and all of the bulk. */
 export function createHttpServer(services: Services): Server {
   const rest = getRequestListener(restApp(services).fetch, { autoCleanupIncoming: false });
   // Transfers may take any time, and Python's SDK reuses a connection that has been idle for five minutes.
   const options = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: 620_000, maxHeaderSize: 64 * KiB };
-  return createServer(options, (request, response) => {
-    response.setHeader('X-Content-Type-Options', 'nosniff');
+  const { address } = services;
+  const previews = new Previews(services);
+  const server = createServer({ ...options, IncomingMessage: ServedRequest }, (request, response) => {
     try {
-      if (services.address.admit(request))
-        throw new StockadeError('not_implemented', 'This version of Stockade serves no previews');
-      services.address.requireOwnOrigin(request);
+      const hosted = address.admit(request);
+      if (hosted && hosted.port !== ENVD_PORT) return void previews.serve(request, response, hosted, true);
+      address.requireOwnOrigin(request);
+      if (hosted) request.headers['e2b-sandbox-id'] = hosted.id;
+      const named = hosted ?? targetOfHeaders(request);
+      if (named && named.port !== ENVD_PORT) return void previews.serve(request, response, named, false);
+      response.setHeader('X-Content-Type-Options', 'nosniff');
+      void (isEnvdRequest(request) ? serveEnvd(services, request, response) : rest(request, response));
     } catch (error) {
-      return sendError(response, noteFailure(services, request, {}, error));
+      sendError(response, noteFailure(services, request, {}, error));
     }
-    void (isEnvdRequest(request) ? serveEnvd(services, request, response) : rest(request, response));
   });
+  routeUpgrades(server);
+  return server;
 }

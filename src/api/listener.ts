@@ -16,7 +16,8 @@ export class Listener {
   readonly #servers: Server[] = [];
   /** The HTTP server forgets a connection that has been upgraded, and never knew one that is still silent. */
   readonly #sockets = new Set<Socket>();
-  #tls: { cert: string; server: TlsServer } | undefined;
+  #tls: Promise<TlsServer> | undefined;
+  #renewAtMs = Infinity;
 
   constructor(services: Services, http: HttpServer) {
     this.#services = services;
@@ -75,9 +76,12 @@ export class Listener {
 
   async #secure(socket: Socket): Promise<void> {
     try {
-      const server = await this.#tlsServer();
+      if (Date.now() >= this.#renewAtMs) this.#tls = undefined;
+      this.#tls ??= this.#tlsServer();
+      const server = await this.#tls;
       if (!socket.destroyed) server.emit('connection', socket);
     } catch (error) {
+      this.#tls = undefined;
       this.#services.log('TLS could not be started', error);
       socket.destroy();
     }
@@ -85,15 +89,17 @@ export class Listener {
 
   /** A server on loopback may never see TLS, so neither its certificate nor the module is loaded until it does. */
   async #tlsServer(): Promise<TlsServer> {
-    const { tlsCert, tlsKey } = this.#services.address.settings;
-    const { cert, key } =
-      tlsCert && tlsKey ? { cert: tlsCert, key: tlsKey.sensitive } : await this.#services.secrets.loopbackCertificate();
+    const { address, secrets } = this.#services;
+    const { tlsCert, tlsKey } = address.settings;
+    this.#renewAtMs = Infinity;
+    const { cert, key, notAfterMs } =
+      tlsCert && tlsKey
+        ? { cert: tlsCert, key: tlsKey.sensitive, notAfterMs: Infinity }
+        : await secrets.loopbackCertificate();
+    this.#renewAtMs = (Date.now() + notAfterMs) / 2;
     const tls = await import('node:tls');
-    if (this.#tls?.cert === cert) return this.#tls.server;
     const options = { cert, key, ALPNProtocols: ['http/1.1'], handshakeTimeout: GREETING_TIMEOUT_MS };
     const server = tls.createServer(options, (socket) => this.#keep(socket) && this.#http.emit('connection', socket));
-    server.on('tlsClientError', (_, socket) => socket.destroy());
-    this.#tls = { cert, server };
-    return server;
+    return server.on('tlsClientError', (_, socket) => socket.destroy());
   }
 }

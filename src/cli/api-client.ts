@@ -1,5 +1,6 @@
 import { Agent, type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:http';
 import { createRequire } from 'node:module';
+import type { Socket } from 'node:net';
 import { errnoOf, isErrorCode, StockadeError } from '../core/errors.ts';
 import { FrameReader, send } from '../core/frame-stream.ts';
 import type { Frame } from '../core/frames.ts';
@@ -56,14 +57,7 @@ export class ApiClient {
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const allHeaders = { 'Content-Type': 'application/json', 'X-API-Key': this.key, ...headers };
       const outgoing = this.#request(url, { method, headers: allHeaders, agent: this.#agent }, resolve);
-      outgoing.on('error', (error) => {
-        const message = `Cannot reach the server at ${this.url} (${errnoOf(error) ?? error.message})`;
-        reject(
-          new StockadeError('unavailable', message, {
-            hint: 'Start it with "stockade serve", or check STOCKADE_API_URL.',
-          }),
-        );
-      });
+      outgoing.on('error', (error) => reject(this.#unreachable(error)));
       let answered = false;
       outgoing.once('response', () => (answered = true));
       const feed = async (): Promise<void> => {
@@ -79,9 +73,27 @@ export class ApiClient {
       });
     });
     if ((response.statusCode ?? 0) < 300) return response;
-    const error = remoteError(this.#parse(await readText(response)));
-    if (!this.#keyHint || !error.message.startsWith('The API key')) throw error;
-    throw new StockadeError(error.code, error.message.split('. ')[0] as string, { hint: this.#keyHint });
+    throw await this.#refusal(response);
+  }
+
+  /** A connection of its own, switched to `protocol`. */
+  upgrade(path: string, protocol: string): Promise<Socket> {
+    return new Promise((resolve, reject) => {
+      const headers = { 'X-API-Key': this.key, Connection: 'Upgrade', Upgrade: protocol };
+      this.#request(this.url + path, { headers, agent: this.#agent })
+        .on('error', (error) => reject(this.#unreachable(error)))
+        .once('response', (response) => {
+          if (response.resume().statusCode !== 204) return void this.#refusal(response).then(reject, reject);
+          const hint = 'Have it pass the Upgrade and Connection headers.';
+          reject(new StockadeError('unavailable', `A proxy before ${this.url} takes no upgrades`, { hint }));
+        })
+        .once('upgrade', (_, socket, head) => {
+          socket.allowHalfOpen = true;
+          if (head.length > 0) socket.unshift(head);
+          resolve(socket);
+        })
+        .end();
+    });
   }
 
   async call<T = void>(method: string, path: string, call?: Call): Promise<T> {
@@ -100,6 +112,25 @@ export class ApiClient {
       }
       throw connectionLost();
     })();
+  }
+
+  #unreachable(error: Error): StockadeError {
+    return new StockadeError(
+      'unavailable',
+      `Cannot reach the server at ${this.url} (${errnoOf(error) ?? error.message})`,
+      {
+        hint:
+          'code' in error && /CERT|SIGNATURE/.test(String(error.code))
+            ? "Name its certificate's CA in NODE_EXTRA_CA_CERTS, or check STOCKADE_API_URL."
+            : 'Start it with "stockade serve", or check STOCKADE_API_URL.',
+      },
+    );
+  }
+
+  async #refusal(response: IncomingMessage): Promise<StockadeError> {
+    const error = remoteError(this.#parse(await readText(response)));
+    if (!this.#keyHint || !error.message.startsWith('The API key')) return error;
+    return new StockadeError(error.code, error.message.split('. ')[0] as string, { hint: this.#keyHint });
   }
 
   #parse(text: string): Record<string, unknown> {

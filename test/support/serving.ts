@@ -2,7 +2,7 @@ import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdirSync, readlinkSync, writeFileSync } from 'node:fs';
 import { request } from 'node:http';
-import { dirname, resolve } from 'node:path';
+import { resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, expect } from 'vitest';
 import { run, STOCKADE, TestServer, until } from './server.ts';
@@ -42,6 +42,12 @@ export async function ask(server, host, path = '/', headers = {}, { body, ...opt
 /** Another machine: a network namespace whose one link leads to this one, where it finds every name. */
 export function useNeighbour(authority) {
   const [here, address] = ['10.77.0.1', '10.77.0.2'];
+  const forNode = {
+    PATH: process.env.PATH,
+    NODE_EXTRA_CA_CERTS: authority.path,
+    NODE_OPTIONS: `--import ${new URL('one-address.mjs', import.meta.url)}`,
+    ONE_ADDRESS: here,
+  };
   let holder;
   const enter = (...command) => ['-t', String(holder.pid), '--net', ...command];
   beforeAll(async () => {
@@ -49,7 +55,7 @@ export function useNeighbour(authority) {
     await until(() => readlinkSync(`/proc/${holder.pid}/ns/net`) !== readlinkSync('/proc/self/ns/net'), 'a namespace');
     const up = (link, own) => `ip address add ${own}/30 dev ${link} && ip link set ${link} up`;
     execFileSync('sh', ['-c', `ip link add near type veth peer name far netns ${holder.pid} && ${up('near', here)}`]);
-    execFileSync('nsenter', enter('sh', '-c', up('far', address)));
+    execFileSync('nsenter', enter('sh', '-c', `ip link set lo up && ${up('far', address)}`));
   });
   afterAll(() => {
     execFileSync('ip', ['link', 'delete', 'near']);
@@ -57,18 +63,27 @@ export function useNeighbour(authority) {
   });
   return {
     address,
+    cli: (args, env) =>
+      spawn('nsenter', enter(STOCKADE, ...args), { env: { ...forNode, ...env }, stdio: ['ignore', 'pipe', 'inherit'] }),
+    output: async (...command) => (await run('nsenter', enter(...command))).stdout,
     async status(...args) {
       const curl = ['curl', '-so/dev/null', '-w%{http_code}', '--cacert', authority.path, '--connect-to', `::${here}:`];
       return Number((await run('nsenter', enter(...curl, ...args))).stdout);
     },
-    /** Gives what the program saw. */
     async expectSdkToWork(env) {
       const program = resolve(import.meta.dirname, 'remote-client.mjs');
-      const options = { env: { ...env, NODE_EXTRA_CA_CERTS: authority.path }, cwd: dirname(program) };
-      const { stdout, stderr } = await run('nsenter', enter('node', program, here), options);
+      const { stdout, stderr } = await run('nsenter', enter('node', program), { env: { ...forNode, ...env } });
       expect(stderr).toBe('');
-      expect(JSON.parse(stdout)).toMatchObject({ command: '42\n', file: 3_000_000, signedUrl: [env.E2B_API_URL, 200] });
-      return JSON.parse(stdout);
+      expect(JSON.parse(stdout)).toMatchObject({
+        command: '42\n',
+        file: 3_000_000,
+        signedUrl: [env.E2B_API_URL, 200],
+        preview: [403, 200],
+        socket: 'echo hi',
+        stream: 'first',
+        upload: 3_000_000,
+        byHost: '7\n',
+      });
     },
   };
 }

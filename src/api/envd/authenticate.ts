@@ -5,11 +5,15 @@ import { sameSecret } from '../../core/ids.ts';
 import type { Sandbox } from '../../sandboxes/sandbox.ts';
 import type { Services } from '../services.ts';
 
-export function namedSandbox({ sandboxes }: Services, { headers }: IncomingMessage): Sandbox {
+export function namedSandbox(services: Services, { headers }: IncomingMessage): Sandbox {
   const id = headers['e2b-sandbox-id'];
   if (typeof id !== 'string') {
     throw new StockadeError('unauthenticated', 'The request names no sandbox in E2b-Sandbox-Id, and has no signature');
   }
+  return runningSandbox(services, id);
+}
+
+export function runningSandbox({ sandboxes }: Services, id: string): Sandbox {
   const sandbox = sandboxes.find(id);
   // E2B's own tests compare this text.
   if (!sandbox) throw new StockadeError('sandbox_gone', 'The sandbox was not found');
@@ -27,13 +31,15 @@ export function actorOf({ keys, sandboxes }: Services, { headers }: IncomingMess
   return caller.id;
 }
 
-/** A signed URL names no sandbox, so it is found by whose token made the signature. */
+/** A signed URL may name no sandbox, so that is found by whose token made the signature. */
 export function signedSandbox({ sandboxes }: Services, request: IncomingMessage, query: URLSearchParams): Sandbox {
   const expiry = query.get('signature_expiration');
   const signed = [query.get('path') ?? '', request.method === 'POST' ? 'write' : 'read', query.get('username') ?? ''];
   // A "+" that the client left unencoded has been read as a space.
   const given = (query.get('signature') ?? '').replaceAll(' ', '+');
+  const named = request.headers['e2b-sandbox-id'];
   const sandbox = sandboxes.all().find(({ record }) => {
+    if (named !== undefined && named !== record.id) return false;
     const text = [...signed, record.accessToken, ...(expiry === null ? [] : [expiry])].join(':');
     return sameSecret(given, `v1_${createHash('sha256').update(text).digest('base64').replace(/=+$/, '')}`);
   });

@@ -12,7 +12,7 @@ import { download, upload } from './file-transfer.ts';
 import { FILESYSTEM_METHODS, guestPath } from './filesystem-service.ts';
 import { PROCESS_METHODS } from './process-service.ts';
 
-const ENVD_PORT = '49983';
+export const ENVD_PORT = 49_983;
 
 const METHODS = new Map<string, Method>([
   ...Object.entries(PROCESS_METHODS).map(([name, method]) => [`/process.Process/${name}`, method] as const),
@@ -52,9 +52,6 @@ export async function serveEnvd(services: Services, request: IncomingMessage, re
       pathname === '/files' && query?.has('signature') ? signedSandbox(services, request, query) : undefined;
     const sandbox = signed ?? namedSandbox(services, request);
     Object.assign(asker, { project: sandbox.record.project, sandbox: sandbox.record.id });
-    if ((request.headers['e2b-sandbox-port'] ?? ENVD_PORT) !== ENVD_PORT) {
-      throw new StockadeError('not_implemented', "This version of Stockade cannot reach a sandbox's ports");
-    }
     if (pathname === '/health') return void response.writeHead(204).end();
     const actor = signed ? 'signature' : actorOf(services, request, sandbox);
     asker.actor = actor;

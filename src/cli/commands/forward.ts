@@ -1,3 +1,89 @@
-import type { Command } from 'commander';
+import { once } from 'node:events';
+import { type AddressInfo, createServer, type Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Command, InvalidArgumentError } from 'commander';
+import { errnoOf, StockadeError } from '../../core/errors.ts';
+import { abort, splice } from '../../core/splice.ts';
+import { say } from '../../setup/progress.ts';
+import { ADMIN, type ApiClient } from '../api-client.ts';
+import { report } from '../failure.ts';
+import { connect, type ServerOptions } from '../find-server.ts';
+import { parsePort, parseSandboxId } from '../option-values.ts';
+import { print, printJson } from '../output.ts';
 
-export function addForward(_program: Command): void {}
+const CHECK_INTERVAL_MS = 2000;
+
+interface Mapping {
+  local: number;
+  port: number;
+}
+
+function parseGuestPort(text: string): number {
+  if (Number(text) >= 1 && Number(text) <= 65_535) return parsePort(text);
+  throw new InvalidArgumentError('Expected a port from 1 to 65535.');
+}
+
+function collectMapping(text: string, earlier: Mapping[] = []): Mapping[] {
+  const [local = '', port = local] = text.split(/:(.*)/s);
+  return [...earlier, { port: parseGuestPort(port), local: parsePort(local) }];
+}
+
+async function listen(client: ApiClient, path: string, { local, port }: Mapping): Promise<number> {
+  const join = async (socket: Socket): Promise<void> => {
+    try {
+      splice(socket, await client.upgrade(`${path}?port=${port}`, 'tcp'));
+    } catch (error) {
+      report(error);
+      abort(socket);
+    }
+  };
+  const options = { allowHalfOpen: true, noDelay: true, pauseOnConnect: true };
+  const server = createServer(options, (socket) => join(socket.on('error', () => {})));
+  await once(server.listen(local, '127.0.0.1'), 'listening').catch((error: unknown) => {
+    const why = errnoOf(error) === 'EADDRINUSE' ? 'it is in use' : errnoOf(error);
+    throw new StockadeError('unavailable', `Cannot listen on port ${local}: ${why}`, {
+      hint: `Write 0:${port} to have a free one picked.`,
+    });
+  });
+  return (server.address() as AddressInfo).port;
+}
+
+async function forward(id: string, mappings: Mapping[], options: ServerOptions): Promise<void> {
+  const path = `${ADMIN}/sandboxes/${parseSandboxId(id)}/forward`;
+  const client = await connect(options);
+  const check = (): Promise<void> => client.call('GET', path, { query: { port: mappings[0]?.port } });
+  await check();
+  const lines = [];
+  for (const mapping of mappings)
+    lines.push(`127.0.0.1:${await listen(client, path, mapping)} -> ${id}:${mapping.port}`);
+  lines.forEach(print);
+  say('forwarding until the sandbox ends, or Ctrl-C');
+  for (;;) {
+    await sleep(CHECK_INTERVAL_MS);
+    await check();
+  }
+}
+
+async function preview(id: string, port: number, options: ServerOptions & { json?: boolean }): Promise<void> {
+  const path = `${ADMIN}/sandboxes/${parseSandboxId(id)}/preview-links`;
+  const link = await (await connect(options)).call<{ url: string }>('POST', path, { json: { port } });
+  if (options.json) return printJson(link);
+  print(link.url);
+  say('open this in a browser. It works once, within five minutes');
+}
+
+export function addForward(program: Command): void {
+  program
+    .command('forward')
+    .description("map ports on 127.0.0.1 to a sandbox's, for any TCP protocol")
+    .argument('<sandbox>', 'its id')
+    .argument('<[local:]port...>', 'such as 5432 or 8080:80; a local port of 0 picks a free one', collectMapping)
+    .action(forward);
+  program
+    .command('preview')
+    .description("print a one-time link that opens a sandbox's port in a browser")
+    .argument('<sandbox>', 'its id')
+    .argument('<port>', 'where its web server listens', parseGuestPort)
+    .option('--json', 'as JSON')
+    .action(preview);
+}

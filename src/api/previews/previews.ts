@@ -1,0 +1,144 @@
+import { once } from 'node:events';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { clip } from '../../audit/event.ts';
+import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
+import { sameSecret } from '../../core/ids.ts';
+import type { Sandbox } from '../../sandboxes/sandbox.ts';
+import { eventOf } from '../../sandboxes/sandbox-events.ts';
+import type { Target } from '../address.ts';
+import { runningSandbox } from '../envd/authenticate.ts';
+import { type Asker, noteFailure, sendJson } from '../failures.ts';
+import type { Services } from '../services.ts';
+import { FOREIGN, isFromElsewhere, LINK_PATH, offerConfirmation, sendInside } from './browser.ts';
+import { ourSecrets, ourSetCookie } from './cookies.ts';
+import { GuestAgent } from './guest-agent.ts';
+import { type Door, headersForGuest } from './headers.ts';
+import type { Pass } from './passes.ts';
+import { enforcePreview, mayPreview, whileAllowed } from './permission.ts';
+import { type Hop, relay } from './relay.ts';
+
+/** A page may load some hundreds of files at once. */
+const REQUESTS_IN_FULL = 200;
+const NEW_LINK = 'For a browser, make a link with "stockade preview".';
+
+interface Call {
+  request: IncomingMessage;
+  response: ServerResponse;
+  sandbox: Sandbox;
+  port: number;
+}
+
+interface Entry {
+  door: Door;
+  actor: string;
+  pass?: Pass;
+}
+
+/** HTTP to a port of a sandbox. */
+export class Previews {
+  readonly #services: Services;
+  readonly #agents = new WeakMap<Sandbox, GuestAgent>();
+
+  constructor(services: Services) {
+    this.#services = services;
+  }
+
+  /** `byHost` is false if headers named the target, and the reply will so come from the API's own origin. */
+  async serve(
+    request: IncomingMessage,
+    response: ServerResponse,
+    { id, port }: Target,
+    byHost: boolean,
+  ): Promise<void> {
+    // A pipelined reply that is still waiting its turn is never told that the client has gone.
+    if (!response.socket) await once(response, 'socket');
+    const asker: Asker = {};
+    try {
+      const sandbox = runningSandbox(this.#services, id);
+      Object.assign(asker, { project: sandbox.record.project, sandbox: id });
+      const call = { request, response, sandbox, port };
+      const [path = '', query] = (request.url ?? '').split('?', 2);
+      if (!path.startsWith('/')) throw new StockadeError('invalid_argument', "The request's target must be a path");
+      if (byHost && path === LINK_PATH) return await this.#swapLink(call, new URLSearchParams(query).get('link') ?? '');
+      const entry = this.#enter(call, byHost);
+      asker.actor = entry.actor;
+      await this.#pass(call, entry, clip(path, 300));
+    } catch (cause) {
+      const { code, message } = noteFailure(this.#services, request, asker, cause);
+      const status = ERROR_TABLE[code].http;
+      if (response.headersSent) response.destroy();
+      else if (!(cause === FOREIGN && offerConfirmation(request, response)))
+        sendJson(response, status, { sandboxId: clip(id, 64), port, code: status, message });
+    }
+  }
+
+  #enter({ request, sandbox, port }: Call, byHost: boolean): Entry {
+    const { address, passes } = this.#services;
+    const token = request.headers['e2b-traffic-access-token'];
+    if (typeof token === 'string' && sameSecret(token, sandbox.record.trafficToken))
+      return { door: byHost ? 'token' : 'api-origin', actor: 'token' };
+    if (byHost && mayPreview(sandbox, false)) return { door: 'public', actor: 'public' };
+    // If no token would help, it is the policy that the caller must hear of.
+    enforcePreview(sandbox, true);
+    const secrets = byHost ? ourSecrets(request.headers.cookie) : [];
+    const pass = secrets.map((secret) => passes.present('cookie', sandbox, port, secret)).find(Boolean);
+    if (!pass) {
+      throw new StockadeError('denied', "E2B-Traffic-Access-Token is missing, or is not this sandbox's", {
+        hint: byHost ? NEW_LINK : undefined,
+      });
+    }
+    if (isFromElsewhere(request, address.originOf(request))) throw FOREIGN;
+    return { door: 'cookie', actor: pass.issuer.id, pass };
+  }
+
+  async #pass(call: Call, { door, actor, pass }: Entry, path: string): Promise<void> {
+    const { request, response, sandbox, port } = call;
+    const { address, audit } = this.#services;
+    const withToken = door !== 'public';
+    const decision = enforcePreview(sandbox, withToken);
+    whileAllowed(response, sandbox, withToken, pass);
+    const { method } = request;
+    const details = { port, method, path, door, from: address.clientOf(request), decision };
+    const event = eventOf(sandbox.record, 'preview.request', actor, `${method} ${path} on port ${port}`, details);
+    await audit.recordRepeatable(event, '', REQUESTS_IN_FULL);
+    if (!request.socket.destroyed) await relay(request, response, this.#hop(call, door));
+  }
+
+  #hop({ request, sandbox, port }: Call, door: Door): Hop {
+    const { address } = this.#services;
+    const { id, network, accessToken, trafficToken } = sandbox.record;
+    const host = door === 'api-origin' ? address.previewHost(request, { id, port }) : address.hostOf(request);
+    const client = address.clientOf(request);
+    const headers = [
+      ...['Host', network.maskRequestHost?.replaceAll(/\$\{PORT\}/g, String(port)) || host],
+      ...headersForGuest(request, [accessToken, trafficToken]),
+      ...['X-Forwarded-Host', host, 'X-Forwarded-Proto', address.schemeOf(request)],
+      ...(client ? ['X-Forwarded-For', client] : []),
+    ];
+    const transport = network.httpsPorts?.includes(port) ? 'tls' : 'plain';
+    return { agent: this.#agentOf(sandbox), transport, port, headers, door };
+  }
+
+  #agentOf(sandbox: Sandbox): GuestAgent {
+    // A connection outlives the request that opened it, so no client's hang-up may end it.
+    const dial = (port: number) =>
+      this.#services.guests.dial({ sandbox, actor: 'preview', signal: new AbortController().signal }, port);
+    const agent = this.#agents.get(sandbox) ?? new GuestAgent(dial);
+    this.#agents.set(sandbox, agent);
+    return agent;
+  }
+
+  async #swapLink({ request, response, sandbox, port }: Call, secret: string): Promise<void> {
+    const { address, audit, passes } = this.#services;
+    const decision = enforcePreview(sandbox, true);
+    const link = request.method === 'GET' ? passes.present('link', sandbox, port, secret) : undefined;
+    if (!link) throw new StockadeError('denied', 'This link has been used, or has expired', { hint: NEW_LINK });
+    const details = { port, from: address.clientOf(request), decision };
+    await audit.record(
+      eventOf(sandbox.record, 'preview.link', link.issuer.id, `Opened a link to port ${port}`, details),
+    );
+    const { secret: cookie, expiresAtMs } = passes.issue('cookie', sandbox, port, link.issuer);
+    const setCookie = ourSetCookie(cookie, expiresAtMs, address.schemeOf(request) === 'https');
+    sendInside(response, setCookie, isFromElsewhere(request, address.originOf(request)));
+  }
+}
