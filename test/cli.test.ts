@@ -268,6 +268,18 @@ describe('a running sandbox', () => {
     }
   });
 
+  test('freeze stops it, ls shows that, and only an admin can thaw it', async () => {
+    const { sandboxId } = await sandboxOn(server);
+    const runner = { env: { STOCKADE_API_KEY: (await server.cli(['keys', 'create'])).stdout.trim() } };
+    expect((await server.cli(['freeze', sandboxId], runner)).status).toBe(0);
+    expect((await server.cli(['thaw', sandboxId], runner)).status).toBe(125);
+    expect((await server.cli(['ls'])).stdout).toContain(`${sandboxId}  frozen`);
+    expect((await server.cli(['exec', sandboxId, 'true'])).stderr).toContain('was frozen because');
+    expect((await server.cli(['thaw', sandboxId])).status).toBe(0);
+    expect(await running()).toMatchObject([{ state: 'running' }]);
+    expect((await server.cli(['exec', sandboxId, 'true'])).status).toBe(0);
+  });
+
   test('kill ends it, logs -f follows it to there, and an unknown id is an error', async () => {
     const { sandboxId } = await server.create();
     const logs = start(STOCKADE, ['logs', '-f', sandboxId]);

@@ -24,7 +24,8 @@ const sandboxSchema = z.object({
   id: z.string(),
   template: z.string(),
   policy: z.string(),
-  state: z.literal('running'),
+  state: z.enum(['running', 'frozen']),
+  frozenBecause: z.string().optional(),
   startedAt: time,
   endAt: time,
   limits: z.object({
@@ -37,13 +38,14 @@ const sandboxSchema = z.object({
   metadata: z.record(z.string(), z.string()),
 });
 
-function sandboxJson({ record, deadlineMs }: Sandbox): z.infer<typeof sandboxSchema> {
+function sandboxJson({ record, deadlineMs, frozen }: Sandbox): z.infer<typeof sandboxSchema> {
   const { id, template, policy, limits, startedAtMs } = record;
   return {
     id,
     template,
     policy: policy.name,
-    state: 'running',
+    state: frozen === undefined ? 'running' : 'frozen',
+    frozenBecause: frozen,
     startedAt: isoTime(startedAtMs),
     endAt: isoTime(deadlineMs),
     limits,
@@ -95,6 +97,18 @@ export const SANDBOX_ROUTES: Route[] = [
       if (response.destroyed) release();
       else response.once('close', release);
     },
+  }),
+  route({
+    method: 'post',
+    path: '/sandboxes/{id}/freeze',
+    summary: "Stop a sandbox's processes and traffic, and keep it as it is",
+    handle: ({ services, caller, id }) => services.sandboxes.freezeFor(caller, id),
+  }),
+  route({
+    method: 'post',
+    path: '/sandboxes/{id}/thaw',
+    summary: 'Let a frozen sandbox go on. It needs an admin key',
+    handle: ({ services, caller, id }) => services.sandboxes.thaw(caller, id),
   }),
   route({
     method: 'get',

@@ -3,11 +3,13 @@ import { formatBytes } from '../../core/units.ts';
 import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { printList, shortTime } from '../output.ts';
+import { addFreeze } from './freeze.ts';
 
 interface Row {
   id: string;
   template: string;
   policy: string;
+  state: string;
   startedAt: string;
   endAt: string;
   limits: { cpus: number; memoryBytes: number };
@@ -23,6 +25,7 @@ export function addLs(program: Command): void {
       const rows = await (await connect(options)).call<Row[]>('GET', `${ADMIN}/sandboxes`);
       printList(rows, options.json, 'No sandbox is running. Try: stockade run -it', {
         ID: (row) => row.id,
+        STATE: (row) => row.state,
         TEMPLATE: (row) => row.template,
         POLICY: (row) => row.policy,
         CPUS: (row) => String(row.limits.cpus),
@@ -36,4 +39,5 @@ export function addLs(program: Command): void {
             .replace(/(?<=^.{79}).{2,}/su, '…'),
       });
     });
+  addFreeze(program);
 }
