@@ -20,8 +20,8 @@ export async function showNotices(
   frames: AsyncIterable<Frame>,
 ): Promise<void> {
   const desk = new ApprovalDesk(client, terminal, async (waiting) => {
-    await Promise.allSettled(waiting.map((id) => client.call('POST', `${ADMIN}/approvals/${id}/deny`)));
     terminal.interrupt();
+    await Promise.allSettled(waiting.map((id) => client.call('POST', `${ADMIN}/approvals/${id}/deny`)));
   });
   const shown = new Set<string>();
   const theRest = `To see them all: stockade logs ${sandbox.id}`;
