@@ -335,6 +335,6 @@ describe('the denials of run', () => {
   test('show on a raw terminal, whatever the guest has concealed', async () => {
     const script = String.raw`printf 'a\033[8m\033[3'; sleep 0.5; getent hosts other.test; read end`;
     const session = runOnTerminal(script, { options: '-t' });
-    await session.shows('\x18\x1b[0m\x1b(B\x0f\r\nstockade: Looking up other.test is denied');
+    await session.shows('\x18\x1b[0m\x1b(B\x0f\x1b[?7h\r\nstockade: Looking up other.test is denied');
   });
 });

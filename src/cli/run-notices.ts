@@ -12,6 +12,12 @@ export interface HeldSandbox {
 
 const MAX_DENIALS_SHOWN = 100;
 
+/** What there is to copy stands on lines of its own. */
+function denialText(message: string, allow: string[]): string {
+  const flags = allow.map((entry) => `\nOr run with:  --allow ${entry}`);
+  return message.replace('. To permit it,', '.\nTo permit it,') + flags.join('');
+}
+
 /** Tells the user what the gate refuses and holds, until the sandbox ends. It never fails. */
 export async function showNotices(
   client: ApiClient,
@@ -45,7 +51,7 @@ export async function showNotices(
       lastRefusal = type === 'approval.deny' ? `: ${details?.reason}` : undefined;
     } else if (lastRefusal && message.endsWith(lastRefusal)) lastRefusal = undefined;
     else if (type === 'missed') sayOnce(`some messages came too fast to be shown. ${theRest}`);
-    else sayOnce([message, ...allow.map((entry) => `Or run with:  --allow ${entry}`)].join('\n'));
+    else sayOnce(denialText(message, allow));
   };
   try {
     for await (const frame of frames) if (frame.kind === 'message') take(frame.value as Notice);

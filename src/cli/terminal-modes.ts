@@ -10,8 +10,8 @@ const OTHER_SCREENS = [47, 1047, 1049];
 
 const setMode = ([mode, on]: readonly [number, boolean]): string => `\x1b[?${mode}${on ? 'h' : 'l'}`;
 
-/** Ends a half-sent sequence, and undoes colours, concealment and other character sets. */
-export const PLAIN_TEXT = '\x18\x1b[0m\x1b(B\x0f';
+/** Ends a half-sent sequence, undoes colours, concealment and other character sets, and has long lines wrap. */
+export const PLAIN_TEXT = '\x18\x1b[0m\x1b(B\x0f\x1b[?7h';
 
 const RESET = [
   // Out of Tektronix, VT52 and printer modes, in which nothing else would be understood.
