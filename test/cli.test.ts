@@ -1,7 +1,7 @@
 import * as fs from 'node:fs';
 import { Sandbox } from 'e2b';
 import { describe, expect, test } from 'vitest';
-import { output, sandboxOn, useServer } from './support/fixtures.ts';
+import { auditOf, output, sandboxOn, useServer } from './support/fixtures.ts';
 import { run, STOCKADE, until } from './support/server.ts';
 import { startSession, terminalSession } from './support/session.ts';
 
@@ -113,6 +113,30 @@ describe('run', () => {
     await session.shows('^C');
     session.child.stdin.write('exit 9\n');
     expect(await session.status).toBe(9);
+  });
+
+  test('says when its sandbox is frozen, and loses no input', async () => {
+    const command = start(STOCKADE, ['run', 'sh', '-c', 'echo up; cat']);
+    await command.shows('up');
+    const [{ id }] = await running();
+    await server.cli(['freeze', id]);
+    command.child.stdin.end('kept');
+    await until(
+      async () => (await auditOf(server, 'type=refusal')).some(({ details }) => /SendInput/.test(details.route)),
+      'the input',
+    );
+    await server.cli(['thaw', id]);
+    expect([await command.status, command.text()]).toEqual([0, 'up\nkept']);
+    expect(command.errors()).toContain(`stockade thaw ${id}`);
+  });
+
+  test('Ctrl-C leaves the terminal of a frozen sandbox', async () => {
+    const session = startOnTerminal('run -it');
+    await session.shows('user@sandbox');
+    await server.cli(['freeze', (await running())[0].id]);
+    session.type('\x03');
+    expect(await session.status).toBe(130);
+    await until(async () => (await running()).length === 0, 'the sandbox to go');
   });
 
   test("a guest can colour the user's terminal, but not write to its clipboard", async () => {

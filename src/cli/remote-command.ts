@@ -1,5 +1,6 @@
 import { constants } from 'node:os';
 import { Writable } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { callbackify } from 'node:util';
 import { StockadeError } from '../core/errors.ts';
 import { jsonFrame } from '../core/frames.ts';
@@ -26,6 +27,16 @@ interface ProcessEvent {
 const GRACE_MS = 3000;
 const FORWARDED = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 const END_OF_INPUT = '\x04';
+const CTRL_C = 0x03;
+const THAW_POLL_MS = 1000;
+
+/** A call to a command that was allowed to start is denied only while its sandbox is frozen. */
+function foundFrozen(call: Promise<void>): Promise<boolean> {
+  return call.then(
+    () => false,
+    (error: StockadeError) => error.code === 'denied' || Promise.reject(error),
+  );
+}
 
 const terminalSize = (rowsLess = 0): object => ({
   size: { cols: process.stdout.columns || 80, rows: (process.stdout.rows || 24) - rowsLess },
@@ -93,7 +104,7 @@ export class RemoteCommand {
   #input(): Writable {
     const { tty } = this.#options;
     const send = (bytes: Buffer): Promise<void> =>
-      this.#ask('SendInput', { input: { [tty ? 'pty' : 'stdin']: bytes.toString('base64') } });
+      this.#feed('SendInput', { input: { [tty ? 'pty' : 'stdin']: bytes.toString('base64') } }, bytes);
     let atLineStart = true;
     return new Writable({
       write: callbackify((bytes: Buffer, _encoding: string) => {
@@ -101,9 +112,18 @@ export class RemoteCommand {
         return send(bytes);
       }),
       final: callbackify(() =>
-        tty ? send(Buffer.from(END_OF_INPUT.repeat(atLineStart ? 1 : 2))) : this.#ask('CloseStdin', {}),
+        tty ? send(Buffer.from(END_OF_INPUT.repeat(atLineStart ? 1 : 2))) : this.#feed('CloseStdin', {}),
       ),
     }).on('error', () => {});
+  }
+
+  /** While the sandbox is frozen, input waits. Single keys are dropped instead, so that Ctrl-C is still read. */
+  async #feed(method: string, request: object, bytes?: Buffer): Promise<void> {
+    while (await foundFrozen(this.#ask(method, request))) {
+      if (this.#options.tty && process.stdin.isTTY)
+        return bytes?.includes(CTRL_C) ? this.#interrupt('SIGINT') : undefined;
+      await sleep(THAW_POLL_MS);
+    }
   }
 
   async #resize(rowsLess = 0): Promise<void> {
@@ -135,7 +155,11 @@ export class RemoteCommand {
   }
 
   #signal(signal: NodeJS.Signals): void {
-    if (this.#pid) this.#ask('SendSignal', { signal: `SIGNAL_${signal}` }).catch(() => {});
+    if (!this.#pid) return;
+    foundFrozen(this.#ask('SendSignal', { signal: `SIGNAL_${signal}` })).then(
+      (frozen) => frozen && process.exit(128 + constants.signals[signal]),
+      () => {},
+    );
   }
 
   #ask(method: string, request: object): Promise<void> {

@@ -50,6 +50,9 @@ export async function showNotices(
       say(message);
       lastRefusal = type === 'approval.deny' ? `: ${details?.reason}` : undefined;
     } else if (lastRefusal && message.endsWith(lastRefusal)) lastRefusal = undefined;
+    else if (type === 'sandbox.freeze')
+      say(`${message}\nTo let it go on, with an admin key: stockade thaw ${sandbox.id}`);
+    else if (type === 'sandbox.thaw') say(message);
     else if (type === 'missed') sayOnce(`some messages came too fast to be shown. ${theRest}`);
     else sayOnce(denialText(message, allow));
   };
