@@ -109,10 +109,10 @@ describe('a held request', () => {
     expect(outsider.text()).not.toContain(id);
   });
 
-  test('is withdrawn when the program hangs up, or its sandbox ends', async () => {
+  test.each(['--http1.1'])('is withdrawn when the program hangs up, or its sandbox ends: curl %s', async (version) => {
     const sandbox = await sandboxOn(server);
     for (const end of [(command) => command.kill(), () => sandbox.kill()]) {
-      const command = await sandbox.commands.run(post('gone'), { background: true });
+      const command = await sandbox.commands.run(post('gone', version), { background: true });
       const { id } = await asked();
       await end(command);
       await until(async () => (await waiting()).length === 0, 'the withdrawal');
