@@ -8,7 +8,9 @@ import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { bytesFrame, jsonFrame } from '../src/core/frames.ts';
 import { auditOf, output, residentBytes, slotOf, useServer } from './support/fixtures.ts';
 import { until } from './support/server.ts';
+import { useListener } from './support/upstream.ts';
 
+const local = await useListener(createServer());
 const server = useServer({ config: 'pools: []' });
 let neighbour;
 beforeAll(async () => {
@@ -31,13 +33,13 @@ async function sandboxServedBy(listener) {
   return sandbox;
 }
 
-const answering = (answer) =>
-  createHttp2Server().on('stream', (stream) => {
+const answering = (answer, path = '/') =>
+  createHttp2Server().on('stream', (stream, headers) => {
     stream
       .on('error', () => {})
       .resume()
       .respond();
-    answer(stream);
+    if (headers[':path'] === path) answer(stream);
   });
 
 function flood(stream, bytes) {
@@ -85,6 +87,27 @@ test.each([
   const sandbox = await sandboxServedBy(answering((stream) => stream.write(bytes)));
   await expect(sandbox.commands.run('true')).rejects.toThrow();
   await expectEndedAlone(sandbox, /violation/);
+});
+
+test.each([
+  ['bytes', bytesFrame('data', Buffer.from('x'))],
+  ['a port that there is not', jsonFrame('message', { id: 1, host: 'a.test', port: 70_000 })],
+  ['a frame of 4 GB', Buffer.of(0, 255, 255, 255, 255)],
+])('an agent that announces %s loses its sandbox', async (_, bytes) => {
+  await expectEndedAlone(await sandboxServedBy(answering((stream) => stream.write(bytes), '/gate')), /violation/);
+});
+
+test("an agent that claims connections by the thousand reaches nothing, not even the host's loopback", async () => {
+  const claims = ['127.0.0.1', 'localhost', '::1', '0x7f.1', 'a\r\nb'].map((host, id) =>
+    jsonFrame('message', { id, host, port: local.port }),
+  );
+  const sandbox = await sandboxServedBy(answering((stream) => flood(stream, Buffer.concat(claims)), '/gate'));
+  const denials = () => auditOf(server, `sandbox=${sandbox.sandboxId}&type=network.deny`);
+  await until(
+    async () => new Set((await denials()).map(({ message }) => message)).size === claims.length,
+    'the denials',
+  );
+  expect([await output(neighbour, 'echo fine', { timeoutMs: 5000 }), local.connections]).toEqual(['fine\n', 0]);
 });
 
 test('an agent cannot send more of a file than it announced', async () => {

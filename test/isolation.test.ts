@@ -60,7 +60,7 @@ describe('root inside a sandbox', () => {
     expect(new Set(probe.ordinarySockets)).toEqual(new Set(['allowed']));
   });
 
-  test("has only its own loopback, with no route, and reaches neither the host's nor a neighbour's", async () => {
+  test("has only its own loopback, and reaches neither the host's nor a neighbour's", async () => {
     const abstractName = `stockade-test-${process.pid}`;
     const listeners = [createServer().listen(0, '127.0.0.1'), createServer().listen(`\0${abstractName}`)];
     onTestFinished(() => listeners.map((listener) => listener.close()));
@@ -71,7 +71,7 @@ describe('root inside a sandbox', () => {
     await until(async () => (await reaches(80, neighbour)) === 'yes', "the neighbour's server");
     for (const port of [80, listeners[0].address().port, server.port]) expect(await reaches(port)).toBe('no');
     expect(await asRoot(`grep -c ${abstractName} /proc/net/unix`)).toBe('0');
-    expect([probe.interfaces, await asRoot('ip route; ip -6 route show default')]).toEqual([['lo'], '']);
+    expect([probe.interfaces, await asRoot('ip route show table all | grep -vc "dev lo"')]).toEqual([['lo'], '0']);
     expect(await asRoot('ip addr add 127.0.0.9/8 dev lo 2>&1')).toContain('not permitted');
   });
 
@@ -154,7 +154,12 @@ describe('the filesystem policy', () => {
     await expect(sandbox.files.read('/etc/shadow')).rejects.toThrow('permission denied');
     await expect(sandbox.files.write('/code/a', 'x')).rejects.toThrow('read-only');
     await sandbox.files.write('dir/file', 'x');
-    expect(await output(sandbox, 'cat dir/file /proc/self/oom_score_adj')).toBe('x1000\n');
+    expect(
+      await output(
+        sandbox,
+        'until grep -q 1000 /proc/$$/oom_score_adj; do :; done; cat dir/file /proc/self/oom_score_adj',
+      ),
+    ).toBe('x1000\n');
   });
 
   test('a read-only root holds against root, and against the agent', async () => {

@@ -33,6 +33,8 @@ describe.each(['direct', 'socket'])('a worker, reached %s', (transport) => {
         policy: DEFAULT_POLICY,
         limits: DEFAULT_POLICY.limits,
         timeoutMs: 60_000,
+        network: {},
+        frozen: false,
       };
       return { id: newSandboxId(), epoch: 2, env: { A: 'b' }, ...terms, ...changes };
     };
@@ -44,7 +46,7 @@ describe.each(['direct', 'socket'])('a worker, reached %s', (transport) => {
     const sandbox = spec();
     await worker.start(sandbox);
     const stale = { id: sandbox.id, epoch: 1, deadlineMs: 1 };
-    for (const method of ['open', 'usage', 'strain', 'setDeadline', 'stop']) {
+    for (const method of ['open', 'usage', 'strain', 'setDeadline', 'setTerms', 'dial', 'stop']) {
       await expect(worker[method](stale), method).rejects.toMatchObject({ code: 'denied' });
     }
     const call = new GuestCall(await worker.open(sandbox), 'env', {}, { signal: AbortSignal.timeout(10_000) });

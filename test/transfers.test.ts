@@ -63,3 +63,12 @@ test('binary stdin reaches a command whole', async () => {
   expect(stdout.equals(bytes)).toBe(true);
   expect(readFileSync(`${server.runDir}/jailer.log`, 'utf8')).toBe('');
 });
+
+test('bulk data in both directions at once does not stall the channel', async () => {
+  const sandbox = await sandboxOn(server);
+  const bytes = randomBytes(30_000_000);
+  await sandbox.files.write('first', new Blob([bytes]));
+  const download = async () => Buffer.from(await sandbox.files.read('first', { format: 'bytes' })).equals(bytes);
+  const upload = async (name) => Boolean(await sandbox.files.write(name, new Blob([bytes])));
+  expect(await Promise.all([download(), upload('a'), download(), upload('b')])).toEqual([true, true, true, true]);
+});

@@ -89,5 +89,7 @@ export function serveHttp2(socket: Duplex, conversation: Conversation): void {
     );
     void conversation.handle(() => requestOf(fields, raw, body), responderOf(stream), { http2: true });
   });
+  // HTTP/2 has no half-closed connection: a client that stops sending has gone.
+  socket.once('end', () => socket.destroy());
   server.emit('connection', socket);
 }

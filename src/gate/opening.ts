@@ -17,17 +17,17 @@ export const isHttp = ({ kind }: Opening): boolean => kind === 'http1' || kind =
 
 /** It takes for HTTP all that a lenient server might, so that the strict parser gets to refuse it. */
 export function classify(bytes: Buffer): Opening {
-  if (bytes[0] === 0x16 && (bytes[1] ?? 3) === 3 && (bytes[5] ?? 1) === 1) {
+  const [type = 0, major = 3, minor = 1] = bytes;
+  if (type >= 0x14 && type <= 0x16 && major === 3 && minor <= 4) {
+    if (bytes.length < 6) return { kind: 'partial-tls' };
     const hello = parseClientHello(bytes);
     if (hello === 'incomplete') return { kind: 'partial-tls' };
-    return hello ? { kind: 'tls', ...hello } : { kind: 'malformed-tls' };
+    if (hello) return { kind: 'tls', ...hello };
+    // Some servers skip an alert or a change of cipher, and read the hello after it.
+    if (bytes[5] === 1 || (minor > 0 && bytes.readUInt16BE(3) <= 2)) return { kind: 'malformed-tls' };
   }
-  // Some servers skip an empty record, an alert or a change of cipher, and read the hello after it.
-  const [type = 0, major, minor] = bytes;
-  if (type >= 0x14 && type <= 0x16 && major === 3 && minor && bytes.length >= 5 && bytes.readUInt16BE(3) <= 2)
-    return { kind: 'malformed-tls' };
   const text = bytes.toString('latin1', 0, MAX_LINE_BYTES).trimStart();
-  if (!/^[\w-]{0,32}(\s|$)/.test(text)) return { kind: 'other' };
+  if (!/^[\w!#$%&'*+.^`|~-]{0,256}(\s|$)/.test(text)) return { kind: 'other' };
   const end = text.indexOf('\n');
   const line = end < 0 ? text : text.slice(0, end);
   if (line.startsWith('PRI * HTTP/2')) return { kind: 'http2' };

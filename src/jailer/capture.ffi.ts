@@ -9,6 +9,7 @@ const setsockopt = libcCall('setsockopt', 'int', 'int, int, int, void*, int');
 const recv = libcCall('recv', 'long', 'int, void*, size_t, int');
 
 const IP_TRANSPARENT = [0, 19] as const;
+const SO_REUSEADDR = [1, 2] as const;
 const RTM = { NEWLINK: 16, NEWADDR: 20, NEWROUTE: 24 };
 const NLM_F = { REQUEST_ACK: 5, CREATE: 0x400 };
 const LOOPBACK = [1, 0, 0, 0];
@@ -76,7 +77,8 @@ export function openCapture(using: (fd: number) => number): number[] {
   routeAllToLoopback();
   const both = tolerating(['EAFNOSUPPORT'], () => socket(AF.INET6, SOCK.STREAM | O_CLOEXEC, 0));
   const tcp = using(both ?? socket(AF.INET, SOCK.STREAM | O_CLOEXEC, 0));
-  setsockopt(tcp, ...IP_TRANSPARENT, Int32Array.of(1), 4);
+  // A captured connection holds its destination's port, which a server in the guest must still be able to bind.
+  for (const option of [IP_TRANSPARENT, SO_REUSEADDR]) setsockopt(tcp, ...option, Int32Array.of(1), 4);
   bindTo(tcp, both === undefined ? AF.INET : AF.INET6, CAPTURE.port);
   listen(tcp, BACKLOG);
   const dns = using(socket(AF.INET, SOCK.DGRAM | O_CLOEXEC, 0));

@@ -9,6 +9,7 @@ const VALID = {
   create: { shape, limits, spare: true },
   claim: { slot, limits, deadlineMs: 1 },
   destroy: { slot },
+  freeze: { slot, frozen: true },
   list: null,
   disk: { slot },
   budget: { memoryBytes: GiB, reserveDiskBytes: GiB },

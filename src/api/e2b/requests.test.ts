@@ -23,8 +23,8 @@ test.each([
   { timeout: null, metadata: null, envVars: null, network: null, mcp: null },
   { secure: false },
   { autoPause: false, autoResume: { enabled: false }, autoPauseMemory: true },
-  { volumeMounts: [], mcp: {}, iam: { tokens: {} } },
-  { network: { allowOut: [], rules: {}, maskRequestHost: '' } },
+  { volumeMounts: [], mcp: {}, iam: {} },
+  { network: { allowOut: null, rules: null, egressProxy: null } },
   { someNewField: null },
 ])('%j asks for nothing, and changes nothing', (fields) => expect(create(fields)).toEqual(create({})));
 
@@ -34,14 +34,6 @@ test.each([
   ['autoResume', { autoResume: { enabled: true } }],
   ['volumeMounts', { volumeMounts: [{ name: 'v', path: '/v' }] }],
   ['mcp', { mcp: { search: {} } }],
-  ['iam', { iam: { tokens: { cloud: {} } } }],
-  ['network.allowOut', { network: { allowOut: ['a.test'] } }],
-  ['network.rules', { network: { rules: { 'a.test': [] } } }],
-  ['network.egressProxy', { network: { egressProxy: { address: 'proxy.test:1080' } } }],
-  ['network.allowPublicTraffic', { network: { allowPublicTraffic: true } }],
-  ['network.maskRequestHost', { network: { maskRequestHost: 'a.test' } }],
-  ['network.httpsPorts', { network: { httpsPorts: [443] } }],
-  ['network.someNewField', { network: { someNewField: 0 } }],
   ['cpuCount', { cpuCount: 8 }],
   ['metadata.stockade.polcy', { metadata: { 'stockade.polcy': 'strict' } }],
   ['metadata.Stockade.Policy', { metadata: { 'Stockade.Policy': 'strict' } }],
@@ -57,8 +49,12 @@ test.each([
   ['metadata.a', { metadata: { a: 1 } }],
   ['envVars.A=B', { envVars: { 'A=B': 'c' } }],
   ['envVars.A', { envVars: { A: 'x\0y' } }],
-  ['network.denyOut.0', { network: { denyOut: ['a.test'] } }],
-  ['network.denyOut.0', { network: { denyOut: ['192.0.2.0/33'] } }],
+  ['network', { network: { someNewField: 0 } }],
+  ['network.denyOut.0', { network: { denyOut: [1] } }],
+  ['network.httpsPorts.0', { network: { httpsPorts: [49_983] } }],
+  ['network.maskRequestHost', { network: { maskRequestHost: 'a.test\r\nX: y' } }],
+  ['network.rules.a.0.transform', { network: { rules: { a: [{ transform: { body: 'x' } }] } } }],
+  ['iam.tokens.cloud.tokenType', { iam: { tokens: { cloud: { audience: 'a', tokenType: 'x509' } } } }],
 ])('%s is named as the fault in %j', (field, fields) => {
   expect(() => create(fields)).toThrow(failure('invalid_argument', `${field}: `));
 });
