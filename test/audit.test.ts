@@ -5,7 +5,7 @@ import Database from 'better-sqlite3';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { AuditLog } from '../src/audit/audit-log.ts';
 import { openStore } from '../src/store/store.ts';
-import { event } from './support/audit-log.ts';
+import { event, newKey } from './support/audit-log.ts';
 import { auditOf, output, ownServer } from './support/fixtures.ts';
 import { scratchDirectory } from './support/scratch.ts';
 import { attempt, run, STOCKADE, until } from './support/server.ts';
@@ -321,4 +321,24 @@ test('old entries are pruned once the sink has them, and all still verifies', as
   );
   expect((await verifyOffline(sink.batches.join(''), key)).stdout).toMatch(/^OK: all 250\d entries/);
   expect(sink.batches.length).toBeGreaterThan(2);
+});
+
+test('a reload moves to a key from outside, which never enters the data directory', async () => {
+  const server = await ownServer({ config: sinkConfig() });
+  const former = await keyOf(server);
+  await until(() => sink.batches.length > 0, 'a batch');
+  const pem = newKey().signingKey.sensitive;
+  writeFileSync(`${server.home}/audit.pem`, pem);
+  server.config = server.config.replace('audit: {', 'audit: { signingKeyFile: audit.pem,');
+  writeFileSync(server.configPath, server.config);
+  expect(await server.cli(['reload'])).toMatchObject({ status: 0 });
+  await server.signal('SIGTERM');
+  await server.start();
+  const key = await keyOf(server);
+  expect(key).toBe((await run('openssl', ['pkey', '-pubout'], { input: pem })).stdout);
+  expect((await server.cli(['audit', 'verify'])).status).toBe(0);
+  const { stdout: text } = await server.cli(['audit', 'export']);
+  expect([(await verifyOffline(text, key)).status, (await verifyOffline(text, former)).status]).toEqual([0, 1]);
+  expect((await verifyOffline(sink.batches.join(''), [former, key])).status).toBe(0);
+  expect((await run('grep', ['-rlF', pem.split('\n')[1], server.dataDir])).stdout).toBe('');
 });
