@@ -1,4 +1,5 @@
 import { createHash, createHmac, randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeEach, describe, expect, test } from 'vitest';
 import { auditOf, ownServer, sandboxOn, useServer } from './support/fixtures.ts';
 import { attempt, STOCKADE, until } from './support/server.ts';
@@ -109,11 +110,16 @@ describe('a held request', () => {
     expect(outsider.text()).not.toContain(id);
   });
 
-  test.each(['--http1.1'])('is withdrawn when the program hangs up, or its sandbox ends: curl %s', async (version) => {
+  test.each([
+    ['--http2', 0],
+    ['--http1.1', 1500],
+  ])('is withdrawn when the program hangs up, or its sandbox ends: curl %s', async (version, patienceMs) => {
     const sandbox = await sandboxOn(server);
     for (const end of [(command) => command.kill(), () => sandbox.kill()]) {
       const command = await sandbox.commands.run(post('gone', version), { background: true });
       const { id } = await asked();
+      // In HTTP/1, an end that follows the request at once only says that no more will be sent.
+      await sleep(patienceMs);
       await end(command);
       await until(async () => (await waiting()).length === 0, 'the withdrawal');
       expect((await answer(id, 'approve')).status).toBe(404);
@@ -227,7 +233,8 @@ describe('the prompt of run', () => {
     const script = `${spoil}; ${chatter} ${post('a')}; touch stop; read next; echo "got [$next]"`;
     const session = runOnTerminal(script, { options: '-t' });
     const code = await codeOf(session);
-    session.type('secret\r');
+    // So much that a second reader of the terminal would get some.
+    session.type(`${'secret'.repeat(10_000)}\r`);
     await codeOf(session, 2);
     session.type(`${code}\r`);
     await session.shows('done');
