@@ -95,7 +95,9 @@ describe('names', () => {
 
   test("a name that leads to the gate's loopback is refused, unless the operator has opened that", async () => {
     const url = `http://inside.site.test:${inside.port}/`;
-    expect(await curl(await sandboxOn(server, { policy: 'named' }), url)).toContain('denied by policy "named"');
+    const sandbox = await sandboxOn(server, { policy: 'named' });
+    expect(await curl(sandbox, url)).toMatch(/^(?!.*127\.0).*denied by policy "named"/);
+    expect((await auditOf(server, `sandbox=${sandbox.sandboxId}&type=network.deny`))[0].message).toContain('127.0.0.1');
     expect(inside.connections).toBe(0);
     expect(await curl(await sandboxOn(server, { policy: 'internal' }), url)).toBe('ok');
   });

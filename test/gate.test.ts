@@ -303,6 +303,18 @@ describe('a host with rules for its requests', () => {
     ]);
   });
 
+  test('takes a bounded number of requests at once', async () => {
+    const script = `const seen = {};
+for (let n = 0; n < 11; n++) {
+  const session = require("http2").connect("http://grpc.test:50051");
+  for (let m = 0; m < 100; m++) session.request({ ":method": "POST", ":path": "/echo.Echo/Say" }).on("response", (h) => {
+    seen[h[":status"]] = (seen[h[":status"]] ?? 0) + 1;
+    if (seen[200] + seen[429] === 1100 || seen[200] === 1100) console.log(JSON.stringify(seen)) ?? process.exit();
+  });
+}`;
+    expect(JSON.parse(await output(await sandboxOn(server), `node -e '${script}'`))).toEqual({ 200: 1024, 429: 76 });
+  });
+
   test('carries gRPC: HTTP/2 in clear, both ways at once, with trailers', async () => {
     const script = `const s = require("http2").connect("http://grpc.test:50051"), r = s.request({ ":method": "POST", ":path": "/echo.Echo/Say" });
 r.write("a"); r.once("data", (d) => r.end(d + "b")).on("data", (d) => console.log(String(d))).on("trailers", (t) => console.log(t["grpc-status"])).on("close", () => s.close())`;

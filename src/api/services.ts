@@ -13,6 +13,7 @@ import type { Store } from '../store/store.ts';
 import type { WorkerStatus } from '../worker/seam.ts';
 import type { PublicAddress } from './address.ts';
 import type { AuditServices } from './admin/audit-routes.ts';
+import type { SandboxNotices } from './admin/sandbox-notices.ts';
 import type { Passes } from './previews/passes.ts';
 
 /** All that the routes translate to. */
@@ -20,6 +21,7 @@ export interface Services {
   config: LiveConfig;
   address: PublicAddress;
   passes: Passes;
+  notices: SandboxNotices;
   store: Store;
   audit: AuditLog;
   auditServices: AuditServices;

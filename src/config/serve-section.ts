@@ -4,19 +4,11 @@ import { formatEndpoint, type Host, isAddress, parseEndpoint, parseHost } from '
 import type { Sensitive } from '../core/sensitive.ts';
 import { section } from '../policy/schema.ts';
 import type { Surroundings } from './config-files.ts';
+import { parsedText } from './parsed-text.ts';
 
 export interface Place {
   host: Host;
   port?: number;
-}
-
-function readAs<T>(read: (text: string) => T | undefined, expected: string) {
-  return z.unknown().transform((input, context) => {
-    const value = typeof input === 'string' ? read(input.trim()) : undefined;
-    if (value !== undefined) return value;
-    context.addIssue({ code: 'custom', message: `expected ${expected}` });
-    return z.NEVER;
-  });
 }
 
 function readPlace(text: string): Place | undefined {
@@ -53,15 +45,15 @@ const PROXIES = 'true, or the addresses or ranges of the proxies, such as 10.0.0
 /** Each key is also a flag of `stockade serve`, so what depends on several is checked later, by `settleServing`. */
 export const serveSection = ({ file }: Surroundings) =>
   section({
-    listen: readAs(readListen, 'an address of this machine, such as 0.0.0.0 or 10.0.0.5:7373').optional(),
-    publicUrl: readAs(readOrigin, 'a URL with no path, such as https://stockade.example.com').optional(),
-    previewDomain: readAs(readDomain, 'a domain, such as previews.example.net').optional(),
+    listen: parsedText(readListen, 'an address of this machine, such as 0.0.0.0 or 10.0.0.5:7373').optional(),
+    publicUrl: parsedText(readOrigin, 'a URL with no path, such as https://stockade.example.com').optional(),
+    previewDomain: parsedText(readDomain, 'a domain, such as previews.example.net').optional(),
     tlsCert: file.optional(),
     tlsKey: file.transform((sensitive): Sensitive => ({ sensitive })).optional(),
     behindProxy: z
       .preprocess(
         (input) => (typeof input === 'string' ? input.split(',') : input),
-        z.union([z.boolean(), z.array(readAs(readRange, PROXIES)).min(1)], { error: `expected ${PROXIES}` }),
+        z.union([z.boolean(), z.array(parsedText(readRange, PROXIES)).min(1)], { error: `expected ${PROXIES}` }),
       )
       .optional(),
   });

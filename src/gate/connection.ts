@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { createSecureContext, TLSSocket } from 'node:tls';
+import { TLSSocket } from 'node:tls';
 import { StockadeError } from '../core/errors.ts';
 import { closeAfterFlush } from '../core/splice.ts';
 import type { Decision } from '../policy/decide.ts';
@@ -36,12 +36,11 @@ async function openTls(passage: Passage, { protocols }: ClientHello): Promise<TL
   const { gate, guest, host, signal } = passage;
   const protocol = ['h2', 'http/1.1', 'http/1.0'].find((known) => protocols.includes(known));
   if (!protocol && protocols.length > 0) throw violation('its rules are for HTTP, which its TLS hello does not offer');
-  const { key, cert } = await gate.signings.run(() => signal.throwIfAborted() ?? gate.outside.certificate(host));
+  const leaf = await gate.signings.run(() => signal.throwIfAborted() ?? gate.outside.certificate(host));
   signal.throwIfAborted();
-  const secureContext = createSecureContext({ key, cert });
   const socket = new TLSSocket(guest as never, {
     isServer: true,
-    secureContext,
+    secureContext: gate.dialer.contextOf(leaf),
     ALPNProtocols: protocol ? [protocol] : undefined,
   });
   // Only a `tls.Server` would see to these two.

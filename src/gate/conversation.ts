@@ -62,7 +62,9 @@ export class Conversation {
     const outcome = { bytesSent: 0, bytesReceived: 0 };
     const exchange: Exchange = { responder, http2, outcome, replying: false, gone: false };
     responder.events.once('close', () => (exchange.gone = true));
+    let release: (() => void) | undefined;
     try {
+      release = this.passage.gate.requests.take();
       const request = this.#checked(read());
       const { allowedBy } = this.#manner;
       await (allowedBy ? this.#send(exchange, request, allowedBy) : this.#inspect(exchange, request));
@@ -70,6 +72,8 @@ export class Conversation {
       const error = await this.passage.report(cause, exchange.attempt);
       if (exchange.replying || exchange.gone) responder.abort();
       else await this.#reply(exchange, explanation(error)).catch(() => responder.abort());
+    } finally {
+      release?.();
     }
   }
 

@@ -1,12 +1,12 @@
 import { once } from 'node:events';
 import { connect, isIP, type LookupFunction, type Socket } from 'node:net';
 import { checkServerIdentity, connect as connectTls } from 'node:tls';
+import { StockadeError } from '../core/errors.ts';
 import { type Endpoint, formatEndpoint, type Host, isAddress, parseEndpoint } from '../core/hostname.ts';
-import type { Decision } from '../policy/decide.ts';
 import type { UpstreamProxy } from '../policy/gate-settings.ts';
 import type { Passage } from './passage.ts';
 import { passThrough } from './proxy-handshake.ts';
-import { denial, unreachable } from './refusal.ts';
+import { unreachable } from './refusal.ts';
 
 const CONNECT_TIMEOUT_MS = 30_000;
 const OPTIONS = {
@@ -41,8 +41,12 @@ async function checkedAddresses(passage: Passage): Promise<Host[]> {
   const own = gate.dialer.ownAddresses;
   const decisions = found.map((address) => passage.decide({ type: 'dial', host, port, address, own }).decision);
   const allowed = found.filter((_, index) => decisions[index]?.verdict !== 'deny');
-  if (allowed.length === 0) throw decisions[0] ? denial(decisions[0] as Decision) : new Error();
-  return allowed;
+  if (allowed.length > 0) return allowed;
+  const [cause] = decisions;
+  if (!cause) throw new Error();
+  // The reason names the address, and what a private name leads to is not the guest's to learn.
+  const message = `${formatEndpoint(passage)} is denied by policy "${cause.policy}": it leads to an address that is closed`;
+  throw new StockadeError('denied', message, { hint: "The sandbox's log has the rule to add.", cause });
 }
 
 async function ready<S extends Socket>(passage: Passage, socket: S, event: string): Promise<S> {
@@ -77,7 +81,8 @@ function open(passage: Passage, { host, port }: Endpoint, addresses?: Host[]): P
         addresses.map((address) => ({ address, family: isIP(address) })),
       ));
   passage.signal.throwIfAborted();
-  return ready(passage, connect({ host, port, lookup, ...OPTIONS }), 'connect');
+  const release = passage.gate.upstreamSockets.take();
+  return ready(passage, connect({ host, port, lookup, ...OPTIONS }).once('close', release), 'connect');
 }
 
 async function openProxied(passage: Passage, proxy: UpstreamProxy, { plainHttp }: Wanted): Promise<Socket> {

@@ -4,11 +4,14 @@ import { networkInterfaces } from 'node:os';
 import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
 import { type Host, isAddress, parseHost } from '../core/hostname.ts';
 import type { GateSettings, UpstreamProxy } from '../policy/gate-settings.ts';
+import type { Leaf } from './outside.ts';
 
+const MAX_CONTEXTS = 1000;
 const OWN_ADDRESSES_TTL_MS = 1000;
 
 /** What all gates of a machine know of its network. */
 export class Dialer {
+  readonly #contexts = new Map<string, SecureContext>();
   #settings: GateSettings = { trust: [], resolvers: [], noProxy: [] };
   #resolver: Resolver | undefined;
   #trust: SecureContext | undefined;
@@ -25,6 +28,14 @@ export class Dialer {
   get trust(): SecureContext {
     this.#trust ??= createSecureContext({ ca: [...rootCertificates, ...this.#settings.trust] });
     return this.#trust;
+  }
+
+  /** For the guest's side of TLS. */
+  contextOf({ key, cert }: Leaf): SecureContext {
+    if (this.#contexts.size >= MAX_CONTEXTS) this.#contexts.clear();
+    const context = this.#contexts.get(cert) ?? createSecureContext({ key, cert });
+    this.#contexts.set(cert, context);
+    return context;
   }
 
   get ownAddresses(): Host[] {

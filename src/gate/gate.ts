@@ -4,6 +4,7 @@ import { type Host, isAddress, parseHost } from '../core/hostname.ts';
 import type { Logger } from '../core/logger.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import { decide } from '../policy/decide.ts';
+import { Allowance } from './allowance.ts';
 import { serveConnection } from './connection.ts';
 import { Credentials } from './credentials.ts';
 import type { Dialer } from './dialer.ts';
@@ -26,6 +27,9 @@ export class Gate implements Egress {
   readonly lookups = new Semaphore(LOOKUPS_AT_ONCE);
   /** A certificate takes milliseconds to make, and a guest can ask for any number under a wildcard. */
   readonly signings = new Semaphore(1);
+  /** One connection of HTTP/2 can carry a hundred requests, and each of those can take a socket. */
+  readonly requests = new Allowance(1024, 'requests under way');
+  readonly upstreamSockets = new Allowance(1024, 'connections to servers');
   readonly #passages = new Set<Passage>();
   #terms: GateTerms | undefined;
 

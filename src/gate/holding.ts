@@ -3,20 +3,21 @@ import { StockadeError } from '../core/errors.ts';
 import { randomHex } from '../core/ids.ts';
 import { wasCut } from '../core/splice.ts';
 import { formatBytes, MiB } from '../core/units.ts';
+import { Allowance } from './allowance.ts';
 import { bodyOf, type HttpRequest } from './http-message.ts';
 import type { Attempt, Outside, Question } from './outside.ts';
 import { describe } from './recorder.ts';
 import { overruled, violation } from './refusal.ts';
 
 const MAX_BODY_BYTES = 8 * MiB;
-const MAX_HELD = { questions: 16, bytes: 32 * MiB };
+const MAX_HELD_BYTES = 32 * MiB;
 
 type Held = Attempt & { port: number };
 
 /** What one sandbox has waiting for a person. */
 export class Holding {
   readonly #outside: Outside;
-  #questions = 0;
+  readonly #questions = new Allowance(16, 'requests waiting for approval');
   #bytes = 0;
 
   constructor(outside: Outside) {
@@ -26,16 +27,14 @@ export class Holding {
   /** Resolves if a person allows it. The question is withdrawn if `asker` closes first. */
   async ask(attempt: Held, asker: Stream & { destroyed: boolean }, request?: Question['request']): Promise<void> {
     if (asker.destroyed) throw hungUp();
-    if (this.#questions >= MAX_HELD.questions)
-      throw new StockadeError('exhausted', `${MAX_HELD.questions} requests of this sandbox are waiting for approval`);
+    const release = this.#questions.take();
     const question = randomHex(24);
     const withdraw = (): void => void this.#outside.withdraw(question).catch(() => {});
     asker.once('close', withdraw);
-    this.#questions++;
     const { allowed, reason } = await this.#outside
       .ask({ ...attempt, question, request })
       .catch((error: unknown) => ({ allowed: false, reason: StockadeError.from(error).message }));
-    this.#questions--;
+    release();
     asker.off('close', withdraw);
     if (asker.destroyed) throw hungUp();
     if (allowed) return;
@@ -66,10 +65,10 @@ export class Holding {
             'too_large',
             `a request that needs approval may have a body of ${formatBytes(MAX_BODY_BYTES)}`,
           );
-        if (this.#bytes > MAX_HELD.bytes)
+        if (this.#bytes > MAX_HELD_BYTES)
           throw new StockadeError(
             'exhausted',
-            `${formatBytes(MAX_HELD.bytes)} of this sandbox's requests are waiting for approval`,
+            `${formatBytes(MAX_HELD_BYTES)} of this sandbox's requests are waiting for approval`,
           );
       }
       if (body && wasCut(body.stream)) throw hungUp();

@@ -152,8 +152,13 @@ export function relayBody(
     stream.once('end', () => {
       if (wasCut(stream)) return resolve(false);
       if (filter) write(filter.rest());
-      if (!sink.stream.destroyed) sink.end(trailers());
-      resolve(true);
+      try {
+        if (!sink.stream.destroyed) sink.end(trailers());
+        resolve(true);
+      } catch {
+        // Trailers that the other version of HTTP cannot carry.
+        resolve(false);
+      }
     });
     if (stream.destroyed) resolve(false);
     else stream.resume();

@@ -119,7 +119,8 @@ export class Passage implements Endpoint {
     const details = { ...attempt, host: this.host, port: this.port };
     if (error !== cause && !this.signal.aborted) log('the gate failed', cause);
     if (error.code === 'denied') {
-      await recorder.refused('network.deny', error.message, { ...details, decision: error.cause as Decision });
+      const decision = error.cause as Decision;
+      await recorder.refused('network.deny', decision.reason, { ...details, decision });
     }
     const type = RECORDED_AS[error.code];
     if (!type) return error;

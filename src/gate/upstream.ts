@@ -24,9 +24,9 @@ import type { Passage } from './passage.ts';
 import { proxyHeaders } from './proxy-handshake.ts';
 
 /** For a guest that speaks HTTP/2 to a server that does not. */
-const MAX_SOCKETS = 16;
+const MAX_IDLE_SOCKETS = 16;
 const HTTP2_OPTIONS = {
-  settings: { enablePush: false, initialWindowSize: 512 * KiB },
+  settings: { enablePush: false, initialWindowSize: 256 * KiB },
   maxHeaderListPairs: 1000,
   maxSessionMemory: 64,
 };
@@ -53,7 +53,7 @@ export interface Route {
 export class Upstream {
   readonly #passage: Passage;
   readonly #route: Route;
-  readonly #agent = new Agent({ keepAlive: true, maxSockets: MAX_SOCKETS });
+  readonly #agent = new Agent({ keepAlive: true, maxFreeSockets: MAX_IDLE_SOCKETS });
   #spare: Socket | undefined;
   #session: Promise<ClientHttp2Session | undefined> | undefined;
   #closed = false;

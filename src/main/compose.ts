@@ -5,6 +5,7 @@ import { Keys } from '../access/keys.ts';
 import { findPolicy } from '../access/policy-choice.ts';
 import { Projects } from '../access/projects.ts';
 import { PublicAddress } from '../api/address.ts';
+import { SandboxNotices } from '../api/admin/sandbox-notices.ts';
 import { Passes } from '../api/previews/passes.ts';
 import type { Services } from '../api/services.ts';
 import { Approvals } from '../approvals/approvals.ts';
@@ -134,6 +135,7 @@ export async function compose(
       store,
       address,
       passes: new Passes(),
+      notices: new SandboxNotices(audit),
       audit,
       auditServices,
       secrets,

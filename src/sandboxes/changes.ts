@@ -43,10 +43,13 @@ export class Changes {
     return this.#inTurn(sandbox, async ({ record }) => {
       if ((why === undefined) === (record.frozen === undefined)) return;
       const { audit } = this.#parts;
-      // A freeze is a defence, so it goes ahead even if it cannot be recorded.
-      if (why) audit.note(eventOf(record, 'sandbox.freeze', actor, `The sandbox was frozen because ${why}`));
-      else await audit.record(eventOf(record, 'sandbox.thaw', actor, 'Thawing the sandbox'));
-      await this.#commit(sandbox, { frozen: why });
+      if (why === undefined) {
+        await audit.record(eventOf(record, 'sandbox.thaw', actor, 'Thawing the sandbox'));
+        return this.#commit(sandbox, { frozen: undefined });
+      }
+      // A freeze is a defence, so it goes ahead even if it cannot be recorded or stored.
+      audit.note(eventOf(record, 'sandbox.freeze', actor, `The sandbox was frozen because ${why}`));
+      await this.#rows.update({ ...record, frozen: why }).finally(() => this.#apply(sandbox, { frozen: why }));
     });
   }
 

@@ -1,7 +1,8 @@
 import * as fs from 'node:fs';
+import { type Mirrors, sourcesList } from '../config/registries/apt-settings.ts';
 import { hostPaths } from '../core/host-paths.ts';
 import { BASE_IMAGE, BASE_RECIPE } from './base-recipe.ts';
-import { findMirrors, hostAptSettings, type Mirrors } from './debian-mirror.ts';
+import { findMirrors, hostAptSettings } from './debian-mirror.ts';
 import { hostCommand, withoutCredentials } from './host-command.ts';
 import { DEBIAN_KEYRING, installPackages, TO_BUILD_IMAGES } from './host-packages.ts';
 import { showProgress } from './progress.ts';
@@ -13,13 +14,6 @@ const EXPECTED_STEPS = 3 * 590;
 
 export function hasBaseImage(): boolean {
   return fs.existsSync(IMAGE_DIR);
-}
-
-function sourcesList({ main, security }: Mirrors): string {
-  const { suite } = BASE_RECIPE;
-  const lines = [`deb ${main} ${suite} main\n`];
-  if (security) lines.push(`deb ${security} ${suite}-security main\n`);
-  return lines.join('');
 }
 
 async function bootstrap(work: string, rootfs: string, mirrors: Mirrors): Promise<void> {

@@ -3,8 +3,6 @@ import { type Mirrors, pickMirrors } from '../config/registries/apt-settings.ts'
 import { hostCommand } from './host-command.ts';
 import { updatePackageLists } from './host-packages.ts';
 
-export type { Mirrors };
-
 export async function findMirrors(): Promise<Mirrors> {
   const configured = process.env.STOCKADE_DEBIAN_MIRROR;
   if (configured) return { main: configured, security: undefined };

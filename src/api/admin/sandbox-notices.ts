@@ -38,12 +38,3 @@ export class SandboxNotices {
     sandbox.onEnd(() => this.#holders.delete(sandbox.record.id));
   }
 }
-
-const byLog = new WeakMap<AuditLog, SandboxNotices>();
-
-/** One for each log, made when a sandbox is first held. */
-export function noticesOf(audit: AuditLog): SandboxNotices {
-  const notices = byLog.get(audit) ?? new SandboxNotices(audit);
-  byLog.set(audit, notices);
-  return notices;
-}

@@ -15,7 +15,6 @@ import { isoTime, wholeParameter } from '../rest-context.ts';
 import { APPROVING_ROLES } from './approval-routes.ts';
 import { beginFrames } from './frame-reply.ts';
 import { type Route, route, time } from './route.ts';
-import { noticesOf } from './sandbox-notices.ts';
 
 /** What an entry of a tree counts as, whatever its size: ext4 has one inode for each 16 KiB. */
 const ENTRY_BYTES = 4096;
@@ -82,7 +81,7 @@ export const SANDBOX_ROUTES: Route[] = [
       network: z.strictObject({ allowOut: z.array(z.string().max(300)).max(1000).optional() }).default({}),
     }),
     frames: 'reply',
-    async handle({ services: { sandboxes, audit }, caller, body, c }) {
+    async handle({ services: { sandboxes, audit, notices }, caller, body, c }) {
       const response = c.env.outgoing;
       const sandbox = await sandboxes.create(
         caller,
@@ -91,7 +90,7 @@ export const SANDBOX_ROUTES: Route[] = [
       );
       const mayApprove = APPROVING_ROLES.includes(caller.role);
       beginFrames(response).write(jsonFrame('message', { ...sandboxJson(sandbox), mayApprove }));
-      noticesOf(audit).follow(sandbox, response);
+      notices.follow(sandbox, response);
       sandbox.onEnd((gone) => response.end(jsonFrame('error', gone)));
       const release = (): void => void sandboxes.ended(sandbox.ref, ABANDONED);
       if (response.destroyed) release();
