@@ -1,3 +1,4 @@
+import { SUITE } from '../config/registries/apt-settings.ts';
 import { GUEST_USER } from '../core/host-paths.ts';
 import { sha256 } from '../core/ids.ts';
 
@@ -5,7 +6,7 @@ const { name, uid, gid } = GUEST_USER;
 
 /** What the `base` image is. Its directory is named by a hash of this, so a change builds a new one. */
 export const BASE_RECIPE = {
-  suite: 'trixie',
+  suite: SUITE,
   packages: [
     ...['python3', 'python-is-python3', 'python3-pip', 'python3-venv', 'python3-dev', 'nodejs', 'npm'],
     ...['build-essential', 'pkgconf', 'git', 'curl', 'ca-certificates', 'jq', 'sudo'],

@@ -81,7 +81,7 @@ export const SANDBOX_ROUTES: Route[] = [
       network: z.strictObject({ allowOut: z.array(z.string().max(300)).max(1000).optional() }).default({}),
     }),
     frames: 'reply',
-    async handle({ services: { sandboxes, audit, notices }, caller, body, c }) {
+    async handle({ services: { sandboxes, notices }, caller, body, c }) {
       const response = c.env.outgoing;
       const sandbox = await sandboxes.create(
         caller,

@@ -14,8 +14,8 @@ interface Source {
   components: string[];
 }
 
-/** That of the base image. */
-const SUITE = 'trixie';
+/** The release of Debian that the base image is. */
+export const SUITE = 'trixie';
 
 export function sourcesList({ main, security }: Mirrors): string {
   return `deb ${main} ${SUITE} main\n${security ? `deb ${security} ${SUITE}-security main\n` : ''}`;
