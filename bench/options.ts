@@ -1,12 +1,19 @@
 import type { Section } from './section.ts';
 import { background } from './sections/background.ts';
 import { cli } from './sections/cli.ts';
-import { cold, coldBurst, warm, warmBurst } from './sections/create.ts';
+import { cold, coldBurst, warm, warmBurst, warmPolicy } from './sections/create.ts';
+import { decisions } from './sections/decisions.ts';
+import { download } from './sections/download.ts';
 import { files } from './sections/files.ts';
 import { live, output } from './sections/live.ts';
 import { memory } from './sections/memory.ts';
+import { preview } from './sections/preview.ts';
+import { inspect, latency } from './sections/requests.ts';
 
-const SECTIONS = [warm, warmBurst, cold, coldBurst, live, memory, background, cli, files, output];
+const SECTIONS = [
+  ...[warm, warmBurst, warmPolicy, cold, coldBurst, live, memory, background, cli, files, output],
+  ...[latency, inspect, download, decisions, preview],
+];
 
 export const USAGE = [
   'Usage: npm run bench -- [--quick] [section...]',
@@ -14,7 +21,7 @@ export const USAGE = [
   '  --quick     few and small samples, which only prove that it runs',
   '',
   ...SECTIONS.map(
-    ({ name, summary, needsDocker }) => `  ${name.padEnd(12)}${summary}${needsDocker ? ' (Docker)' : ''}`,
+    ({ name, summary, needs }) => `  ${name.padEnd(12)}${summary}${needs.length > 0 ? ` (${needs.join(', ')})` : ''}`,
   ),
 ].join('\n');
 

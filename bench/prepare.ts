@@ -1,5 +1,5 @@
-// Runs before the benchmark loses its network, which installing Docker needs.
-import { installDocker } from './docker/installation.ts';
+// Runs before the benchmark loses its network, which installing packages needs.
+import { installMissing } from './installation.ts';
 import { parseOptions, USAGE } from './options.ts';
 
 const options = parseOptions(process.argv.slice(2));
@@ -7,4 +7,4 @@ if (!options) {
   console.error(USAGE);
   process.exit(2);
 }
-if (options.sections.some(({ needsDocker }) => needsDocker)) installDocker();
+installMissing(options.sections.flatMap(({ needs }) => needs));

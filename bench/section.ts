@@ -1,4 +1,5 @@
 import type { Docker } from './docker/docker.ts';
+import type { Package } from './installation.ts';
 import type { Row } from './report.ts';
 import type { Defer } from './scope.ts';
 import type { Side } from './side.ts';
@@ -17,7 +18,7 @@ export interface Bench {
 export interface Section {
   name: string;
   summary: string;
-  needsDocker: boolean;
+  needs: Package[];
   /** What it defers is undone before the next section starts. */
   measure(bench: Bench, defer: Defer): Promise<Row[]>;
 }

@@ -1,7 +1,8 @@
-import { type ConnectionOpts, Sandbox } from 'e2b';
+import { Sandbox, type SandboxOpts } from 'e2b';
 import type { Command } from './image.ts';
 
 const LIFETIME_MS = 20 * 60_000;
+const COMMAND_TIMEOUT_MS = 5 * 60_000;
 
 export interface Output {
   stdout: string;
@@ -24,9 +25,14 @@ export interface SdkBox extends Box {
   sandbox: Sandbox;
 }
 
-export async function createThroughSdk(connection: ConnectionOpts): Promise<SdkBox> {
+export async function createThroughSdk(connection: SandboxOpts): Promise<SdkBox> {
   const sandbox = await Sandbox.create({ ...connection, timeoutMs: LIFETIME_MS });
-  return { sandbox, id: sandbox.sandboxId, run: (text) => sandbox.commands.run(text), destroy: () => sandbox.kill() };
+  return {
+    sandbox,
+    id: sandbox.sandboxId,
+    run: (text) => sandbox.commands.run(text, { timeoutMs: COMMAND_TIMEOUT_MS }),
+    destroy: () => sandbox.kill(),
+  };
 }
 
 export function expectSame(what: string, actual: string, expected: string): void {

@@ -20,7 +20,7 @@ export interface Activity {
   busy: boolean;
 }
 
-/** A real server, with default settings but for the size of its pool. */
+/** A real server, with default settings but for the size of its pool and what `config` adds. */
 export class Stockade implements Side {
   readonly poolSize: number;
   readonly instance: string;
@@ -36,8 +36,9 @@ export class Stockade implements Side {
   }
 
   /** Resolves once its pool is full. */
-  static async start(poolSize: number, signal: AbortSignal, defer: Defer): Promise<Stockade> {
-    const server = await TestServer.start({ config: poolSize > 0 ? `pools: [{ size: ${poolSize} }]` : 'pools: []' });
+  static async start(poolSize: number, signal: AbortSignal, defer: Defer, config: object = {}): Promise<Stockade> {
+    const pools = poolSize > 0 ? [{ size: poolSize }] : [];
+    const server = await TestServer.start({ config: JSON.stringify({ pools, ...config }) });
     const greeting = server.log.length;
     defer(() => server.destroy());
     defer(() => server.log.length > greeting && console.error(`The server said:\n${server.log.slice(greeting)}`));
@@ -46,8 +47,16 @@ export class Stockade implements Side {
     return stockade;
   }
 
-  async create(): Promise<SdkBox> {
-    const box = await createThroughSdk(this.#server.sdk);
+  get port(): number {
+    return this.#server.port;
+  }
+
+  get pid(): number {
+    return this.#server.process.pid;
+  }
+
+  async create(policy?: string): Promise<SdkBox> {
+    const box = await createThroughSdk({ ...this.#server.sdk, metadata: policy ? { 'stockade.policy': policy } : {} });
     this.#sandboxes++;
     const destroy = async (): Promise<void> => {
       if (!(await box.destroy())) throw new Error(`Sandbox ${box.id} had already gone`);
@@ -58,6 +67,11 @@ export class Stockade implements Side {
 
   cli(...args: string[]): Promise<string> {
     return execute(STOCKADE, args, this.#server.env);
+  }
+
+  async setSecret(name: string, host: string, value: string): Promise<void> {
+    const { status, stderr } = await this.#server.cli(['secrets', 'set', name, '--host', host], { input: value });
+    if (status !== 0) throw new Error(`The secret was not set: ${stderr}`);
   }
 
   async activity(): Promise<Activity> {

@@ -11,11 +11,14 @@ declare module '#test-server' {
     readonly dataDir: string;
     readonly instance: string;
     readonly runDir: string;
+    readonly port: number;
+    readonly process: { pid: number };
     readonly log: string;
     readonly sdk: ConnectionOpts;
     readonly env: Record<string, string>;
     static start(options: { config: string }): Promise<TestServer>;
     api<T>(method: string, path: string): Promise<{ status: number; body: T }>;
+    cli(args: string[], options: { input: string }): Promise<{ status: number; stderr: string }>;
     destroy(): Promise<void>;
   }
 }

@@ -4,9 +4,9 @@ import * as fs from 'node:fs';
 import { until } from '#test-server';
 import { randomHex } from '../../src/core/ids.ts';
 import { findCgroupLayout } from '../../src/jailer/cgroup-layout.ts';
+import { PACKAGE_PATH } from '../installation.ts';
 import type { Defer } from '../scope.ts';
 import { request } from './engine-api.ts';
-import { PACKAGE_PATH } from './installation.ts';
 
 const TIMEOUT_MS = 60_000;
 /** On a tmpfs that only the daemon sees. */

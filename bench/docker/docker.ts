@@ -1,11 +1,11 @@
 import { GUEST_USER } from '../../src/core/host-paths.ts';
 import { ENVIRONMENT, ROOTFS } from '../image.ts';
+import { PACKAGE_PATH } from '../installation.ts';
 import { execute } from '../program.ts';
 import type { Defer } from '../scope.ts';
 import type { Box, Output, Side } from '../side.ts';
 import { type DaemonSettings, startDaemon } from './daemon.ts';
 import { type Engine, request, requestJson, splitOutput } from './engine-api.ts';
-import { PACKAGE_PATH } from './installation.ts';
 
 export const DOCKER_IMAGE = 'localhost/base';
 

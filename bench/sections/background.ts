@@ -52,7 +52,7 @@ function rowOf({ what, samples }: Probe, state: State): Row {
 export const background: Section = {
   name: 'background',
   summary: 'p99 while the pool refills and while sandboxes are torn down',
-  needsDocker: false,
+  needs: [],
   async measure({ scale, signal }, defer) {
     const stockade = await Stockade.start(scale(20, 6), signal, defer);
     const nodeVersion = nodeVersionCommand();

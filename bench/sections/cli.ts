@@ -27,7 +27,7 @@ function userWithoutServer(defer: Defer): { run(): Promise<string>; stop(): Prom
 export const cli: Section = {
   name: 'cli',
   summary: '"stockade run", with a server and with none',
-  needsDocker: true,
+  needs: ['docker.io'],
   async measure({ docker: startDocker, scale, signal }, defer) {
     const docker = await startDocker();
     const stockade = await Stockade.start(DEFAULT_POOL_SIZE, signal, defer);

@@ -1,9 +1,11 @@
+import { randomUUID } from 'node:crypto';
+import { PRESET_NAMES } from '../../src/policy/network.ts';
 import { nodeVersionCommand } from '../image.ts';
 import type { Row } from '../report.ts';
 import { atOnce, compareMedians, interleave, type Sampler } from '../sampling.ts';
 import type { Defer } from '../scope.ts';
 import type { Bench, Section } from '../section.ts';
-import { createAndRun, type Side } from '../side.ts';
+import { createAndRun, runChecked, type Side } from '../side.ts';
 import { DEFAULT_POOL_SIZE, Stockade } from '../stockade.ts';
 
 interface Contest {
@@ -42,7 +44,7 @@ async function measureCreates(bench: Bench, defer: Defer, { poolSize, together, 
 export const warm: Section = {
   name: 'warm',
   summary: 'create and first command, from a warm pool',
-  needsDocker: false,
+  needs: [],
   measure(bench, defer) {
     const plan = { rounds: bench.scale(40, 3), warmUps: bench.scale(10, 1) };
     return measureCreates(bench, defer, { poolSize: DEFAULT_POOL_SIZE, together: 1, ...plan });
@@ -52,7 +54,7 @@ export const warm: Section = {
 export const warmBurst: Section = {
   name: 'warm-burst',
   summary: 'the same, 100 at once, from a pool of 100',
-  needsDocker: false,
+  needs: [],
   measure(bench, defer) {
     const together = bench.scale(100, 5);
     const plan = { rounds: bench.scale(2, 1), warmUps: bench.scale(1, 0) };
@@ -60,10 +62,40 @@ export const warmBurst: Section = {
   },
 };
 
+export const warmPolicy: Section = {
+  name: 'warm-policy',
+  summary: 'one at a time, under a policy with presets and a credential',
+  needs: [],
+  async measure({ scale, signal }, defer) {
+    const command = nodeVersionCommand();
+    const presets = PRESET_NAMES.map((name) => ({ allow: `preset:${name}` }));
+    const network = [...presets, { allow: 'api.test', credential: { secret: 'token', as: 'bearer' } }];
+    const stockade = await Stockade.start(DEFAULT_POOL_SIZE, signal, defer, { policies: { agent: { network } } });
+    await stockade.setSecret('token', 'api.test', randomUUID());
+    const sampler =
+      (policy?: string): Sampler =>
+      async () => {
+        const { slots: pooled } = await stockade.settle();
+        const { box, elapsedMs } = await createAndRun({ create: () => stockade.create(policy) }, command);
+        if (policy) await runChecked(box, { text: 'test -s "$NODE_EXTRA_CA_CERTS"', prints: '' });
+        await box.destroy();
+        const { slots } = await stockade.settle();
+        if (pooled.every((slot) => slots.includes(slot))) throw new Error('The sandbox did not come from the pool');
+        return elapsedMs;
+      };
+    const { ours, theirs } = await interleave(
+      { rounds: scale(40, 2), warmUps: scale(10, 1), signal },
+      { theirs: sampler(), ours: sampler('agent') },
+    );
+    const what = 'Create and first `node -v`, warm pool, with presets and a credential';
+    return [compareMedians(what, ours, 'default policy', theirs)];
+  },
+};
+
 export const cold: Section = {
   name: 'cold',
   summary: 'create and first command, with no pool',
-  needsDocker: true,
+  needs: ['docker.io'],
   measure(bench, defer) {
     const plan = { rounds: bench.scale(15, 2), warmUps: bench.scale(2, 1) };
     return measureCreates(bench, defer, { poolSize: 0, together: 1, ...plan });
@@ -73,7 +105,7 @@ export const cold: Section = {
 export const coldBurst: Section = {
   name: 'cold-burst',
   summary: 'the same, 100 at once',
-  needsDocker: true,
+  needs: ['docker.io'],
   measure(bench, defer) {
     return measureCreates(bench, defer, { poolSize: 0, together: bench.scale(100, 5), rounds: 1, warmUps: 0 });
   },

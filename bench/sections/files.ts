@@ -82,7 +82,7 @@ function rowsOf(what: string, how: string, ours: number[], theirs: number[]): Ro
 export const files: Section = {
   name: 'files',
   summary: 'a 256 MiB file and 10,000 small files, in and out',
-  needsDocker: true,
+  needs: ['docker.io'],
   async measure({ docker: startDocker, scale, scratch, signal }, defer) {
     const docker = await startDocker();
     const container = await docker.create();

@@ -35,7 +35,7 @@ async function compare(what: string, pair: Pair, command: Command, plan: Plan, m
 export const live: Section = {
   name: 'live',
   summary: 'a command in a live sandbox',
-  needsDocker: false,
+  needs: [],
   async measure(bench, defer) {
     const pair = await createPair(bench, defer);
     const plan = { rounds: bench.scale(200, 10), warmUps: bench.scale(30, 2), signal: bench.signal };
@@ -51,7 +51,7 @@ export const live: Section = {
 export const output: Section = {
   name: 'output',
   summary: '64 MiB of output from a command',
-  needsDocker: false,
+  needs: [],
   async measure(bench, defer) {
     const size = bench.scale(64, 4);
     const line = '0123456789abcdef'.repeat(4).slice(1);

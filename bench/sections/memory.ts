@@ -2,9 +2,9 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { KiB } from '../../src/core/units.ts';
 import { findCgroupLayout, groupOf } from '../../src/jailer/cgroup-layout.ts';
 import { TRUE } from '../image.ts';
+import { MB, pidsIn, sumFields } from '../process-memory.ts';
 import type { Row } from '../report.ts';
 import { atOnce, median } from '../sampling.ts';
 import { type Defer, scoped } from '../scope.ts';
@@ -12,26 +12,14 @@ import type { Section } from '../section.ts';
 import { runChecked } from '../side.ts';
 import { Stockade } from '../stockade.ts';
 
-const MB = 1_000_000;
 const COMMANDS = 30;
 
-/** Adds up lines of the form `Name: 12 kB`. */
-function sumFields(path: string, names: string[]): number {
-  const text = readFileSync(path, 'utf8');
-  const field = (name: string): number => Number(new RegExp(`^${name}:\\s+(\\d+) kB$`, 'm').exec(text)?.[1]);
-  const bytes = names.reduce((sum, name) => sum + field(name) * KiB, 0);
-  if (Number.isNaN(bytes)) throw new Error(`${path} lacks one of ${names.join(', ')}`);
-  return bytes;
-}
-
-function privateBytes(pid: number | string): number {
+function privateBytes(pid: number): number {
   return sumFields(`/proc/${pid}/smaps_rollup`, ['Private_Dirty', 'Private_Clean']);
 }
 
 function groupPrivateBytes(group: string): number {
-  const pids = readFileSync(`${findCgroupLayout().roots.pids}${group}/cgroup.procs`, 'utf8').match(/\d+/g);
-  if (!pids) throw new Error(`There is no process in ${group}`);
-  return pids.reduce((sum, pid) => sum + privateBytes(pid), 0);
+  return pidsIn(group).reduce((sum, pid) => sum + privateBytes(pid), 0);
 }
 
 function chargedKernelBytes(group: string): number {
@@ -60,7 +48,7 @@ async function bareNodeBytes(defer: Defer): Promise<number> {
 export const memory: Section = {
   name: 'memory',
   summary: 'private and kernel memory of an idle sandbox',
-  needsDocker: false,
+  needs: [],
   async measure({ scale, signal }, defer) {
     const samples = scale(40, 3);
     const baseline = { name: 'bare Node', value: (await scoped(bareNodeBytes)) / MB };

@@ -1,0 +1,18 @@
+import { execFileSync } from 'node:child_process';
+import { existsSync } from 'node:fs';
+
+/** Only where packages install, so that client, daemon and runtime belong together. */
+export const PACKAGE_PATH = '/usr/sbin:/usr/bin:/sbin:/bin';
+
+/** Debian's packages, and the programs that show them to be present. */
+const PROGRAMS = { 'docker.io': ['dockerd', 'docker'], nginx: ['nginx'], mitmproxy: ['mitmdump'], squid: ['squid'] };
+
+export type Package = keyof typeof PROGRAMS;
+
+export function installMissing(packages: Package[]): void {
+  const isPresent = (name: string): boolean => PACKAGE_PATH.split(':').some((dir) => existsSync(`${dir}/${name}`));
+  const missing = [...new Set(packages)].filter((name) => !PROGRAMS[name].every(isPresent));
+  if (missing.length === 0) return;
+  const command = [`${import.meta.dirname}/../scripts/install-quietly`, ...missing];
+  execFileSync(process.getuid?.() === 0 ? 'env' : 'sudo', command, { stdio: ['ignore', 2, 2] });
+}
