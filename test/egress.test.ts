@@ -332,6 +332,7 @@ for thread in [t for t in (threading.Thread(target=many) for _ in range(8)) if n
     await python(sandbox, script);
     expect(await curl(sandbox, 'https://a.site.test/ http://site.test/')).toBe('okok');
     await until(() => descriptors() <= before.descriptors + 2, 'its sockets to be closed');
+    await until(async () => (await output(sandbox, 'ss -Htn state close-wait')) === '', 'those inside to be closed');
     expect(server.log).toBe(before.log);
     expect(residentBytes(server.process.pid) - before.bytes).toBeLessThan(200e6);
   });

@@ -12,6 +12,8 @@ const CLOSE_TIMEOUT_MS = 10_000;
 export class ChannelSocket extends Duplex {
   bytesRead = 0;
   bytesWritten = 0;
+  /** Resolves when the guest has ended its half, whether or not all that it sent has been read. */
+  readonly saidAll: Promise<void>;
   readonly #stream: ClientHttp2Stream;
   readonly #direct: (directive: Directive) => void;
 
@@ -20,6 +22,7 @@ export class ChannelSocket extends Duplex {
     this.#stream = stream;
     this.#direct = direct;
     this.on('error', () => {});
+    this.saidAll = new Promise((resolve) => stream.once('end', resolve));
     stream.on('data', (chunk: Buffer) => {
       this.bytesRead += chunk.length;
       if (!this.destroyed && !this.push(chunk)) stream.pause();

@@ -23,6 +23,7 @@ const TLS_ACCESS_DENIED = Buffer.of(21, 3, 3, 0, 2, 2, 49);
 function refuse(passage: Passage, { kind }: Opening, error: StockadeError): void {
   const { guest } = passage;
   const last = kind === 'http1' ? rawReply(explanation(error)) : kind === 'tls' ? TLS_ACCESS_DENIED : undefined;
+  guest.once('close', () => passage.cut());
   if (last && guest.writable && guest.bytesWritten === 0) closeAfterFlush(guest.resume().end(last));
   else passage.cut();
 }

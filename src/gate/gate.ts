@@ -1,3 +1,4 @@
+import type { ChannelSocket } from '../channel/channel-socket.ts';
 import type { Egress } from '../channel/gate-link.ts';
 import { StockadeError } from '../core/errors.ts';
 import { type Host, isAddress, parseHost } from '../core/hostname.ts';
@@ -10,7 +11,7 @@ import { Credentials } from './credentials.ts';
 import type { Dialer } from './dialer.ts';
 import { Holding } from './holding.ts';
 import type { GateTerms, Outside } from './outside.ts';
-import { type GuestSocket, Passage } from './passage.ts';
+import { Passage } from './passage.ts';
 import { describe, Recorder } from './recorder.ts';
 
 /** The host's resolver takes a thread for each lookup, and a guest can choose names that answer slowly. */
@@ -70,7 +71,7 @@ export class Gate implements Egress {
     return decision.verdict !== 'deny';
   }
 
-  async connect(name: string, port: number, take: () => GuestSocket): Promise<void> {
+  async connect(name: string, port: number, take: () => ChannelSocket): Promise<void> {
     const host = await this.#parse(name);
     if (!host || !this.#terms) return;
     let passage: Passage;

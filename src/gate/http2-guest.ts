@@ -89,7 +89,10 @@ export function serveHttp2(socket: Duplex, conversation: Conversation): void {
     );
     void conversation.handle(() => requestOf(fields, raw, body), responderOf(stream), { http2: true });
   });
-  // HTTP/2 has no half-closed connection: a client that stops sending has gone.
-  socket.once('end', () => socket.destroy());
+  // HTTP/2 has no half-closed connection: a client that stops sending has gone. After a fault of the protocol Node
+  // stops reading, and would never see that.
+  const gone = (): void => void socket.destroy();
+  void passage.guest.saidAll.then(gone);
+  socket.once('end', gone);
   server.emit('connection', socket);
 }

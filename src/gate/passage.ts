@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import type { Duplex } from 'node:stream';
 import { isDeepStrictEqual } from 'node:util';
+import type { ChannelSocket } from '../channel/channel-socket.ts';
 import { type ErrorCode, StockadeError } from '../core/errors.ts';
 import { type Endpoint, type Host, isAddress, parseEndpoint } from '../core/hostname.ts';
 import { abort } from '../core/splice.ts';
@@ -13,8 +14,6 @@ import { describe } from './recorder.ts';
 import { violation } from './refusal.ts';
 
 type WithoutCaller<A> = A extends { host: Host } ? Omit<A, 'caller'> : never;
-
-export type GuestSocket = Duplex & { bytesRead: number; bytesWritten: number };
 
 const RECORDED_AS: Partial<Record<ErrorCode, GateEvent['type']>> = {
   invalid_argument: 'network.violation',
@@ -36,14 +35,14 @@ function stands(before: Decision, now: Decision): boolean {
 /** One connection of a guest, with all that was opened for it and all the decisions that it rests on. */
 export class Passage implements Endpoint {
   readonly gate: Gate;
-  readonly guest: GuestSocket;
+  readonly guest: ChannelSocket;
   readonly host: Host;
   readonly port: number;
   readonly #controller = new AbortController();
   readonly #sockets = new Set<Duplex>();
   readonly #grounds = new Map<unknown, () => boolean>();
 
-  constructor(gate: Gate, guest: GuestSocket, { host, port }: Endpoint) {
+  constructor(gate: Gate, guest: ChannelSocket, { host, port }: Endpoint) {
     this.gate = gate;
     this.guest = guest;
     this.host = host;
