@@ -18,7 +18,10 @@ const echo = await useListener(
   host(1),
   7,
 );
-const inside = await useUpstream();
+const inside = await useUpstream({
+  answer: (response, { url, headers }) =>
+    url.endsWith('/error') ? response.writeHead(503).end(JSON.stringify(headers)) : response.end('ok'),
+});
 const zone = { 'site.test': host(1), 'a.site.test': host(1), 'other.test': host(1), 'inside.site.test': '127.0.0.1' };
 const resolver = await useResolver(zone);
 const socks = await useSocksProxy({ host: host(1), port: 443 });
@@ -226,6 +229,7 @@ test("the gate goes through a company's proxy, but for what is excepted", async 
     { url: 'http://only-there.site.test/x?y', headers: { 'proxy-authorization': login } },
   ]);
   expect([tls.received.length, web.received.length]).toEqual([1, 1]);
+  expect(await curl(sandbox, 'http://only-there.site.test/error')).toMatch(/"proxy-authorization":"Basic \*+"/);
   expect(JSON.stringify(await auditOf(own))).not.toContain('hunter22');
 });
 

@@ -4,6 +4,7 @@ import { StockadeError } from '../core/errors.ts';
 import { formatEndpoint } from '../core/hostname.ts';
 import { forward } from '../core/splice.ts';
 import type { Decision } from '../policy/decide.ts';
+import { httpProxyOf } from './dial.ts';
 import {
   explanation,
   type HttpReply,
@@ -17,7 +18,7 @@ import type { Attempt } from './outside.ts';
 import type { Passage } from './passage.ts';
 import { type Outcome, pathOf } from './recorder.ts';
 import { denial, unreachable, violation } from './refusal.ts';
-import { scrubbed } from './scrubbed-reply.ts';
+import { askingReadable, scrubbed } from './scrubbed-reply.ts';
 import type { Scrubber } from './scrubber.ts';
 import { Upstream } from './upstream.ts';
 
@@ -137,8 +138,10 @@ export class Conversation {
     }
   }
 
-  async #send(exchange: Exchange, request: HttpRequest, decision: Decision, scrubber?: Scrubber): Promise<void> {
+  async #send(exchange: Exchange, given: HttpRequest, decision: Decision, ofSecrets?: Scrubber): Promise<void> {
     const { responder, outcome, http2 } = exchange;
+    const login = this.#manner.tls ? undefined : httpProxyOf(this.passage, decision.via)?.login?.sensitive;
+    const request = login ? { ...given, headers: askingReadable(given.headers) } : given;
     const failed = (cause: unknown): never => {
       throw unreachable(this.authority, cause);
     };
@@ -159,6 +162,11 @@ export class Conversation {
       return failed(cause);
     });
     outcome.status = reply.status;
+    // A proxy's error page may repeat the request, with the login that the gate added for it.
+    const mayShowLogin = login && (reply.status >= 300 || !/^(GET|HEAD)$/.test(request.method));
+    const scrubber = mayShowLogin
+      ? this.passage.gate.credentials.scrubberWith(this.passage.host, [login, Buffer.from(login).toString('base64')])
+      : ofSecrets;
     const shown = scrubber ? scrubbed(reply, request, scrubber) : reply;
     if (reply.socket) {
       received = true;

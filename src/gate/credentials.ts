@@ -122,9 +122,14 @@ export class Credentials {
         this.#remember(host, `${credential.user}:${value}`);
       request = placed(request, credential, value);
     }
-    const known = this.#sent.get(host);
-    const scrubber = minted.length > 0 ? new Scrubber([...minted, ...(known?.secrets ?? [])]) : known?.scrubber;
+    const scrubber = this.scrubberWith(host, minted);
     return { request: scrubber ? { ...request, headers: askingReadable(request.headers) } : request, scrubber };
+  }
+
+  /** For all that this host has been sent, and `more`. */
+  scrubberWith(host: string, more: string[]): Scrubber | undefined {
+    const known = this.#sent.get(host);
+    return more.length > 0 ? new Scrubber([...more, ...(known?.secrets ?? [])]) : known?.scrubber;
   }
 
   #remember(host: string, secret: string): void {

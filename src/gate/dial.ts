@@ -34,6 +34,12 @@ export function proxyOf({ gate, host }: Passage, via: Endpoint | undefined): Ups
   return { ...(parseEndpoint(address) as Endpoint), protocol: 'socks5', login };
 }
 
+/** The proxy that plain HTTP is handed to request by request, if there is one. */
+export function httpProxyOf(passage: Passage, via: Endpoint | undefined): UpstreamProxy | undefined {
+  const proxy = proxyOf(passage, via);
+  return proxy?.protocol === 'socks5' ? undefined : proxy;
+}
+
 /** The host's addresses that may be dialled. Nothing resolves the name again after this. */
 async function checkedAddresses(passage: Passage): Promise<Host[]> {
   const { gate, host, port } = passage;

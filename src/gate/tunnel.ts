@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import { forward } from '../core/splice.ts';
 import type { Decision } from '../policy/decide.ts';
-import { dial } from './dial.ts';
+import { dial, proxyOf } from './dial.ts';
 import { isHttp, type OpeningReader } from './opening.ts';
 import type { Passage } from './passage.ts';
 import { violation } from './refusal.ts';
@@ -20,6 +20,8 @@ export async function awaitFirstWord(
   const silenceMs = passage.isWeb ? DIAL_AFTER_MS.onWebPorts : DIAL_AFTER_MS.elsewhere;
   if (reader.silent) await reader.read({ silenceMs, textMs: TEXT_WAIT_MS });
   if (!reader.silent || passage.guest.destroyed) return undefined;
+  // Most proxies refuse CONNECT to port 80, and what a slow client sends there needs none.
+  if (passage.port === 80 && proxyOf(passage, via)) return void (await reader.read({ textMs: TEXT_WAIT_MS }));
   const upstream = await dial(passage, { via });
   if (upstream.readableLength > 0 || upstream.destroyed) return upstream;
   const interrupt = (): void => reader.interrupt();

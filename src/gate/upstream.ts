@@ -5,7 +5,7 @@ import type { TLSSocket } from 'node:tls';
 import { type Endpoint, formatEndpoint } from '../core/hostname.ts';
 import { abort } from '../core/splice.ts';
 import { KiB, MiB } from '../core/units.ts';
-import { dial, proxyOf } from './dial.ts';
+import { dial, httpProxyOf, proxyOf } from './dial.ts';
 import {
   type BodySink,
   endToEnd,
@@ -138,15 +138,14 @@ export class Upstream {
 
   #sendHttp1({ method, target, headers: given, body, upgrade }: HttpRequest): Sending {
     const { tls, via } = this.#route;
-    const proxy = tls ? undefined : proxyOf(this.#passage, via);
-    const toProxy = proxy !== undefined && proxy.protocol !== 'socks5';
-    const headers: Header[] = [...given, ...(toProxy ? Object.entries(proxyHeaders(proxy)) : [])];
+    const proxy = tls ? undefined : httpProxyOf(this.#passage, via);
+    const headers: Header[] = [...given, ...(proxy ? Object.entries(proxyHeaders(proxy)) : [])];
     if (upgrade) headers.push(['Connection', 'Upgrade'], ['Upgrade', upgrade]);
     if (valuesOf(given, 'content-length').length === 0) {
       if (body) headers.push(['Transfer-Encoding', 'chunked']);
       else if (!BODILESS.has(method)) headers.push(['Content-Length', '0']);
     }
-    const path = toProxy ? `http://${formatEndpoint(this.#passage, 80)}${target}` : target;
+    const path = proxy ? `http://${formatEndpoint(this.#passage, 80)}${target}` : target;
     const sent = requestHttp1({
       agent: this.#agent,
       method,
