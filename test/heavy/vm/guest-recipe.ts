@@ -20,7 +20,7 @@ export const GUEST_RECIPE = {
   newerRunc: NEWER_RUNC,
   packages: [
     ...['linux-image-amd64', 'initramfs-tools', 'systemd-sysv', 'udev', 'dbus', 'libpam-systemd', 'apparmor'],
-    ...['openssh-server', 'sudo', 'procps', 'runc', 'e2fsprogs', 'patchelf'],
+    ...['openssh-server', 'sudo', 'procps', 'runc', 'e2fsprogs', 'libnftables1', 'patchelf'],
   ],
   dpkgOptions: [
     'force-unsafe-io',
