@@ -35,7 +35,7 @@ mount --no-canonicalize --bind home /home
 mount --no-canonicalize --bind tmp /tmp
 cd /
 
-said=$(dpkg --purge --force-depends runc mmdebstrap 2>&1) || { echo "$said" && exit 1; }
+said=$(dpkg --purge --force-depends runc mmdebstrap libnftables1 2>&1) || { echo "$said" && exit 1; }
 for dir in /usr/local/sbin /usr/local/bin /usr/sbin /usr/bin; do
   rm -f "$dir/node" "$dir/nodejs" "$dir/npm" "$dir/npx" "$dir/runc" "$dir/mmdebstrap"
 done

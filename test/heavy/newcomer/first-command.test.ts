@@ -9,8 +9,9 @@ afterAll(async () => {
   await vi.waitFor(async () => expect(await left()).toBe(''), { timeout: 90_000 });
 });
 
-test('the machine has no runc, mmdebstrap, image or system Node, and the checkout is clean', async () => {
+test('the machine has no runc, mmdebstrap, libnftables, image or system Node, and the checkout is clean', async () => {
   expect(await asRoot('for name in runc mmdebstrap node npm; do command -v $name || true; done')).toBe('');
+  expect(await asRoot('find /usr/lib -maxdepth 2 -name "libnftables*"')).toBe('');
   expect(await asRoot('ls -A /var/lib/stockade')).toBe('');
   expect(await asRoot(`stat -c %a ${HOME}`)).toBe('700');
   expect(await asRoot(`ls ${HOME}/stockade`)).not.toMatch(/^(node_modules|dist)$/m);
@@ -21,6 +22,7 @@ test("the README's first command sets everything up, says so on stderr, and prin
   expect({ status, stdout }, stderr).toEqual({ status: 0, stdout: '42\n' });
   for (const step of ['installing npm packages', 'installing runc', 'installing mmdebstrap', 'building the base image'])
     expect(stderr).toContain(`stockade: ${step}`);
+  expect(stderr).toMatch(/stockade: installing .*libnftables1/);
   expect(stderr).toMatch(/\] +[1-9]\d%/);
   expect(stderr).not.toContain(machine.marker);
 });

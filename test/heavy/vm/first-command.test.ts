@@ -8,8 +8,10 @@ test("the guest is Debian's stock kernel under systemd, with cgroup v2 and no ne
   expect(await asRoot(`stat -c '%U %a' ${USER.home}`)).toBe(`${USER.name} 700`);
 });
 
-test('the first command prints 42 for a user with sudo, before the loop and overlay modules are loaded', async () => {
-  expect(await asRoot('modprobe --remove loop && cat /proc/modules')).not.toMatch(/^(loop|overlay) /m);
+test('the first command prints 42 for a user with sudo, before the modules that it needs are loaded', async () => {
+  expect(await asRoot('modprobe --remove loop && cat /proc/modules')).not.toMatch(
+    /^(loop|overlay|nf_tables|nft_tproxy) /m,
+  );
   const result = await asUser(`STOCKADE_IDLE_EXIT=10m ./stockade run -- python3 -c 'print(6 * 7)'`);
   expect(result, result.stderr).toMatchObject({ status: 0, stdout: '42\n' });
 });

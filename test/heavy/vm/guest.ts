@@ -14,8 +14,8 @@ function runAs(user: string, script: string, input?: string) {
 }
 
 /** Runs a script in the user's login session, in her checkout. As in any script, nvm has not set the PATH. */
-export function asUser(script: string) {
-  return runAs(USER.name, `cd stockade && ${script}`);
+export function asUser(script: string, input?: string) {
+  return runAs(USER.name, `cd stockade && ${script}`, input);
 }
 
 /** Gives the output of a script, which must succeed. */
