@@ -108,6 +108,13 @@ describe.each([
   });
 });
 
+test('plain HTTP from a client that is slow to speak does not become a CONNECT', async () => {
+  const request = String.raw`GET /late?a=%%2F HTTP/1.1\r\nHost: tunnel.test\r\nConnection: close\r\n\r\n`;
+  const script = `exec 3<>/dev/tcp/tunnel.test/80; sleep 1; printf '${request}' >&3; cat <&3`;
+  expect(await output(sandbox, script)).toMatch(/^HTTP\/1.1 200 .*ok/s);
+  expect(web.received).toMatchObject([{ url: '/late?a=%2F' }]);
+});
+
 test('what the policy denies never reaches Squid', async () => {
   expect((await attempt(sandbox, 'curl -sS http://denied.test/')).stderr).toContain('Could not resolve');
   expect(await output(sandbox, 'curl -sS -X DELETE http://plain.test/')).toContain('denied by policy "agent"');
