@@ -350,6 +350,8 @@ describe("the caller's layer", () => {
     [{ rules: { 'a.test': [], 'A.test': [] } }, 'twice'],
     [headers({ HOST: 'hidden' }), 'routes or frames'],
     [headers({ 'Content-Length': 'hidden' }), 'routes or frames'],
+    [headers({ 'X-HTTP-Method-Override': 'hidden' }), 'changes the method'],
+    [headers({ x_method_override: 'hidden' }), 'changes the method'],
     [headers({ ':authority': 'hidden' }), 'not the name of a header'],
     [headers({ 'X-A': 'hidden\r\nHost: b' }), 'printable'],
   ])('it is refused, case %#', (caller, words) => {
