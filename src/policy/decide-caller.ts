@@ -55,7 +55,7 @@ export function* refusalsOf(policy: Policy, caller: CallerNetwork): Generator<Re
     const endpoint = parseEndpoint(egressProxy.address);
     // What is not an endpoint may be a URL with a password in it, so it is not repeated.
     if (!endpoint) yield ['egressProxies', 'The address of egressProxy must be host:port'];
-    else if (!policy.egressProxies.includes(formatEndpoint(endpoint))) {
+    else if (!proxyIsNamed(policy, caller)) {
       const address = quoted(formatEndpoint(endpoint));
       yield [
         'egressProxies',
@@ -70,6 +70,13 @@ export function* refusalsOf(policy: Policy, caller: CallerNetwork): Generator<Re
       `Policy "${policy.name}" allows no public previews. Leave allowPublicTraffic out, or use a policy with:  previews: public`,
     ];
   }
+}
+
+/** True too if the caller has none. */
+export function proxyIsNamed({ egressProxies }: Policy, { egressProxy }: CallerNetwork): boolean {
+  if (!egressProxy) return true;
+  const endpoint = parseEndpoint(egressProxy.address);
+  return endpoint !== undefined && egressProxies.includes(formatEndpoint(endpoint));
 }
 
 const mayBePublic = ({ previews, callerMayPublish }: Policy): boolean =>

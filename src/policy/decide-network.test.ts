@@ -376,6 +376,12 @@ describe("the caller's layer", () => {
     expect(setNetwork(policy, caller).verdict).toBe('allow'),
   );
 
+  test('nothing passes by an egress proxy that the policy has stopped naming', () => {
+    const caller = { egressProxy: { address: 'p.test:1080' } };
+    expect(request(ceiling, 'GET api.b.test/', caller).verdict).toBe('allow');
+    expect(connect(open, 'a.test', caller)).toMatchObject({ verdict: 'deny', rule: 'egressProxies' });
+  });
+
   test.each([
     ['default', usual, [true, false, true, false]],
     ['open', open, [true, true, true, false]],

@@ -1,11 +1,11 @@
 import { isAddress, parseHost } from '../core/hostname.ts';
-import { previewsArePublic, refusalsOf } from './decide-caller.ts';
+import { previewsArePublic, proxyIsNamed, refusalsOf } from './decide-caller.ts';
 import { decideConnection, decideDial, decideLookup } from './decide-connection.ts';
 import { decideRequest } from './decide-request.ts';
 import { ALL_PORTS, hasPort } from './destination.ts';
 import type { NetworkAction } from './network.ts';
 import type { Decision, Policy } from './policy.ts';
-import type { Ruling } from './ruling.ts';
+import { denial, type Ruling } from './ruling.ts';
 import { standingOf } from './standing.ts';
 import { subjectOf } from './wording.ts';
 
@@ -50,6 +50,9 @@ function isWellFormed(action: Traffic): boolean {
 }
 
 function decideTraffic(policy: Policy, action: Traffic): Ruling {
+  // A reload can take it away. To go on without it would send directly what the caller meant for its proxy.
+  if (!proxyIsNamed(policy, action.caller))
+    return denial('egressProxies', "the policy no longer names the sandbox's egressProxy");
   const standing = standingOf(policy, action.caller, action.host, action.type === 'resolve' ? undefined : action.port);
   switch (action.type) {
     case 'resolve':
