@@ -1,0 +1,122 @@
+import { randomBytes } from 'node:crypto';
+import { createServer as createHttp2Server, createSecureServer } from 'node:http2';
+import { createServer } from 'node:net';
+import { createServer as createTlsServer } from 'node:tls';
+import { beforeAll, beforeEach, expect, test } from 'vitest';
+import { WebSocketServer } from 'ws';
+import { output, useServer } from './support/fixtures.ts';
+import { python } from './support/guest-clients.ts';
+import { attempt } from './support/server.ts';
+import { useAuthority, useListener, useUpstream } from './support/upstream.ts';
+
+const SECRET = `secret-${randomBytes(12).toString('hex')}`;
+const authority = useAuthority();
+const certificate = authority.issue('raw.test', 'h2.test', 'key.test', 'old.test');
+
+/** Each test says what the servers do with the head of a request in HTTP/1, or with a stream of HTTP/2. */
+let onHead;
+let onStream;
+const byHand = (socket) =>
+  socket.on('error', () => {}).on('data', (bytes) => bytes.includes(' HTTP/1.1\r\n') && onHead(socket, String(bytes)));
+const streamed = (stream) => onStream(stream.on('error', () => {}));
+const raw = await useListener(createServer(byHand));
+const rawTls = await useListener(createTlsServer(certificate, byHand));
+const h2 = await useListener(createSecureServer(certificate).on('stream', streamed));
+const h2c = await useListener(createHttp2Server().on('stream', streamed));
+const keyed = await useUpstream({ tls: certificate });
+const old = await useUpstream({ tls: { ...certificate, maxVersion: 'TLSv1.2' } });
+const six = await useUpstream({ tls: authority.issue('2001:db8::1'), host: '::1' });
+new WebSocketServer({ server: keyed.server }).on('connection', (socket) =>
+  socket.on('message', (text) => socket.send(String(text).replace('KEY', SECRET))),
+);
+
+const server = useServer({
+  config: `
+pools: []
+trust: [${authority.path}]
+defaultPolicy: agent
+policies:
+  agent:
+    network:
+      - { allow: "raw.test:80", via: "${raw.via}", paths: ["/**"] }
+      - { allow: "raw.test:443", via: "${rawTls.via}", paths: ["/**"] }
+      - { allow: "whole.test:80", via: "${raw.via}" }
+      - { allow: "old.test:443", via: "${old.via}", paths: ["/**"] }
+      - { allow: "misnamed.test:443", via: "${keyed.via}", paths: ["/**"] }
+      - { allow: "[2001:db8::1]:443", via: "[::1]:${six.port}", paths: ["/**"] }
+      - { allow: "h2.test:443", via: "${h2.via}", paths: ["/**"] }
+      - { allow: "h2c.test:50051", via: "${h2c.via}" }
+      - { allow: "key.test:443", via: "${keyed.via}", methods: [POST, WEBSOCKET], credential: { secret: token } }
+      - { allow: "key.test:443", via: "${keyed.via}", methods: [DELETE] }
+      - { ask: "key.test:443", via: "${keyed.via}", methods: [PATCH] }
+`,
+});
+
+let sandbox;
+beforeAll(async () => {
+  await server.cli(['secrets', 'set', 'token', '--host', 'key.test'], { input: SECRET });
+  sandbox = await server.create({ timeoutMs: 600_000 });
+});
+beforeEach(() => void keyed.received.splice(0));
+
+const HTTP1 = ['http://raw.test', '--http1.1 https://raw.test'];
+const EVERY_WAY = [...HTTP1, '--http2 https://raw.test'];
+const curl = (args) => attempt(sandbox, `curl -sS -m 20 ${args}`);
+const body = async (args) => (await curl(args)).stdout;
+const node = (script) =>
+  output(sandbox, 'timeout 20 node --experimental-websocket -e "$SCRIPT"', { envs: { SCRIPT: script } });
+
+test.each(EVERY_WAY)('replies with no body leave the connection fit for more: %s', async (origin) => {
+  onHead = (socket, head) => {
+    const status = /\d+/.exec(head)[0];
+    socket.write(
+      `HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 ${status} So\r\n${status === '204' ? '' : 'Content-Length: 9\r\n'}\r\n`,
+    );
+  };
+  const told = "-w '%{http_code}:%{num_connects} '";
+  expect(await body(`${told} ${origin}/{204,304,204}`)).toBe('204:1 304:0 204:0 ');
+  expect((await body(`-I ${origin}/{200,200}`)).match(/content-length: 9/gi)).toHaveLength(2);
+});
+
+test('TLS 1.2, HTTP/1.0 and a server at an IPv6 address work under inspection', async () => {
+  for (const args of ['--tls-max 1.2 https://old.test/', '--http1.0 https://old.test/', "'https://[2001:db8::1]/'"])
+    expect(await body(args), args).toBe('ok');
+});
+
+test('a server with a trusted certificate for another name is sent nothing', async () => {
+  expect(await body('https://misnamed.test/')).toContain('ERR_TLS_CERT_ALTNAME_INVALID');
+  expect(keyed.received).toEqual([]);
+});
+
+test('a header cannot change the method to one that needs approval', async () => {
+  expect(await body("-X DELETE -H 'X-HTTP-Method-Override: PATCH' https://key.test/")).toContain('changes its method');
+  expect(keyed.received).toEqual([]);
+});
+
+test('a reply in an encoding that cannot be searched for the secret is withheld', async () => {
+  await body('-X POST https://key.test/');
+  keyed.server.prependOnceListener('request', (_, response) => response.setHeader('Content-Encoding', 'zstd'));
+  expect(await body('-X DELETE https://key.test/')).toContain('cannot search for secrets');
+});
+
+test('a reply in HTTP/2 whose connection is lost shows as cut', async () => {
+  onStream = (stream) => {
+    stream.respond({ ':status': 200 });
+    stream.write('half', () => setTimeout(() => h2.open.forEach((socket) => void socket.destroy()), 100));
+  };
+  expect((await curl('https://h2.test/')).exitCode).not.toBe(0);
+});
+
+test('a reply that is bigger than every buffer reaches a client that asked to close, and reads late', async () => {
+  onHead = (socket) => socket.end(`HTTP/1.1 200 OK\r\n\r\n${'x'.repeat(5_000_000)}`);
+  const script = `import urllib.request as u
+replies = [u.urlopen(scheme + "://raw.test/") for scheme in ("http", "https")]; time.sleep(1)
+print([len(reply.read()) for reply in replies])`;
+  expect(await python(sandbox, script)).toBe('[5000000, 5000000]\n');
+});
+
+test('a WebSocket with a secret has it masked', async () => {
+  const script = `const w = new WebSocket("wss://key.test/"); w.onopen = () => w.send("<KEY>");
+w.onmessage = ({ data }) => { console.log(data); w.close() }`;
+  expect(await node(script)).toBe(`<${'*'.repeat(SECRET.length)}>\n`);
+});
