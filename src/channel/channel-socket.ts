@@ -1,7 +1,6 @@
 import type { ClientHttp2Stream } from 'node:http2';
 import { Duplex } from 'node:stream';
 import { wasCut } from '../core/splice.ts';
-import { KiB } from '../core/units.ts';
 import { cut } from './guest-call.ts';
 import type { Directive } from './protocol.ts';
 
@@ -18,7 +17,7 @@ export class ChannelSocket extends Duplex {
   readonly #direct: (directive: Directive) => void;
 
   constructor(stream: ClientHttp2Stream, direct: (directive: Directive) => void) {
-    super({ writableHighWaterMark: 512 * KiB });
+    super();
     this.#stream = stream;
     this.#direct = direct;
     this.on('error', () => {});

@@ -1,7 +1,12 @@
 import type { Http2Stream } from 'node:http2';
 import type { Socket } from 'node:net';
-import type { Duplex, Readable } from 'node:stream';
+import type { Duplex, Readable, Writable } from 'node:stream';
 import { noteBulkBytes } from './bulk-garbage.ts';
+
+import { KiB } from './units.ts';
+
+/** How much may wait in one stream. What comes while a write is under way then leaves in one. */
+const BATCH_BYTES = 256 * KiB;
 
 /** Node ends an HTTP/2 stream that was reset, or lost its session, just as it ends a whole one. */
 export function wasCut(stream: Readable): boolean {
@@ -32,6 +37,12 @@ export interface Filter {
   rest(): Buffer;
 }
 
+/** Writes, and pauses `from` if `to` is full; the caller resumes it on `drain`. Node's own mark of 16 KiB would stop at each chunk. */
+export function pour(from: Readable, to: Writable, bytes: Buffer): void {
+  noteBulkBytes(bytes.length);
+  if (!to.write(bytes) && to.writableLength >= BATCH_BYTES) from.pause();
+}
+
 /** Carries bytes one way, with back-pressure, and passes on an end or a cut. */
 export function forward(from: Duplex, to: Duplex, filter?: Filter): void {
   let whole = false;
@@ -47,8 +58,7 @@ export function forward(from: Duplex, to: Duplex, filter?: Filter): void {
   from
     .on('error', () => {})
     .on('data', (chunk: Buffer) => {
-      noteBulkBytes(chunk.length);
-      if (to.writable && !to.write(filter ? filter.push(chunk) : chunk)) from.pause();
+      if (to.writable) pour(from, to, filter ? filter.push(chunk) : chunk);
     });
   to.on('drain', () => from.resume());
   if (from.readableEnded) ended();

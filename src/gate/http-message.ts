@@ -1,8 +1,7 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import { type Duplex, Readable, type Writable } from 'node:stream';
-import { noteBulkBytes } from '../core/bulk-garbage.ts';
 import { ERROR_TABLE, type StockadeError } from '../core/errors.ts';
-import { type Filter, wasCut } from '../core/splice.ts';
+import { type Filter, pour, wasCut } from '../core/splice.ts';
 import { KiB } from '../core/units.ts';
 
 /** As sent: in order, with the name's own letter case, and one byte to a character. */
@@ -139,14 +138,13 @@ export function relayBody(
 ): Promise<boolean> {
   return new Promise((resolve) => {
     const write = (bytes: Buffer): void => {
-      if (bytes.length > 0 && !sink.stream.destroyed && !sink.stream.write(bytes)) stream.pause();
+      if (bytes.length > 0 && !sink.stream.destroyed) pour(stream, sink.stream, bytes);
     };
     const resume = (): void => void stream.resume();
     sink.stream.on('drain', resume).once('close', resume);
     stream.on('error', () => {}).once('close', () => resolve(false));
     stream.on('data', (chunk: Buffer) => {
       count(chunk.length);
-      noteBulkBytes(chunk.length);
       write(filter ? filter.push(chunk) : chunk);
     });
     stream.once('end', () => {

@@ -105,7 +105,6 @@ export function serveHttp1(socket: Duplex, conversation: Conversation): void {
     maxHeaderSize: MAX_HEAD_BYTES,
     requireHostHeader: false,
     keepAliveTimeout: 0,
-    highWaterMark: 256 * 1024,
   };
   // Past its count, Node would leave headers out in silence.
   const server = Object.assign(createServer(options), { httpAllowHalfOpen: true, maxHeadersCount: 0 });
