@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { connect as connectTls } from 'node:tls';
 import { describe, expect, onTestFinished, test } from 'vitest';
@@ -12,6 +12,13 @@ import { useAuthority } from './support/upstream.ts';
 const authority = useAuthority();
 const leaf = authority.issue('api.test', '*.previews.test');
 const tls = ['--tls-cert', leaf.certPath, '--tls-key', leaf.keyPath];
+const pemFile = (name, text) => {
+  writeFileSync(`${leaf.certPath}.${name}`, text);
+  return `${leaf.certPath}.${name}`;
+};
+/** As HAProxy keeps them, and as `openssl pkcs12` writes them. */
+const keyAndCertificate = pemFile('both', leaf.key + leaf.cert);
+const damagedChain = pemFile('damaged', leaf.cert + authority.pem.replace(/\n.{64}/, ''));
 const envOf = async (server, ...flags) =>
   JSON.parse((await run(STOCKADE, ['env', '--json', ...flags], { env: { HOME: server.home } })).stdout);
 
@@ -43,8 +50,10 @@ describe('on loopback', () => {
 
   test('a broken handshake, or none, costs only its own connection', async () => {
     const sending = (bytes) => connect(server.port, '127.0.0.1').end(bytes).resume();
-    const stalled = sending(Buffer.from([0x16]));
-    for (const bytes of [Buffer.from('\x16 is no handshake'), Buffer.alloc(0)]) await once(sending(bytes), 'close');
+    const stalled = connect(server.port, '127.0.0.1');
+    stalled.write('\x16');
+    const ended = ['\x16 is no handshake', '', '\x16', '\x16\x03\x01\x02\x00\x01'].map(sending);
+    await until(() => ended.every(({ closed }) => closed), 'the server to hang up');
     stalled.destroy();
     expect((await server.api('GET', '/health')).status).toBe(200);
   });
@@ -84,7 +93,11 @@ describe('on loopback', () => {
     [[...named, ...tls, '--preview-domain', 'other.test'], 'does not cover *.other.test'],
     [[...named, '--tls-cert', leaf.certPath], 'go together'],
     [[...named, '--tls-cert', authority.path, '--tls-key', leaf.keyPath], 'is not the key of'],
-    [[...named, '--tls-cert', leaf.keyPath, '--tls-key', leaf.keyPath], '--tls-cert is not a certificate'],
+    [[...named, '--tls-cert', leaf.keyPath, '--tls-key', leaf.keyPath], '--tls-cert: expected certificates in PEM'],
+    [
+      [...named, '--tls-cert', damagedChain, '--tls-key', leaf.keyPath],
+      '--tls-cert: a certificate in this file is damaged',
+    ],
     [[...named, '--tls-cert', leaf.certPath, '--tls-key', 'missing.pem'], '--tls-key: cannot read /tmp/missing.pem'],
     [[...named, '--behind-proxy', '--preview-domain', 'API.test:8443'], 'lies in the preview domain'],
     [['--public-url', 'https://80-a.p.test', '--behind-proxy', '--preview-domain', '*.p.test'], 'lies in the preview'],
@@ -102,7 +115,14 @@ describe("on a network, with the operator's certificate", () => {
   const neighbour = useNeighbour(authority);
   const server = ServingServer.use({
     config: `pools: []\nserve: { listen: "0.0.0.0:7443", publicUrl: "https://overridden.test", tlsKey: ${leaf.keyPath} }`,
-    flags: ['--public-url', 'https://api.test:7443', '--preview-domain', 'previews.test', '--tls-cert', leaf.certPath],
+    flags: [
+      '--public-url',
+      'https://api.test:7443',
+      '--preview-domain',
+      'previews.test',
+      '--tls-cert',
+      keyAndCertificate,
+    ],
   });
 
   test('the SDK works from another machine with what `stockade env` prints', async () => {
@@ -125,7 +145,7 @@ describe("on a network, with the operator's certificate", () => {
     );
   });
 
-  test('the private key reaches neither the log nor the data directory', async () => {
+  test('the private key reaches neither the log nor the data directory, even from the file of the certificate', async () => {
     const line = leaf.key.split('\n')[2];
     expect(JSON.stringify(await auditOf(server, 'type=server.start'))).toContain('previews.test');
     expect(server.log).not.toContain(line);

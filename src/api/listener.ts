@@ -79,6 +79,8 @@ export class Listener {
       if (Date.now() >= this.#renewAtMs) this.#tls = undefined;
       this.#tls ??= this.#tlsServer();
       const server = await this.#tls;
+      // A client that has no more to send cannot finish a handshake. TLS takes this setting over.
+      socket.allowHalfOpen = false;
       if (!socket.destroyed) server.emit('connection', socket);
     } catch (error) {
       this.#tls = undefined;
@@ -99,7 +101,10 @@ export class Listener {
     this.#renewAtMs = (Date.now() + notAfterMs) / 2;
     const tls = await import('node:tls');
     const options = { cert, key, ALPNProtocols: ['http/1.1'], handshakeTimeout: GREETING_TIMEOUT_MS };
-    const server = tls.createServer(options, (socket) => this.#keep(socket) && this.#http.emit('connection', socket));
+    const server = tls.createServer(options, (socket) => {
+      socket.allowHalfOpen = true;
+      if (this.#keep(socket)) this.#http.emit('connection', socket);
+    });
     return server.on('tlsClientError', (_, socket) => socket.destroy());
   }
 }

@@ -1,7 +1,7 @@
-import { X509Certificate } from 'node:crypto';
 import { formatEndpoint, isAddress, parseEndpoint, parseHost } from '../core/hostname.ts';
 import type { GateSettings, UpstreamProxy } from '../policy/gate-settings.ts';
 import { section } from '../policy/schema.ts';
+import { certificates } from './certificates.ts';
 import type { Surroundings } from './config-files.ts';
 import { listOf, parsedText } from './parsed-text.ts';
 import { userInfoOf } from './user-info.ts';
@@ -56,32 +56,5 @@ export const gateSection = ({ env }: Surroundings) =>
     return { ...(proxy && { proxy }), noProxy: noProxy ?? bypassed, resolvers: resolvers ?? [] };
   });
 
-/** Each is written in the one way, so that equal certificates are equal text. Keys and comments are left behind. */
-export function certificatesIn(text: string): string[] {
-  return [...text.matchAll(/-----BEGIN CERTIFICATE-----([^-]*)-----END CERTIFICATE-----/g)].map(([, body = '']) => {
-    const lines = body.replace(/\s+/g, '').replace(/.{1,64}/g, '$&\n');
-    return `-----BEGIN CERTIFICATE-----\n${lines}-----END CERTIFICATE-----\n`;
-  });
-}
-
-function isCertificate(pem: string): boolean {
-  try {
-    return Boolean(new X509Certificate(pem));
-  } catch {
-    return false;
-  }
-}
-
 export const trustSection = ({ file }: Surroundings) =>
-  listOf(
-    file.transform((text, context) => {
-      const found = certificatesIn(text);
-      const isWhole = found.length === text.split('-----BEGIN CERTIFICATE').length - 1 && found.every(isCertificate);
-      const message = isWhole
-        ? 'expected certificates in PEM; to convert one from DER: openssl x509 -inform der -in FILE'
-        : 'a certificate in this file is damaged';
-      if (!isWhole || found.length === 0) context.addIssue({ code: 'custom', message });
-      return found;
-    }),
-    '[./internal-ca.pem]',
-  ).transform((files) => files?.flat() ?? []);
+  listOf(file.pipe(certificates), '[./internal-ca.pem]').transform((files) => files?.flat() ?? []);

@@ -1,4 +1,4 @@
-import { certificatesIn } from './gate-section.ts';
+import { certificatesIn } from './certificates.ts';
 import { expandHome, type HostView } from './host-view.ts';
 import { npmSettings } from './registries/npm-settings.ts';
 import { pipSettings } from './registries/pip-settings.ts';

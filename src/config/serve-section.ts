@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { formatEndpoint, type Host, isAddress, parseEndpoint, parseHost } from '../core/hostname.ts';
 import type { Sensitive } from '../core/sensitive.ts';
 import { section } from '../policy/schema.ts';
+import { certificates } from './certificates.ts';
 import type { Surroundings } from './config-files.ts';
 import { parsedText } from './parsed-text.ts';
 
@@ -48,7 +49,10 @@ export const serveSection = ({ file }: Surroundings) =>
     listen: parsedText(readListen, 'an address of this machine, such as 0.0.0.0 or 10.0.0.5:7373').optional(),
     publicUrl: parsedText(readOrigin, 'a URL with no path, such as https://stockade.example.com').optional(),
     previewDomain: parsedText(readDomain, 'a domain, such as previews.example.net').optional(),
-    tlsCert: file.optional(),
+    tlsCert: file
+      .pipe(certificates)
+      .transform((chain) => chain.join(''))
+      .optional(),
     tlsKey: file.transform((sensitive): Sensitive => ({ sensitive })).optional(),
     behindProxy: z
       .preprocess(

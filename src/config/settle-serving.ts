@@ -1,6 +1,7 @@
-import { createPrivateKey, X509Certificate } from 'node:crypto';
+import { createPrivateKey, type KeyObject, X509Certificate } from 'node:crypto';
 import { StockadeError } from '../core/errors.ts';
 import { type Host, isAddress } from '../core/hostname.ts';
+import type { Sensitive } from '../core/sensitive.ts';
 import { surroundingsOf } from './config-files.ts';
 import {
   DEFAULT_LISTEN,
@@ -29,19 +30,18 @@ function parseFlags(flags: ServeFlags): ServeSettings {
   return data ?? refuse(error.issues.map(({ path, message }) => `${flagOf(path[0])}: ${message}`).join('\n'));
 }
 
-function readPem<T>(read: () => T, problem: string): T {
+function readKey({ sensitive }: Sensitive): KeyObject {
   try {
-    return read();
+    return createPrivateKey(sensitive);
   } catch {
-    return refuse(problem);
+    return refuse('--tls-key is not an unencrypted private key in PEM');
   }
 }
 
 function checkCertificate({ tlsCert, tlsKey, behindProxy, previewDomain }: ServeSettings, apiHost: Host): void {
   if (tlsCert === undefined || tlsKey === undefined) refuse('--tls-cert and --tls-key go together', 'Give both.');
-  const certificate = readPem(() => new X509Certificate(tlsCert), '--tls-cert is not a certificate in PEM');
-  const key = readPem(() => createPrivateKey(tlsKey.sensitive), '--tls-key is not an unencrypted private key in PEM');
-  if (!certificate.checkPrivateKey(key))
+  const certificate = new X509Certificate(tlsCert);
+  if (!certificate.checkPrivateKey(readKey(tlsKey)))
     refuse('--tls-key is not the key of --tls-cert', "In a chain, the server's own certificate comes first.");
   if (Date.parse(certificate.validTo) < Date.now()) refuse(`--tls-cert expired on ${certificate.validTo}`, 'Renew it.');
   // Then it is the proxy's certificate that clients see.
