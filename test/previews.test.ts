@@ -262,6 +262,17 @@ describe('connections', () => {
     }
   });
 
+  test('are cut when a client, even one with no token, pipelines without end', async () => {
+    const socket = connect(server.port, '127.0.0.1').on('error', () => {});
+    onTestFinished(() => socket.destroy());
+    const head = `GET /?hold HTTP/1.1\r\nHost: ${app.getHost(4000)}\r\n`;
+    socket.resume().write(`${head}E2B-Traffic-Access-Token: ${app.trafficAccessToken}\r\n\r\n`);
+    await until(async () => (await echoed('/state')).open > 0, 'the request to arrive');
+    socket.write(`${head}\r\n`.repeat(2000));
+    await until(() => socket.closed, 'the server to hang up');
+    await until(async () => (await echoed('/state')).open === 0, 'the connections to close');
+  });
+
   test('close when a reload takes away what allowed them', async () => {
     const own = await ownServer({ config: configWith('public') });
     const sandbox = await startApp(await own.create({ policy: 'shown' }));
@@ -411,6 +422,14 @@ describe('stockade forward', () => {
     expect(entries.map(({ details }) => details.port).sort()).toEqual([3000, 5000, 5000, 9]);
     const [[status]] = await Promise.all([once(child, 'close'), sandbox.kill()]);
     expect([status, child.said]).toEqual([125, expect.stringContaining('was not found')]);
+  });
+
+  test('has its half-close over TLS too', async () => {
+    const socket = connectTls({ host: '127.0.0.1', port: server.port, rejectUnauthorized: false });
+    const head = `Host: localhost\r\nX-API-Key: ${server.key}\r\nConnection: Upgrade\r\nUpgrade: tcp`;
+    socket.write(`GET /stockade/v1/sandboxes/${app.sandboxId}/forward?port=5000 HTTP/1.1\r\n${head}\r\n\r\n`);
+    expect(String(await once(socket, 'data'))).toContain('101');
+    expect(await text(socket.end('abc'))).toContain('got 3');
   });
 
   test("and links need the project's key, and a policy with previews", async () => {

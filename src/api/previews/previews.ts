@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
 import { clip } from '../../audit/event.ts';
 import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
 import { sameSecret } from '../../core/ids.ts';
@@ -19,6 +20,7 @@ import { type Hop, relay } from './relay.ts';
 
 /** A page may load some hundreds of files at once. */
 const REQUESTS_IN_FULL = 200;
+const MAX_PIPELINED = 128;
 const NEW_LINK = 'For a browser, make a link with "stockade preview".';
 
 interface Call {
@@ -38,6 +40,7 @@ interface Entry {
 export class Previews {
   readonly #services: Services;
   readonly #agents = new WeakMap<Sandbox, GuestAgent>();
+  readonly #pipelined = new WeakMap<Socket, number>();
 
   constructor(services: Services) {
     this.#services = services;
@@ -50,8 +53,7 @@ export class Previews {
     { id, port }: Target,
     byHost: boolean,
   ): Promise<void> {
-    // A pipelined reply that is still waiting its turn is never told that the client has gone.
-    if (!response.socket) await once(response, 'socket');
+    if (!response.socket) await this.#awaitTurn(request, response);
     const asker: Asker = {};
     try {
       const sandbox = runningSandbox(this.#services, id);
@@ -70,6 +72,19 @@ export class Previews {
       else if (!(cause === FOREIGN && offerConfirmation(request, response)))
         sendJson(response, status, { sandboxId: clip(id, 64), port, code: status, message });
     }
+  }
+
+  /** A pipelined reply that is still waiting its turn is never told that the client has gone, so it does nothing yet. */
+  async #awaitTurn({ socket }: IncomingMessage, response: ServerResponse): Promise<void> {
+    const count = (change: number): number => {
+      const waiting = (this.#pipelined.get(socket) ?? 0) + change;
+      this.#pipelined.set(socket, waiting);
+      return waiting;
+    };
+    // Node stops reading only when replies pile up, and these have written none.
+    if (count(1) > MAX_PIPELINED) socket.destroy();
+    await once(response, 'socket');
+    count(-1);
   }
 
   #enter({ request, sandbox, port }: Call, byHost: boolean): Entry {
