@@ -1,5 +1,6 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { closedLog, newKey } from '../../test/support/audit-log.ts';
+import { closedLog, event, newKey } from '../../test/support/audit-log.ts';
+import { until } from '../../test/support/server.ts';
 import { pruneStep } from './retention.ts';
 
 const DAY_MS = 86_400_000;
@@ -92,4 +93,17 @@ test('an export since a time begins at the last mark before it', async () => {
   const log = await agedLog();
   const text = await log.export({ fromMs: Date.now() - DAY_MS });
   expect(await log.verifyFile(text)).toMatchObject({ ok: true, after: 2510, entries: 5 });
+});
+
+test('a quiet log gets a checkpoint within a minute, so that it too can be pruned', async () => {
+  const log = await closedLog(0);
+  vi.useFakeTimers({ toFake: ['performance'] });
+  onTestFinished(() => vi.useRealTimers());
+  await log.session(async (audit) => {
+    await audit.record(event('alone'));
+    await audit.checkpoints.markIfOld(audit.head);
+    expect(await audit.checkpoints.markAfter(0)).toBeUndefined();
+    vi.advanceTimersByTime(60_000);
+    expect(await until(() => audit.checkpoints.markAfter(0), 'the checkpoint')).toMatchObject(audit.head);
+  });
 });

@@ -1,12 +1,12 @@
 import { sha256 } from '../core/ids.ts';
 import type { Logger } from '../core/logger.ts';
+import { type Poster, requireSuccess } from '../core/post.ts';
 import type { Sensitive } from '../core/sensitive.ts';
 import type { Store } from '../store/store.ts';
 import type { AuditLog } from './audit-log.ts';
 import type { Head } from './chain.ts';
 import { signedLines } from './export.ts';
 import { pause } from './pause.ts';
-import type { Poster } from './poster.ts';
 
 export interface SinkSettings {
   url: Sensitive;
@@ -31,7 +31,7 @@ export function cursorOf({ db }: Store, sink: SinkSettings): Promise<Head | unde
 interface SinkParts {
   store: Store;
   audit: AuditLog;
-  poster: Poster;
+  post: Poster;
   log: Logger;
 }
 
@@ -77,7 +77,7 @@ export class Sink {
 
   /** Says whether there was anything to send. */
   async #sendBatch(head: Head): Promise<boolean> {
-    const { store, audit, poster } = this.#parts;
+    const { store, audit, post } = this.#parts;
     const { url, token } = this.settings;
     const stored = await cursorOf(store, this.settings);
     if (stored?.seq === head.seq) return false;
@@ -96,7 +96,8 @@ export class Sink {
       'Content-Type': 'application/x-ndjson',
       ...(token && { Authorization: `Bearer ${token.sensitive}` }),
     };
-    await poster.post({ url, headers, body, timeoutMs: TIMEOUT_MS, signal: this.#abandoned.signal });
+    const { signal } = this.#abandoned;
+    await post({ url: url.sensitive, headers, body, timeoutMs: TIMEOUT_MS, signal }, requireSuccess);
     const reached = { seq: to.seq, hash: to.hash };
     await store.db
       .insertInto('audit_cursors')

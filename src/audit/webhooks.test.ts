@@ -1,28 +1,24 @@
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { closedLog, event } from '../../test/support/audit-log.ts';
 import { until } from '../../test/support/server.ts';
-import { useAuthority, useUpstream } from '../../test/support/upstream.ts';
-import { Poster } from './poster.ts';
+import { useUpstream } from '../../test/support/upstream.ts';
+import { posterFor } from '../gate/poster.ts';
+import { pause } from './pause.ts';
 import { queryAudit } from './query.ts';
 import { signatureHeaders, Webhooks } from './webhooks.ts';
 
-const ca = useAuthority();
-const secure = await useUpstream({ tls: ca.issue('127.0.0.1') });
-const misnamed = await useUpstream({ tls: ca.issue('other.test') });
+vi.mock('./pause.ts', { spy: true });
+
+const failing = await useUpstream({ answer: (response) => response.writeHead(500).end() });
 const silent = await useUpstream({ answer() {} });
 const elsewhere = await useUpstream();
-const redirecting = await useUpstream({
-  answer: (response) => response.writeHead(307, { Location: `http://${elsewhere.via}` }).end(),
-});
+const post = posterFor(() => ({ trust: [], resolvers: [], noProxy: [] }));
 
-const post = (url, trust = [], timeoutMs = 20_000) =>
-  new Poster(() => trust).post({
-    url: { sensitive: url },
-    headers: {},
-    body: 'x',
-    timeoutMs,
-    signal: new AbortController().signal,
-  });
+const hook = ({ via }) => ({
+  url: { sensitive: `http://${via}` },
+  secret: { sensitive: 'AAAA' },
+  events: ['approval'],
+});
 
 test("the signature is that of Standard Webhooks' own example", () => {
   const secret = { sensitive: 'MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw' };
@@ -33,33 +29,14 @@ test("the signature is that of Standard Webhooks' own example", () => {
   });
 });
 
-test('nothing is posted to a server that cannot prove its name, or along a redirect', async () => {
-  await expect(post(`https://${secure.via}`)).rejects.toThrow('UNABLE_TO_VERIFY');
-  await expect(post(`https://${misnamed.via}`, [ca.pem])).rejects.toThrow('ALTNAME');
-  await expect(post(`http://${redirecting.via}`)).rejects.toThrow('answered 307');
-  expect([secure, misnamed, elsewhere].flatMap(({ received }) => received)).toEqual([]);
-  await post(`https://user:word@${secure.via}`, [ca.pem]);
-  expect(secure.received[0].headers.authorization).toBe(`Basic ${btoa('user:word')}`);
-});
-
-test('a receiver that never answers is given up', async () => {
-  await expect(post(`http://${silent.via}`, [], 50)).rejects.toThrow('no answer');
-  await until(() => silent.open.size === 0, 'the connection to close');
-});
-
 test('a stuck receiver holds up no other, its queue is bounded, and all that it missed is on record', async () => {
   const log = await closedLog(0);
-  const hook = ({ via }) => ({
-    url: { sensitive: `http://${via}` },
-    secret: { sensitive: 'AAAA' },
-    events: ['approval'],
-  });
   const losses = () => queryAudit(log.store, { type: 'webhook.lost', limit: 99 });
   await log.session(async (audit) => {
-    const webhooks = new Webhooks({ audit, poster: new Poster(() => []), log: log.warn, publicUrl: () => '' });
+    const webhooks = new Webhooks({ audit, post, log: log.warn, publicUrl: () => '' });
     webhooks.configure([hook(silent), hook(elsewhere)]);
     for (const type of ['approval.request', 'alert', 'approval.deny']) await audit.record(event('', { type }));
-    await until(() => elsewhere.received.length === 2, 'the other receiver');
+    await until(() => elsewhere.received.length === 2 && elsewhere.open.size === 0, 'the other receiver');
     expect(elsewhere.received.map(({ body }) => JSON.parse(body).type)).toEqual(['approval.request', 'approval.deny']);
     webhooks.configure([hook(silent)]);
     await Promise.all(Array.from({ length: 1000 }, () => audit.record(event('', { type: 'approval.request' }))));
@@ -67,4 +44,20 @@ test('a stuck receiver holds up no other, its queue is bounded, and all that it 
     await webhooks.close(0);
   });
   expect((await losses()).reduce((sum, { details }) => sum + (details.repeats ?? 1), 0)).toBe(1002);
+});
+
+test('a message is sent six times under one id, ever more slowly, and its loss is then on record', async () => {
+  pause.mockClear().mockResolvedValue();
+  onTestFinished(() => pause.mockReset());
+  const log = await closedLog(0);
+  await log.session(async (audit) => {
+    new Webhooks({ audit, post, log: log.warn, publicUrl: () => '' }).configure([hook(failing)]);
+    await audit.record(event('', { type: 'approval.request' }));
+    await until(async () => (await log.messages()).length === 2, 'the loss');
+  });
+  expect((await log.messages())[1]).toBe('webhooks.0 was not told of entry 1 (approval.request): it answered 500');
+  expect(pause.mock.calls.map(([ms]) => ms)).toEqual([1000, 5000, 30_000, 120_000, 600_000]);
+  const ids = failing.received.map(({ headers }) => headers['webhook-id']);
+  expect(ids).toEqual(Array(6).fill(ids[0]));
+  expect(log.warn).toHaveBeenCalledTimes(1);
 });

@@ -2,13 +2,13 @@ import { createHmac } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { randomHex } from '../core/ids.ts';
 import type { Logger } from '../core/logger.ts';
+import { type Poster, requireSuccess } from '../core/post.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import type { Sensitive } from '../core/sensitive.ts';
 import { MiB } from '../core/units.ts';
 import type { AuditLog } from './audit-log.ts';
 import { type AuditEvent, isOfType } from './event.ts';
 import { pause } from './pause.ts';
-import type { Poster } from './poster.ts';
 
 export interface WebhookSettings {
   url: Sensitive;
@@ -43,7 +43,7 @@ interface Receiver {
 
 interface WebhookParts {
   audit: AuditLog;
-  poster: Poster;
+  post: Poster;
   log: Logger;
   publicUrl(): string;
 }
@@ -121,8 +121,7 @@ export class Webhooks {
     const { signal } = receiver.removed;
     const headers = { 'Content-Type': 'application/json', ...signatureHeaders(secret, id, Date.now(), body) };
     try {
-      signal.throwIfAborted();
-      await this.#parts.poster.post({ url, headers, body, timeoutMs: TIMEOUT_MS, signal });
+      await this.#parts.post({ url: url.sensitive, headers, body, timeoutMs: TIMEOUT_MS, signal }, requireSuccess);
       receiver.isFailing = false;
       return undefined;
     } catch (error) {

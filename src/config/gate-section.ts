@@ -1,10 +1,10 @@
 import { formatEndpoint, isAddress, parseEndpoint, parseHost } from '../core/hostname.ts';
+import { userInfoOf } from '../core/user-info.ts';
 import type { GateSettings, UpstreamProxy } from '../policy/gate-settings.ts';
 import { section } from '../policy/schema.ts';
 import { certificates } from './certificates.ts';
 import type { Surroundings } from './config-files.ts';
 import { listOf, parsedText } from './parsed-text.ts';
-import { userInfoOf } from './user-info.ts';
 
 const PROXY_FORMS = 'an address such as http://user:password@proxy:3128, with http, https or socks5';
 const PROXY_PORTS = { http: 80, https: 443, socks5: 1080 };

@@ -1,16 +1,14 @@
 import { z } from 'zod';
+import { type PostTarget, postTargetOf } from '../core/post.ts';
 import type { Sensitive } from '../core/sensitive.ts';
 
 const URL_ERROR = 'expected a URL that starts with https://';
-const LOOPBACK = /^(localhost|127\.\d+\.\d+\.\d+|\[::1\])$/;
 
 export const yesOrNo = z.boolean({ error: 'expected true or false' });
 
 /** The keys of whatever the server posts to. No message quotes a value, since any may be a secret. */
 export const receiverKeys = {
-  url: z
-    .string({ error: URL_ERROR })
-    .refine((url) => /^https?:\/\//i.test(url) && URL.canParse(url), { error: URL_ERROR }),
+  url: z.string({ error: URL_ERROR }).refine(postTargetOf, { error: URL_ERROR }),
   plainHttp: yesOrNo.default(false),
 };
 
@@ -18,12 +16,12 @@ export function receiverUrl(
   { url, plainHttp }: { url: string; plainHttp: boolean },
   context: z.RefinementCtx,
 ): Sensitive {
-  const { protocol, hostname, href } = new URL(url);
-  if (protocol === 'http:' && !plainHttp && !LOOPBACK.test(hostname)) {
+  const { tls, isLocal } = postTargetOf(url) as PostTarget;
+  if (!tls && !plainHttp && !isLocal) {
     const message = 'anyone on the way can read http://; use https://, or add "plainHttp: true" beside it';
     context.addIssue({ code: 'custom', path: ['url'], message });
   }
-  return { sensitive: href };
+  return { sensitive: new URL(url).href };
 }
 
 /** A secret that stands in the config under `key`, or in a file that it names under `<key>File`. */

@@ -3,7 +3,6 @@ import type { AuditServices } from '../api/admin/audit-routes.ts';
 import { Alerts } from '../audit/alerts.ts';
 import { AuditLog } from '../audit/audit-log.ts';
 import { exportAudit } from '../audit/export.ts';
-import { Poster } from '../audit/poster.ts';
 import { keepPruning } from '../audit/retention.ts';
 import { Sink } from '../audit/sink.ts';
 import { verifyAudit } from '../audit/verify.ts';
@@ -12,6 +11,7 @@ import type { Config } from '../config/config.ts';
 import { statePaths } from '../config/data-dir.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import type { Logger } from '../core/logger.ts';
+import { posterFor } from '../gate/poster.ts';
 import type { Store } from '../store/store.ts';
 
 export interface AuditParts {
@@ -35,15 +35,15 @@ export async function composeAudit({ config, store, stateDir, log, freeze, publi
   close(): Promise<void>;
 }> {
   const audit = await AuditLog.open(store, statePaths(stateDir).auditHead, log, config.current.audit);
-  const poster = new Poster(() => config.current.gate.trust);
-  const webhooks = new Webhooks({ audit, poster, log, publicUrl });
+  const post = posterFor(() => config.current.gate);
+  const webhooks = new Webhooks({ audit, post, log, publicUrl });
   new Alerts({ audit, log, freeze, rules: () => config.current.alerts });
   let sink: Sink | undefined;
   const follow = async ({ audit: settings, webhooks: receivers }: Config): Promise<void> => {
     webhooks.configure(receivers);
     if (!isDeepStrictEqual(sink?.settings, settings.sink)) {
       const former = sink;
-      sink = settings.sink && new Sink({ store, audit, poster, log }, settings.sink);
+      sink = settings.sink && new Sink({ store, audit, post, log }, settings.sink);
       await former?.close(0);
     }
     await audit.useKey(settings);

@@ -1,11 +1,12 @@
 import type { AuditLog } from '../audit/audit-log.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
-import { Dialer } from '../gate/dialer.ts';
+import { type Poster, PostFailure } from '../core/post.ts';
+import { posterFor } from '../gate/poster.ts';
 import type { Catalogue } from './catalogue.ts';
 import type { Renewal, Secret } from './secret.ts';
 import type { SecretShelf } from './secret-shelf.ts';
-import { askForToken, EndpointFailure } from './token-endpoint.ts';
+import { askForToken } from './token-endpoint.ts';
 
 /** For a reply that gives no life. */
 const DEFAULT_LIFE_SECONDS = 300;
@@ -31,14 +32,13 @@ interface Parts {
 /** Access tokens from OAuth endpoints. They are fetched when they are needed, and kept in memory only. */
 export class Renewals {
   readonly #parts: Parts;
-  readonly #dialer = new Dialer();
+  readonly #post: Poster;
   readonly #states = new WeakMap<Secret, State>();
   readonly #calls = new Set<Promise<void>>();
 
   constructor(parts: Parts) {
     this.#parts = parts;
-    this.#dialer.configure(parts.config.current.gate);
-    parts.config.onChange(({ gate }) => this.#dialer.configure(gate));
+    this.#post = posterFor(() => parts.config.current.gate);
   }
 
   /** A token in the last quarter of its life is still given, while the next one is fetched. */
@@ -61,8 +61,10 @@ export class Renewals {
     const { project, id, name } = secret;
     const call = this.#renew(secret, renewal, state)
       .catch((error: unknown) => {
-        const isTheirs = error instanceof EndpointFailure;
-        state.failure = isTheirs ? `its token endpoint ${error.message}` : 'the server cannot read or write its data';
+        const isTheirs = error instanceof PostFailure;
+        state.failure = isTheirs
+          ? error.message.replace(/^it/, 'its token endpoint')
+          : 'the server cannot read or write its data';
         state.renewAtMs = Date.now() + RETRY_AFTER_MS;
         const message = `The secret ${name} was not renewed: ${state.failure}`;
         this.#parts.audit.note({ type: 'secret.renew', project, message, details: { id, name, failed: true } });
@@ -82,7 +84,7 @@ export class Renewals {
     await audit.recordDurably({ type: 'secret.renew', project, message, details: { id, name, url: renewal.url } });
     const askedAtMs = Date.now();
     const contents = shelf.contentsOf(secret);
-    const reply = await askForToken(renewal, contents, this.#dialer);
+    const reply = await askForToken(renewal, contents, this.#post);
     const {
       status,
       error,
@@ -91,13 +93,13 @@ export class Renewals {
       expires_in: seconds = DEFAULT_LIFE_SECONDS,
     } = reply;
     if (status < 200 || status > 299 || error)
-      throw new EndpointFailure(`answered ${status}${error ? `, ${error}` : ''}`);
+      throw new PostFailure(`it answered ${status}${error ? `, ${error}` : ''}`);
     if (renewal.grant === 'refresh_token' && next && next !== contents.value) {
       // The old one is spent, so memory has the new one even if the disk refuses it.
       contents.value = next;
       await catalogue.replaceValue(secret, next);
     }
-    if (!value) throw new EndpointFailure('sent no access token');
+    if (!value) throw new PostFailure('it sent no access token');
     const lifeMs = Math.max(seconds, 1) * 1000;
     state.token = { value, usableUntilMs: askedAtMs + lifeMs * 0.95 };
     state.renewAtMs = askedAtMs + lifeMs * 0.75;

@@ -1,7 +1,8 @@
 import { z } from 'zod';
+import { postTargetOf } from '../core/post.ts';
 import { formatBytes, KiB } from '../core/units.ts';
+import { userInfoOf } from '../core/user-info.ts';
 import { parseBoundHost } from './bound-hosts.ts';
-import { tokenEndpointOf } from './endpoint-socket.ts';
 import { GRANTS } from './secret.ts';
 
 /** Few servers take a longer header. */
@@ -37,9 +38,15 @@ export const secretMetadata = z
   .refine((metadata) => Object.keys(metadata).length <= 32, 'must have at most 32 entries')
   .refine((metadata) => Buffer.byteLength(Object.entries(metadata).flat().join('')) <= 8 * KiB, 'must be at most 8KiB');
 
+/** A client's secret goes there. The URL itself is shown and recorded. */
+function isTokenEndpoint(url: string): boolean {
+  const target = postTargetOf(url);
+  return Boolean((target?.tls || target?.isLocal) && !userInfoOf(new URL(url)));
+}
+
 export const renewalSchema = z.strictObject({
   url: text(2 * KiB).refine(
-    tokenEndpointOf,
+    isTokenEndpoint,
     'expected an https:// address, or http:// on loopback, with no login in it',
   ),
   grant: z.enum(GRANTS).default('client_credentials'),

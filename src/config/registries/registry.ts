@@ -1,7 +1,7 @@
 import { StockadeError } from '../../core/errors.ts';
 import { type Endpoint, parseEndpoint } from '../../core/hostname.ts';
+import { userInfoOf } from '../../core/user-info.ts';
 import type { ClientSettings, Rule } from '../../policy/network.ts';
-import { userInfoOf } from '../user-info.ts';
 
 export interface Login {
   as: 'bearer' | 'basic';
