@@ -13,6 +13,8 @@ function load(text) {
   const files = { secret: `${SECRET}\n`, key: pem('ed25519'), ed448: pem('ed448') };
   for (const [name, content] of Object.entries(files))
     writeFileSync(`${directory}/${name}`, `\ufeff${content.replaceAll('\n', '\r\n')}`);
+  writeFileSync(`${directory}/cr`, files.key.replaceAll('\n', '\r'));
+  writeFileSync(`${directory}/wide`, `\ufeff${SECRET}`, 'utf16le');
   return parseConfig(text, `${directory}/stockade.yaml`);
 }
 
@@ -35,6 +37,7 @@ test('files may have a BOM and CRLF, and all that may be secret is marked', () =
 audit: { signingKeyFile: key, retention: 90d, sink: { url: "http://logs.test/hush", plainHttp: true, tokenFile: secret } }
 webhooks: [{ url: "http://localhost/hush", secretFile: secret, events: [Alert] }]`);
   expect(config.audit.sink.token.sensitive).toBe(SECRET);
+  expect(load('audit: { signingKeyFile: cr }').audit.signingKey.sensitive).toContain('KEY-----\n');
   expect(config.webhooks[0].events).toEqual(['alert']);
   expect(JSON.stringify(redacted(config))).not.toMatch(/hush|PRIVATE/);
 });
@@ -43,6 +46,7 @@ test.each([
   ['audit: { retention: 6m }', 'audit.retention: expected a duration'],
   ['audit: { signingKeyFile: ed448 }', 'expected an Ed25519 key'],
   ['audit: { signingKeyFile: absent }', 'cannot read'],
+  ['webhooks: [{ url: "https://a.test", secretFile: wide }]', 'it is UTF-16'],
   ['audit: { formerKeys: [hush] }', 'expected a public key'],
   ['audit: { sink: {} }', 'audit.sink.url: expected a URL'],
   ['audit: { sink: { url: hush } }', 'expected a URL'],

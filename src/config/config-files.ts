@@ -3,7 +3,7 @@ import { dirname, resolve } from 'node:path';
 import { z } from 'zod';
 import { errnoOf } from '../core/errors.ts';
 import { formatBytes } from '../core/units.ts';
-import { MAX_FILE_BYTES } from './host-view.ts';
+import { MAX_FILE_BYTES, textOf } from './host-view.ts';
 
 /**
  * What the config may draw on besides its own text. The server may run as another user, so all of it is read by whoever
@@ -20,7 +20,10 @@ export function surroundingsOf(configPath: string, env: NodeJS.ProcessEnv): Surr
     const path = resolve(dirname(configPath), name);
     let why = `it is larger than ${formatBytes(MAX_FILE_BYTES)}`;
     try {
-      if (statSync(path).size <= MAX_FILE_BYTES) return new TextDecoder().decode(readFileSync(path));
+      const bytes = statSync(path).size <= MAX_FILE_BYTES && readFileSync(path);
+      // As PowerShell's ">" writes it.
+      if (bytes && /^(fffe|feff)/.test(bytes.toString('hex', 0, 2))) why = 'it is UTF-16; save it as UTF-8';
+      else if (bytes) return textOf(bytes);
     } catch (error) {
       why = errnoOf(error) ?? 'that is no path';
     }

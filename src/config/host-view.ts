@@ -15,6 +15,9 @@ export interface HostView {
   list(dir: string): string[];
 }
 
+/** With no BOM, and LF for line breaks. */
+export const textOf = (bytes: Buffer): string => new TextDecoder().decode(bytes).replace(/\r\n?/g, '\n');
+
 function orElse<T>(fallback: T, attempt: () => T): T {
   try {
     return attempt();
@@ -28,7 +31,7 @@ export function hostView(env: NodeJS.ProcessEnv, root = ''): HostView {
   const readText = (path: string): string => {
     const stats = statSync(path, { throwIfNoEntry: false });
     if (!stats?.isFile() || stats.size > MAX_FILE_BYTES) return '';
-    return new TextDecoder().decode(readFileSync(path)).replace(/\r\n?/g, '\n');
+    return textOf(readFileSync(path));
   };
   return {
     env,
