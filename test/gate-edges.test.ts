@@ -5,7 +5,7 @@ import { createServer as createTlsServer } from 'node:tls';
 import { beforeAll, beforeEach, expect, test } from 'vitest';
 import { WebSocketServer } from 'ws';
 import { output, useServer } from './support/fixtures.ts';
-import { python } from './support/guest-clients.ts';
+import { python, talk } from './support/guest-clients.ts';
 import { attempt } from './support/server.ts';
 import { useAuthority, useListener, useUpstream } from './support/upstream.ts';
 
@@ -119,4 +119,17 @@ test('a WebSocket with a secret has it masked', async () => {
   const script = `const w = new WebSocket("wss://key.test/"); w.onopen = () => w.send("<KEY>");
 w.onmessage = ({ data }) => { console.log(data); w.close() }`;
   expect(await node(script)).toBe(`<${'*'.repeat(SECRET.length)}>\n`);
+});
+
+test('the heads of requests that are sent ahead are bounded, and so is the number of headers', async () => {
+  onHead = () => {};
+  const script = `s = socket.create_connection(("raw.test", 80)); s.settimeout(10)
+try: s.sendall((b"GET / HTTP/1.1\\r\\nHost: raw.test\\r\\nX: " + b"x" * 60000 + b"\\r\\n\\r\\n") * 10); s.recv(1)
+except (ConnectionResetError, BrokenPipeError): print("reset")`;
+  expect(await python(sandbox, script)).toBe('reset\n');
+  onHead = (socket) => socket.end('HTTP/1.1 204 So\r\n\r\n');
+  const withHeaders = (count) =>
+    talk(sandbox, 'raw.test', 80, `GET / HTTP/1.1\r\nHost: raw.test\r\n${'a:\r\n'.repeat(count - 1)}\r\n`);
+  expect(await withHeaders(1000)).toMatch(/^HTTP\/1.1 204/);
+  for (const count of [1001, 5000]) expect(await withHeaders(count)).toContain('more than 1000 headers');
 });

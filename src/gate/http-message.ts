@@ -8,6 +8,8 @@ import { KiB } from '../core/units.ts';
 export type Header = [name: string, value: string];
 
 export const MAX_HEAD_BYTES = 64 * KiB;
+/** Each takes far more memory than its bytes. */
+export const MAX_HEADERS = 1000;
 
 export interface Body {
   stream: Readable;

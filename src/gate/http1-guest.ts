@@ -11,13 +11,14 @@ import {
   type HttpRequest,
   headersOf,
   MAX_HEAD_BYTES,
+  MAX_HEADERS,
   type Responder,
   valuesOf,
 } from './http-message.ts';
 import { violation } from './refusal.ts';
 
 /** apt sends ten requests ahead. */
-const MAX_PIPELINED = 128;
+const MAX_PIPELINED = { requests: 128, headers: 2048, bytes: 2 * MAX_HEAD_BYTES };
 /** An end that comes this soon after a request is a client that has no more to say. A later one has hung up. */
 const HALF_CLOSE_MS = 250;
 
@@ -62,6 +63,7 @@ export function http1Sink(stream: OutgoingMessage): BodySink {
 function requestOf(message: GuestMessage, conversation: Conversation): HttpRequest {
   const { method = '', url: target = '', rawHeaders, headers: parsed, httpVersion } = message;
   const { 'transfer-encoding': coding, 'content-length': length } = parsed;
+  if (rawHeaders.length > 2 * MAX_HEADERS) throw violation(`it has more than ${MAX_HEADERS} headers`);
   if (!httpVersion.startsWith('1.')) throw violation(`it is in HTTP/${httpVersion}`);
   if (coding !== undefined && (coding.toLowerCase() !== 'chunked' || httpVersion === '1.0'))
     throw violation('the length of its body can be read in more than one way');
@@ -106,10 +108,11 @@ export function serveHttp1(socket: Duplex, conversation: Conversation): void {
     requireHostHeader: false,
     keepAliveTimeout: 0,
   };
-  // Past its count, Node would leave headers out in silence.
-  const server = Object.assign(createServer(options), { httpAllowHalfOpen: true, maxHeadersCount: 0 });
+  // Past its count Node leaves headers out in silence, so it keeps enough to show that there were too many.
+  const server = Object.assign(createServer(options), { httpAllowHalfOpen: true, maxHeadersCount: MAX_HEADERS + 1 });
   let queue = Promise.resolve();
   let waiting = 0;
+  const ahead = { headers: 0, bytes: 0 };
   let lastAt = 0;
   let broken = false;
   const refuse = (what: string): void => {
@@ -122,10 +125,19 @@ export function serveHttp1(socket: Duplex, conversation: Conversation): void {
     });
   };
   const enqueue = (message: GuestMessage, respond: () => ServerResponse): void => {
-    if (broken || ++waiting > MAX_PIPELINED) return void refuse(`it sent more than ${MAX_PIPELINED} requests ahead`);
+    const { rawHeaders, url = '' } = message;
+    const bytes = rawHeaders.reduce((sum, text) => sum + text.length, url.length);
+    const count = (sign: number): void => {
+      ahead.headers += (sign * rawHeaders.length) / 2;
+      ahead.bytes += sign * bytes;
+    };
+    count(1);
+    const tooMuch = ahead.headers > MAX_PIPELINED.headers || ahead.bytes > MAX_PIPELINED.bytes;
+    if (broken || ++waiting > MAX_PIPELINED.requests || tooMuch) return void refuse('it sent too many requests ahead');
     lastAt = performance.now();
     queue = queue
       .then(async () => {
+        count(-1);
         if (socket.destroyed) return;
         const response = respond();
         const closed = new Promise((resolve) => response.once('close', resolve));
