@@ -4,7 +4,7 @@ import { createServer } from 'node:net';
 import { createServer as createTlsServer } from 'node:tls';
 import { beforeAll, beforeEach, expect, test } from 'vitest';
 import { WebSocketServer } from 'ws';
-import { output, useServer } from './support/fixtures.ts';
+import { output, sandboxOn, useServer } from './support/fixtures.ts';
 import { python, talk } from './support/guest-clients.ts';
 import { attempt } from './support/server.ts';
 import { useAuthority, useListener, useUpstream } from './support/upstream.ts';
@@ -132,4 +132,14 @@ except (ConnectionResetError, BrokenPipeError): print("reset")`;
     talk(sandbox, 'raw.test', 80, `GET / HTTP/1.1\r\nHost: raw.test\r\n${'a:\r\n'.repeat(count - 1)}\r\n`);
   expect(await withHeaders(1000)).toMatch(/^HTTP\/1.1 204/);
   for (const count of [1001, 5000]) expect(await withHeaders(count)).toContain('more than 1000 headers');
+});
+
+test('a guest cannot keep any number of refused streams open by not reading their replies', async () => {
+  const script = `let closed = 0;
+for (let n = 0; n < 12; n++) {
+  const session = require("http2").connect("http://raw.test", { settings: { initialWindowSize: 0 } });
+  for (let m = 0; m < 100; m++) session.request({ ":path": "/../x" }).on("error", () => {})
+    .on("close", () => ++closed === 1200 - 1024 && (console.log("bounded") ?? process.exit()));
+}`;
+  expect(await output(await sandboxOn(server), `timeout 20 node -e '${script}'`)).toBe('bounded\n');
 });

@@ -30,6 +30,8 @@ export class Gate implements Egress {
   readonly signings = new Semaphore(1);
   /** One connection of HTTP/2 can carry a hundred requests, and each of those can take a socket. */
   readonly requests = new Allowance(1024, 'requests under way');
+  /** Streams of HTTP/2 that have been answered and are still open. Each holds its head, and its window's worth. */
+  readonly unreadReplies = new Allowance(1024, 'replies that it has not read');
   readonly upstreamSockets = new Allowance(1024, 'connections to servers');
   readonly #passages = new Set<Passage>();
   #terms: GateTerms | undefined;

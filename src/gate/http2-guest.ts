@@ -87,7 +87,10 @@ export function serveHttp2(socket: Duplex, conversation: Conversation): void {
       stream.on('error', () => {}),
       flags,
     );
-    void conversation.handle(() => requestOf(fields, raw, body), responderOf(stream), { http2: true });
+    void conversation
+      .handle(() => requestOf(fields, raw, body), responderOf(stream), { http2: true })
+      .then(() => stream.destroyed || stream.once('close', passage.gate.unreadReplies.take()))
+      .catch(() => abort(stream));
   });
   // HTTP/2 has no half-closed connection: a client that stops sending has gone. After a fault of the protocol Node
   // stops reading, and would never see that.
