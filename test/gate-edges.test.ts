@@ -143,3 +143,11 @@ for (let n = 0; n < 12; n++) {
 }`;
   expect(await output(await sandboxOn(server), `timeout 20 node -e '${script}'`)).toBe('bounded\n');
 });
+
+test("a header cannot take one method's credential to another, in any spelling", async () => {
+  expect(await body("-X POST -H 'X-HTTP-Method-Override: DELETE' https://key.test/")).toContain('changes its method');
+  expect(await body("-X POST -H 'X_HTTP_Method_Override: PUT' https://key.test/")).toContain('denied');
+  expect(keyed.received).toEqual([]);
+  await body("-X POST -H 'X_Api_Key: mine' https://key.test/");
+  expect(keyed.received[0].rawHeaders).not.toContain('mine');
+});

@@ -1,9 +1,11 @@
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
+import { isDeepStrictEqual } from 'node:util';
 import { StockadeError } from '../core/errors.ts';
 import { formatEndpoint } from '../core/hostname.ts';
 import { forward } from '../core/splice.ts';
 import type { Decision } from '../policy/decide.ts';
+import { overridesMethod } from '../policy/header-names.ts';
 import { httpProxyOf } from './dial.ts';
 import {
   explanation,
@@ -21,9 +23,6 @@ import { denial, unreachable, violation } from './refusal.ts';
 import { askingReadable, scrubbed } from './scrubbed-reply.ts';
 import type { Scrubber } from './scrubber.ts';
 import { Upstream } from './upstream.ts';
-
-/** Many servers take the method from one of these. */
-const METHOD_OVERRIDES = /^x-(http-method(-override)?|method-override)$/i;
 
 export interface Manner {
   tls: boolean;
@@ -106,12 +105,14 @@ export class Conversation {
     const { decision, release } = passage.decide(action);
     try {
       if (decision.verdict === 'deny') throw denial(decision);
-      for (const [, value] of headers.filter(([name]) => METHOD_OVERRIDES.test(name))) {
+      for (const [, value] of headers.filter(([name]) => overridesMethod(name))) {
         const other = passage.decide({ ...action, method: value.toUpperCase() });
         other.release();
         if (other.decision.verdict === 'deny') throw denial(other.decision);
         if (other.decision.verdict === 'ask' && decision.verdict !== 'ask')
           throw violation('a header changes its method to one that needs approval');
+        if (decision.credential && !isDeepStrictEqual(other.decision.credential, decision.credential))
+          throw violation('a header changes its method to one that does not get its credential');
       }
       const attempt = { ...exchange.attempt, decision, host, port };
       const url = `${tls ? 'https' : 'http'}://${this.authority}${target}`;

@@ -1,5 +1,6 @@
 import { StockadeError } from '../core/errors.ts';
 import type { Decision } from '../policy/decide.ts';
+import { asServersRead } from '../policy/header-names.ts';
 import type { CallerNetwork, Credential } from '../policy/network.ts';
 import { type HttpRequest, withHeader, without } from './http-message.ts';
 import type { Attempt, CredentialRequest, Outside } from './outside.ts';
@@ -83,8 +84,9 @@ export class Credentials {
   /** The request less what the guest may not send. */
   stripped(request: HttpRequest, { credential, downloadOnly }: Decision): HttpRequest {
     if (!credential && !downloadOnly) return request;
-    const replaced = credential?.as === 'header' ? [credential.header.toLowerCase()] : [];
-    return { ...request, headers: without(request.headers, ...OWN_CREDENTIALS, ...replaced) };
+    const replaced = credential?.as === 'header' ? [asServersRead(credential.header)] : [];
+    const dropped = [...OWN_CREDENTIALS, ...replaced];
+    return { ...request, headers: request.headers.filter(([name]) => !dropped.includes(asServersRead(name))) };
   }
 
   /** Adds the caller's headers, and then the policy's credential, which no caller can override. */
