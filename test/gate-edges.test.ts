@@ -4,9 +4,9 @@ import { createServer } from 'node:net';
 import { createServer as createTlsServer } from 'node:tls';
 import { beforeAll, beforeEach, expect, test } from 'vitest';
 import { WebSocketServer } from 'ws';
-import { output, sandboxOn, useServer } from './support/fixtures.ts';
+import { auditOf, output, sandboxOn, useServer } from './support/fixtures.ts';
 import { python, talk } from './support/guest-clients.ts';
-import { attempt } from './support/server.ts';
+import { attempt, until } from './support/server.ts';
 import { useAuthority, useListener, useUpstream } from './support/upstream.ts';
 
 const SECRET = `secret-${randomBytes(12).toString('hex')}`;
@@ -150,4 +150,19 @@ test("a header cannot take one method's credential to another, in any spelling",
   expect(keyed.received).toEqual([]);
   await body("-X POST -H 'X_Api_Key: mine' https://key.test/");
   expect(keyed.received[0].rawHeaders).not.toContain('mine');
+});
+
+test('an upload goes on, and is counted, after a reply that came early', async () => {
+  let arrived = 0;
+  onHead = (socket, head) => {
+    arrived = head.length - head.indexOf('\r\n\r\n') - 4;
+    socket.on('data', ({ length }) => (arrived += length)).write('HTTP/1.1 202 So\r\nContent-Length: 0\r\n\r\n');
+  };
+  const script = `import http.client as h
+c = h.HTTPConnection("raw.test"); c.request("PUT", "/early", b"x" * 20000000); print(c.getresponse().status)`;
+  expect(await python(sandbox, script)).toBe('202\n');
+  await until(() => arrived === 20_000_000, 'the whole body');
+  const ends = () => auditOf(server, 'type=network.end&order=desc');
+  const end = await until(async () => (await ends()).find(({ details }) => details.path === '/early'), 'its end');
+  expect(end.details.bytesSent).toBe(20_000_000);
 });

@@ -149,7 +149,9 @@ export class Conversation {
     if (exchange.gone || this.passage.signal.aborted) failed(undefined);
     const sending = await this.#upstreamFor(decision).send(request, { http2 }).catch(failed);
     let [sent, received] = [!request.body, false];
-    const abandon = (): void => void ((sent && received) || sending.abort());
+    // In HTTP/1 the reply can be over while the guest is still sending, and the server still reading.
+    const abandon = (): void => void ((received && (sent || !http2)) || sending.abort());
+    const over = request.body && new Promise((resolve) => sending.sink.stream.once('close', resolve));
     if (exchange.gone) abandon();
     else responder.events.once('close', abandon);
     if (!request.body) sending.sink.end([]);
@@ -176,6 +178,8 @@ export class Conversation {
     reply.body?.stream.once('end', () => (received = true));
     received = !reply.body;
     await this.#reply(exchange, shown, scrubber).catch(failed);
+    // So that all that is sent is counted.
+    if (!sent) await over;
   }
 
   async #reply(exchange: Exchange, reply: HttpReply, scrubber?: Scrubber): Promise<void> {

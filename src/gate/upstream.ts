@@ -1,4 +1,4 @@
-import { Agent, type IncomingMessage, request as requestHttp1 } from 'node:http';
+import { Agent, type ClientRequest, type IncomingMessage, request as requestHttp1 } from 'node:http';
 import { type ClientHttp2Session, connect as connectHttp2, type IncomingHttpStatusHeader } from 'node:http2';
 import type { Socket } from 'node:net';
 import type { TLSSocket } from 'node:tls';
@@ -47,6 +47,13 @@ export interface Route {
   via: Endpoint | undefined;
   /** Already connected, and not yet used. */
   spare?: Socket;
+}
+
+/** Once a reply is complete, Node no longer tells its request that there is room to write. */
+function keepDraining(sent: ClientRequest, { socket }: IncomingMessage): void {
+  const drained = (): boolean => sent.emit('drain');
+  socket.on('drain', drained);
+  sent.once('close', () => socket.off('drain', drained));
 }
 
 /** The server's side of a conversation. It speaks HTTP/2 if the guest does and the server can. */
@@ -162,6 +169,7 @@ export class Upstream {
       });
       sent.on('error', reject).once('close', reject);
       sent.once('response', (stream) => {
+        if (body && !sent.writableEnded) keepDraining(sent, stream);
         const replyBody = { stream: stream.on('error', () => {}), trailers: () => headersOf(stream.rawTrailers) };
         resolve({ ...head(stream), headers: endToEnd(stream.rawHeaders), body: replyBody });
       });
