@@ -166,3 +166,9 @@ c = h.HTTPConnection("raw.test"); c.request("PUT", "/early", b"x" * 20000000); p
   const end = await until(async () => (await ends()).find(({ details }) => details.path === '/early'), 'its end');
   expect(end.details.bytesSent).toBe(20_000_000);
 });
+
+test('a reply with no length that ends in a reset shows as cut', async () => {
+  onHead = (socket) =>
+    socket.write('HTTP/1.0 200 OK\r\n\r\nhalf', () => setTimeout(() => socket.resetAndDestroy(), 500));
+  for (const host of ['raw.test', 'whole.test']) expect((await curl(`http://${host}/`)).exitCode).not.toBe(0);
+});

@@ -170,6 +170,8 @@ export class Upstream {
       sent.on('error', reject).once('close', reject);
       sent.once('response', (stream) => {
         if (body && !sent.writableEnded) keepDraining(sent, stream);
+        // Node would take a reset for the end of a body that has no length.
+        sent.once('error', (error) => stream.complete || stream.destroy(error));
         const replyBody = { stream: stream.on('error', () => {}), trailers: () => headersOf(stream.rawTrailers) };
         resolve({ ...head(stream), headers: endToEnd(stream.rawHeaders), body: replyBody });
       });
