@@ -172,3 +172,20 @@ test('a reply with no length that ends in a reset shows as cut', async () => {
     socket.write('HTTP/1.0 200 OK\r\n\r\nhalf', () => setTimeout(() => socket.resetAndDestroy(), 500));
   for (const host of ['raw.test', 'whole.test']) expect((await curl(`http://${host}/`)).exitCode).not.toBe(0);
 });
+
+test.each(EVERY_WAY)('headers that are not ASCII pass unchanged: %s', async (origin) => {
+  const lines = ['content-length: 2', 'content-disposition: attachment; filename="é€"', 'location: /é'];
+  let heard;
+  onHead = (socket, head) => {
+    heard = head;
+    socket.write(`HTTP/1.1 200 OK\r\n${lines.join('\r\n')}\r\n\r\n`, () => setTimeout(() => socket.write('ok'), 50));
+  };
+  const got = await body(`-i -H 'x-name: é€' -H 'Expect: 100-continue' -d a ${origin}/`);
+  expect(got.split('\r\n')).toEqual(expect.arrayContaining(lines));
+  expect(heard).toContain('x-name: é€\r\n');
+});
+
+test.each(HTTP1)('a reply to HEAD may announce trailers: %s', async (origin) => {
+  onHead = (socket) => socket.write('HTTP/1.1 200 OK\r\nTrailer: X-Sum\r\nTransfer-Encoding: chunked\r\n\r\n');
+  expect(await body(`-I ${origin}/`)).toMatch(/^HTTP\/1.1 200/);
+});

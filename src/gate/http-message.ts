@@ -90,6 +90,14 @@ export function withHeader(headers: Header[], name: string, value: string): Head
   return [...without(headers, name.toLowerCase()), [name, value]];
 }
 
+/** For Node's HTTP/1, which decodes a Content-Disposition that follows a length, and throws at a Trailer with no chunks. */
+export function flattened(headers: Header[], { chunked }: { chunked: boolean }): string[] {
+  const kept = chunked ? headers : without(headers, 'trailer');
+  if (!valuesOf(kept, 'content-disposition').some((value) => /[\x80-\xff]/.test(value))) return kept.flat();
+  const lengths = kept.filter(([name]) => name.toLowerCase() === 'content-length');
+  return [...without(kept, 'content-length'), ...lengths].flat();
+}
+
 /** One line for each name, as Node's HTTP/2 wants it and HTTP/1 wants cookies. */
 export function merged(headers: Header[]): OutgoingHttpHeaders {
   const all: Record<string, string | string[]> = Object.create(null);

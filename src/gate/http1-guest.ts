@@ -7,6 +7,7 @@ import {
   type BodySink,
   endToEnd,
   explanation,
+  flattened,
   type HttpReply,
   type HttpRequest,
   headersOf,
@@ -79,7 +80,9 @@ function requestOf(message: GuestMessage, conversation: Conversation): HttpReque
 function responderOf(response: ServerResponse, socket: Duplex, conversation: Conversation): Responder {
   const writeHead = ({ status, statusText, headers }: HttpReply): void => {
     response.sendDate = false;
-    response.writeHead(status, statusText, headers.flat());
+    const hasBody = response.req.method !== 'HEAD' && status >= 200 && status !== 204 && status !== 304;
+    const chunked = hasBody && response.useChunkedEncodingByDefault && valuesOf(headers, 'content-length').length === 0;
+    response.writeHead(status, statusText, flattened(headers, { chunked }));
   };
   return {
     events: response,
@@ -163,6 +166,7 @@ export function serveHttp1(socket: Duplex, conversation: Conversation): void {
     else passage.cut();
   });
   socket.once('end', () => waiting > 0 && performance.now() - lastAt > HALF_CLOSE_MS && passage.cut());
-  server.emit('connection', socket);
+  // A head that leaves by itself is written in the socket's own encoding.
+  server.emit('connection', socket.setDefaultEncoding('latin1'));
   socket.resume();
 }

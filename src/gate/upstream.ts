@@ -9,6 +9,7 @@ import { dial, httpProxyOf, proxyOf } from './dial.ts';
 import {
   type BodySink,
   endToEnd,
+  flattened,
   type Header,
   type HttpReply,
   type HttpRequest,
@@ -72,7 +73,7 @@ export class Upstream {
     if (proxyOf(passage, route.via)) route.spare?.destroy();
     else this.#spare = route.spare;
     const createConnection = (_options: unknown, done: (error: unknown, socket?: Socket) => void): void =>
-      void this.#connect('http/1.1').then((socket) => done(null, socket), done);
+      void this.#connect('http/1.1').then((socket) => done(null, socket.setDefaultEncoding('latin1')), done);
     Object.assign(this.#agent, { createConnection });
   }
 
@@ -157,7 +158,7 @@ export class Upstream {
       agent: this.#agent,
       method,
       path,
-      headers: headers.flat() as never,
+      headers: flattened(headers, { chunked: valuesOf(headers, 'transfer-encoding').length > 0 }) as never,
       maxHeaderSize: MAX_HEAD_BYTES,
     });
     sent.maxHeadersCount = 0;
