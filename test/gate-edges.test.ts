@@ -189,3 +189,10 @@ test.each(HTTP1)('a reply to HEAD may announce trailers: %s', async (origin) => 
   onHead = (socket) => socket.write('HTTP/1.1 200 OK\r\nTrailer: X-Sum\r\nTransfer-Encoding: chunked\r\n\r\n');
   expect(await body(`-I ${origin}/`)).toMatch(/^HTTP\/1.1 200/);
 });
+
+test('a message on a WebSocket arrives though it ends as the secret begins', async () => {
+  const script = `const w = new WebSocket("wss://key.test/"), sizes = [0, 200, 70000, 1];
+const next = () => (sizes.length ? w.send("x".repeat(sizes.shift()) + "KEY yes") : w.close());
+w.onopen = next; w.onmessage = ({ data }) => next(console.log(data.slice(-7)))`;
+  expect(await node(script)).toBe('*** yes\n'.repeat(4));
+});

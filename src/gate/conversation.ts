@@ -23,6 +23,7 @@ import { denial, unreachable, violation } from './refusal.ts';
 import { askingReadable, scrubbed } from './scrubbed-reply.ts';
 import type { Scrubber } from './scrubber.ts';
 import { Upstream } from './upstream.ts';
+import { frameByFrame } from './websocket-frames.ts';
 
 export interface Manner {
   tls: boolean;
@@ -197,7 +198,7 @@ export class Conversation {
     client.on('data', (chunk: Buffer) => (outcome.bytesSent += chunk.length));
     server.on('data', (chunk: Buffer) => (outcome.bytesReceived += chunk.length));
     forward(client, server);
-    forward(server, client, scrubber?.stream());
+    forward(server, client, scrubber && frameByFrame(scrubber.stream()));
     await new Promise<void>((resolve) => this.passage.whenOver(resolve));
   }
 
