@@ -196,3 +196,12 @@ const next = () => (sizes.length ? w.send("x".repeat(sizes.shift()) + "KEY yes")
 w.onopen = next; w.onmessage = ({ data }) => next(console.log(data.slice(-7)))`;
   expect(await node(script)).toBe('*** yes\n'.repeat(4));
 });
+
+test('HTTP/2 in clear works for a client that is slower to speak than its server', async () => {
+  onStream = (stream) => stream.respond({ ':status': 200 }) ?? stream.end('ok');
+  const script = `const socket = require("net").connect(50051, "h2c.test", () => setTimeout(() => {
+  const session = require("http2").connect("http://h2c.test:50051", { createConnection: () => socket });
+  session.request({ ":path": "/" }).on("close", () => session.close()).pipe(process.stdout);
+}, 500))`;
+  expect(await node(script)).toBe('ok');
+});

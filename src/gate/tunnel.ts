@@ -23,11 +23,23 @@ export async function awaitFirstWord(
   // Most proxies refuse CONNECT to port 80, and what a slow client sends there needs none.
   if (passage.port === 80 && proxyOf(passage, via)) return void (await reader.read({ textMs: TEXT_WAIT_MS }));
   const upstream = await dial(passage, { via });
-  if (upstream.readableLength > 0 || upstream.destroyed) return upstream;
-  const interrupt = (): void => reader.interrupt();
-  upstream.once('readable', interrupt).once('close', interrupt);
-  await reader.read({ textMs: TEXT_WAIT_MS });
-  return upstream.off('readable', interrupt).off('close', interrupt);
+  if (upstream.readableLength === 0 && !upstream.destroyed) {
+    const interrupt = (): void => reader.interrupt();
+    upstream.once('readable', interrupt).once('close', interrupt);
+    await reader.read({ textMs: TEXT_WAIT_MS });
+    upstream.off('readable', interrupt).off('close', interrupt);
+  }
+  if (!greetsInHttp2(upstream)) return upstream;
+  // Its client does not wait for that, and is only slow.
+  upstream.destroy();
+  return void (await reader.read({ textMs: TEXT_WAIT_MS }));
+}
+
+/** Whether what waits to be read begins with a frame of settings. */
+function greetsInHttp2(socket: Socket): boolean {
+  const bytes: Buffer | null = socket.readableLength >= 9 ? socket.read() : null;
+  if (bytes) socket.unshift(bytes);
+  return bytes?.[0] === 0 && bytes.toString('hex', 3, 9) === '040000000000';
 }
 
 /** Carries bytes unchanged. Those of the client are watched until it is plain that they name no other site. */
