@@ -205,3 +205,16 @@ test('HTTP/2 in clear works for a client that is slower to speak than its server
 }, 500))`;
   expect(await node(script)).toBe('ok');
 });
+
+test('a whole reply in HTTP/2 reaches a slow reader after its server has hung up', async () => {
+  onStream = (stream) => {
+    const { session } = stream;
+    stream.respond({ ':status': 200 });
+    stream
+      .end(Buffer.alloc(200_000))
+      .once('close', () => session.close(() => h2.open.forEach((socket) => void socket.end())));
+  };
+  const script = `const session = require("http2").connect("https://h2.test"), reply = session.request({ ":path": "/" });
+setTimeout(async () => session.close(console.log((await require("stream/consumers").buffer(reply)).length)), 1500)`;
+  expect(await node(script)).toBe('200000\n');
+});

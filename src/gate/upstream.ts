@@ -1,9 +1,15 @@
 import { Agent, type ClientRequest, type IncomingMessage, request as requestHttp1 } from 'node:http';
-import { type ClientHttp2Session, connect as connectHttp2, type IncomingHttpStatusHeader } from 'node:http2';
+import {
+  type ClientHttp2Session,
+  type ClientHttp2Stream,
+  connect as connectHttp2,
+  type IncomingHttpStatusHeader,
+} from 'node:http2';
 import type { Socket } from 'node:net';
+import { Readable } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
 import { type Endpoint, formatEndpoint } from '../core/hostname.ts';
-import { abort } from '../core/splice.ts';
+import { abort, wasCut } from '../core/splice.ts';
 import { KiB, MiB } from '../core/units.ts';
 import { dial, httpProxyOf, proxyOf } from './dial.ts';
 import {
@@ -55,6 +61,20 @@ function keepDraining(sent: ClientRequest, { socket }: IncomingMessage): void {
   const drained = (): boolean => sent.emit('drain');
   socket.on('drain', drained);
   sent.once('close', () => socket.off('drain', drained));
+}
+
+/** A session that ends destroys its streams, even one whose whole body has come and waits for a slow guest. */
+function outlasting(stream: ClientHttp2Stream): Readable {
+  const body = new Readable({ read: () => void stream.resume() });
+  const finish = (): void => {
+    stream.off('end', finish).off('close', finish).off('data', pass);
+    if (wasCut(stream)) return void body.destroy();
+    for (let chunk = stream.read(); chunk; chunk = stream.read()) body.push(chunk);
+    body.push(null);
+  };
+  const pass = (chunk: Buffer): unknown => body.push(chunk) || stream.pause();
+  stream.on('data', pass).on('end', finish).on('close', finish);
+  return body;
 }
 
 /** The server's side of a conversation. It speaks HTTP/2 if the guest does and the server can. */
@@ -137,7 +157,8 @@ export class Upstream {
       stream.on('error', reject).once('close', reject);
       stream.once('response', (fields: IncomingHttpStatusHeader, flags: number, raw: string[] = []) => {
         const replyBody = http2Body(stream, flags);
-        if (!replyBody) stream.resume();
+        if (replyBody) replyBody.stream = outlasting(stream);
+        else stream.resume();
         resolve({ status: fields[':status'] as number, headers: endToEnd(raw), body: replyBody });
       });
     });
