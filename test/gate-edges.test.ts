@@ -218,3 +218,12 @@ test('a whole reply in HTTP/2 reaches a slow reader after its server has hung up
 setTimeout(async () => session.close(console.log((await require("stream/consumers").buffer(reply)).length)), 1500)`;
   expect(await node(script)).toBe('200000\n');
 });
+
+test.each(HTTP1)('it is the server that says whether an upload is to continue: %s', async (origin) => {
+  const upload = `--expect100-timeout 30 -w '%{http_code} %{size_upload}' -H 'Expect: 100-continue' -d abc ${origin}/`;
+  onHead = (socket) => setTimeout(() => socket.end('HTTP/1.1 401 No\r\nContent-Length: 0\r\n\r\n'), 200);
+  expect(await body(upload)).toBe('401 0');
+  onHead = (socket) =>
+    socket.once('data', () => socket.end('HTTP/1.1 204 So\r\n\r\n')).write('HTTP/1.1 100 Go\r\n\r\n');
+  expect(await body(upload)).toBe('204 3');
+});

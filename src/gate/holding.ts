@@ -55,6 +55,7 @@ export class Holding {
     const { method, headers, body, upgrade } = request;
     const chunks: Buffer[] = [];
     let size = 0;
+    body?.invite?.();
     try {
       for await (const chunk of body?.stream.iterator({ destroyOnReturn: false }) ?? []) {
         chunks.push(chunk);

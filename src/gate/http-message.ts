@@ -15,6 +15,8 @@ export interface Body {
   stream: Readable;
   /** Known once the stream has ended. */
   trailers(): Header[];
+  /** Set if its client waits for "100 Continue", and sends that. */
+  invite?(): void;
 }
 
 /** A request in either version of HTTP. Its headers have a Host, and none that concerns one hop only. */

@@ -61,7 +61,7 @@ export function http1Sink(stream: OutgoingMessage): BodySink {
   };
 }
 
-function requestOf(message: GuestMessage, conversation: Conversation): HttpRequest {
+function requestOf(message: GuestMessage, conversation: Conversation, invite?: () => void): HttpRequest {
   const { method = '', url: target = '', rawHeaders, headers: parsed, httpVersion } = message;
   const { 'transfer-encoding': coding, 'content-length': length } = parsed;
   if (rawHeaders.length > 2 * MAX_HEADERS) throw violation(`it has more than ${MAX_HEADERS} headers`);
@@ -73,7 +73,7 @@ function requestOf(message: GuestMessage, conversation: Conversation): HttpReque
   if (upgrade && hasBody) throw violation('it asks for an upgrade, and has a body');
   const headers = endToEnd(rawHeaders);
   if (valuesOf(headers, 'host').length === 0) headers.unshift(['Host', conversation.authority]);
-  const body = hasBody ? { stream: message, trailers: () => headersOf(message.rawTrailers) } : undefined;
+  const body = hasBody ? { stream: message, trailers: () => headersOf(message.rawTrailers), invite } : undefined;
   return { method, target, headers, body, upgrade };
 }
 
@@ -127,7 +127,7 @@ export function serveHttp1(socket: Duplex, conversation: Conversation): void {
       else closeAfterFlush(socket.end(rawReply(explanation(error))));
     });
   };
-  const enqueue = (message: GuestMessage, respond: () => ServerResponse): void => {
+  const enqueue = (message: GuestMessage, respond: () => ServerResponse, invite?: () => void): void => {
     const { rawHeaders, url = '' } = message;
     const bytes = rawHeaders.reduce((sum, text) => sum + text.length, url.length);
     const count = (sign: number): void => {
@@ -144,7 +144,10 @@ export function serveHttp1(socket: Duplex, conversation: Conversation): void {
         if (socket.destroyed) return;
         const response = respond();
         const closed = new Promise((resolve) => response.once('close', resolve));
-        await conversation.handle(() => requestOf(message, conversation), responderOf(response, socket, conversation));
+        await conversation.handle(
+          () => requestOf(message, conversation, invite),
+          responderOf(response, socket, conversation),
+        );
         if (message.upgrade) return void waiting--;
         await closed;
         waiting--;
@@ -152,6 +155,13 @@ export function serveHttp1(socket: Duplex, conversation: Conversation): void {
       .catch(() => passage.cut());
   };
   server.on('request', (message, response) => enqueue(message, () => response));
+  server.on('checkContinue', (message, response) =>
+    enqueue(
+      message,
+      () => response,
+      () => response.writeContinue(),
+    ),
+  );
   server.on('upgrade', (message: GuestMessage, _socket, head: Buffer) => {
     socket.pause().unshift(head);
     enqueue(message, () => {

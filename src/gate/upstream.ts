@@ -183,6 +183,7 @@ export class Upstream {
       maxHeaderSize: MAX_HEAD_BYTES,
     });
     sent.maxHeadersCount = 0;
+    if (body?.invite) sent.once('continue', body.invite);
     if (body?.stream.readableLength === 0) sent.flushHeaders();
     const reply = new Promise<HttpReply>((resolve, reject) => {
       const head = ({ statusCode = 0, statusMessage }: IncomingMessage) => ({
