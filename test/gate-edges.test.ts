@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { createServer as createHttp2Server, createSecureServer } from 'node:http2';
+import { constants, createServer as createHttp2Server, createSecureServer } from 'node:http2';
 import { createServer } from 'node:net';
 import { createServer as createTlsServer } from 'node:tls';
 import { beforeAll, beforeEach, expect, test } from 'vitest';
@@ -226,4 +226,13 @@ test.each(HTTP1)('it is the server that says whether an upload is to continue: %
   onHead = (socket) =>
     socket.once('data', () => socket.end('HTTP/1.1 204 So\r\n\r\n')).write('HTTP/1.1 100 Go\r\n\r\n');
   expect(await body(upload)).toBe('204 3');
+});
+
+test('a client of HTTP/2 can try again what a server refused, or lost as it closed an idle connection', async () => {
+  let seen = 0;
+  onStream = (stream) => (seen++ ? stream.respond({ ':status': 204 }) : stream.close(constants.NGHTTP2_REFUSED_STREAM));
+  expect(await body("-w '%{http_code}' https://h2.test/")).toBe('204');
+  seen = 0;
+  onHead = (socket) => (seen++ === 1 ? socket.destroy() : socket.write('HTTP/1.1 204 So\r\n\r\n'));
+  expect(await body("-w '%{http_code} ' https://raw.test/{a,b}")).toBe('204 204 ');
 });

@@ -162,7 +162,8 @@ export class Conversation {
         sending.abort,
       );
     const reply = await sending.reply.catch((cause: unknown) => {
-      exchange.replying = sending.reused() && !http2;
+      exchange.replying = http2 ? sending.repeatable() : sending.reused();
+      if (exchange.replying) responder.decline?.();
       return failed(cause);
     });
     outcome.status = reply.status;

@@ -51,6 +51,8 @@ export interface Responder {
   begin(reply: HttpReply): BodySink;
   /** Sends a 101, and gives up the connection. */
   switchProtocols?(reply: HttpReply): Duplex;
+  /** Tells a client of HTTP/2 that it may send the request again. */
+  decline?(): void;
   /** So that the guest cannot take what it has got for the whole. */
   abort(): void;
 }

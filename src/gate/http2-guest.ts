@@ -71,7 +71,8 @@ function responderOf(stream: ServerHttp2Stream): Responder {
       stream.respond({ ...merged(without(headers, 'te')), ':status': status }, options);
       return http2Sink(stream);
     },
-    abort: () => abort(stream),
+    decline: () => stream.close(constants.NGHTTP2_REFUSED_STREAM),
+    abort: () => stream.closed || abort(stream),
   };
 }
 

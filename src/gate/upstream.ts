@@ -3,6 +3,7 @@ import {
   type ClientHttp2Session,
   type ClientHttp2Stream,
   connect as connectHttp2,
+  constants,
   type IncomingHttpStatusHeader,
 } from 'node:http2';
 import type { Socket } from 'node:net';
@@ -46,6 +47,8 @@ export interface Sending {
   reply: Promise<HttpReply>;
   /** The server may have closed the connection just as it was used again, which clients know to retry. */
   reused(): boolean;
+  /** It failed, and sending it again can do no harm. */
+  repeatable(): boolean;
   abort(): void;
 }
 
@@ -162,7 +165,13 @@ export class Upstream {
         resolve({ status: fields[':status'] as number, headers: endToEnd(raw), body: replyBody });
       });
     });
-    return { sink: http2Sink(stream), reply, reused: () => false, abort: () => abort(stream) };
+    return {
+      sink: http2Sink(stream),
+      reply,
+      reused: () => false,
+      repeatable: () => stream.rstCode === constants.NGHTTP2_REFUSED_STREAM,
+      abort: () => abort(stream),
+    };
   }
 
   #sendHttp1({ method, target, headers: given, body, upgrade }: HttpRequest): Sending {
@@ -204,6 +213,13 @@ export class Upstream {
         resolve({ ...head(message), headers: headersOf(message.rawHeaders), body: undefined, socket });
       });
     });
-    return { sink: http1Sink(sent), reply, reused: () => sent.reusedSocket, abort: () => void sent.destroy() };
+    const repeatable = (): boolean => sent.reusedSocket && (method === 'GET' || method === 'HEAD');
+    return {
+      sink: http1Sink(sent),
+      reply,
+      reused: () => sent.reusedSocket,
+      repeatable,
+      abort: () => void sent.destroy(),
+    };
   }
 }
