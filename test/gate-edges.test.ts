@@ -236,3 +236,13 @@ test('a client of HTTP/2 can try again what a server refused, or lost as it clos
   onHead = (socket) => (seen++ === 1 ? socket.destroy() : socket.write('HTTP/1.1 204 So\r\n\r\n'));
   expect(await body("-w '%{http_code} ' https://raw.test/{a,b}")).toBe('204 204 ');
 });
+
+test.each([300, 70_000])('a method of %i letters does not hide a request for another site', async (length) => {
+  let heard = false;
+  onHead = (socket) => (heard = Boolean(socket.end()));
+  const script = `s = socket.create_connection(("whole.test", 80))
+try: s.sendall(b"A" * ${length} + b" / HTTP/1.1\\r\\nHost: other.test\\r\\n\\r\\n"); s.recv(1)
+except (ConnectionResetError, BrokenPipeError): pass`;
+  await python(sandbox, script);
+  expect(heard).toBe(false);
+});

@@ -81,7 +81,7 @@ test.each([
   ['SSH-2.0-OpenSSH_9.2\r\n', 'other'],
   ['GET key\r\n', 'other'],
   ['{"a":1}', 'other'],
-  ['a'.repeat(70_000), 'other'],
+  ['a'.repeat(70_000), 'long-text'],
   ['\0\0\0\x08\x04\xd2\x16/', 'other'],
 ])('case %# is classified', (text, kind) => {
   expect(classify(Buffer.from(text, 'latin1')).kind).toBe(kind);

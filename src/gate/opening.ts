@@ -6,6 +6,8 @@ import { type ClientHello, parseClientHello } from './client-hello.ts';
 export type Opening =
   | ({ kind: 'tls' } & ClientHello)
   | { kind: 'http1' | 'http2' | 'other' | 'malformed-tls' }
+  /** A first line too long or too slow to wait for, which a lenient server could yet take for a request. */
+  | { kind: 'long-text' }
   /** Too few bytes to tell. Those of TLS are no use to a server yet; text may be all that the client means to send. */
   | { kind: 'partial-tls' | 'partial-text' };
 
@@ -27,7 +29,7 @@ export function classify(bytes: Buffer): Opening {
     if (bytes[5] === 1 || (minor > 0 && bytes.readUInt16BE(3) <= 2)) return { kind: 'malformed-tls' };
   }
   const text = bytes.toString('latin1', 0, MAX_LINE_BYTES).trimStart();
-  if (!/^[\w!#$%&'*+.^`|~-]{0,256}(\s|$)/.test(text)) return { kind: 'other' };
+  if (!/^[\w!#$%&'*+.^`|~-]*(\s|$)/.test(text)) return { kind: 'other' };
   const end = text.indexOf('\n');
   const line = end < 0 ? text : text.slice(0, end);
   if (line.startsWith('PRI * HTTP/2')) return { kind: 'http2' };
@@ -38,8 +40,8 @@ export function classify(bytes: Buffer): Opening {
 }
 
 /** For a first line whose end is not waited for. */
-function overlong(line: string): 'http1' | 'other' {
-  return /^$|^\S+\s+(\/|https?:|$)/i.test(line.trimStart()) ? 'http1' : 'other';
+function overlong(line: string): 'http1' | 'long-text' {
+  return /^$|^\S+\s+(\/|https?:|$)/i.test(line.trimStart()) ? 'http1' : 'long-text';
 }
 
 export interface Patience {

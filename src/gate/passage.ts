@@ -105,6 +105,7 @@ export class Passage implements Endpoint {
   requireAgreement(opening: Opening): void {
     if (opening.kind === 'malformed-tls' || opening.kind === 'partial-tls')
       throw violation('its TLS hello is malformed');
+    if (opening.kind === 'long-text' && this.isWeb) throw violation('its first line is too long');
     if (opening.kind !== 'tls') return;
     if (opening.serverName !== undefined) this.requireNamed('TLS hello', opening.serverName);
     // With no name, a shared server would pick the site by a Host header that the gate cannot see.
