@@ -165,12 +165,15 @@ test('each request gets its own identity token, which verifies against the publi
 test('a runner key cannot send a secret to a host that the secret does not list', async () => {
   const apiKey = await keyOf(server);
   await setSecret(server, 'forge', { hosts: ['api.test', 'own.test'], renewal: null });
-  const { value } = await setSecret(server, 'shared', { hosts: ['own.test'] });
+  const value = newValue();
+  await Secret.create('shared', value, { ...server.sdk, metadata: { 'stockade.hosts': 'own.test' } });
+  await setSecret(server, 'kept', { hosts: ['own.test'] });
   const to = (host, name) => bearing(host, Secret.fill(name));
   await expect(server.create({ apiKey, network: to('other.test', 'shared') })).rejects.toThrow(
     'may not go to other.test',
   );
   await expect(server.create({ apiKey, network: to('own.test', 'forge') })).rejects.toThrow('A policy names');
+  await expect(server.create({ apiKey, network: to('own.test', 'kept') })).rejects.toThrow('is not shared');
   const sandbox = await sandboxOn(server, { apiKey, network: to('own.test', 'shared') });
   await expect(sandbox.updateNetwork(to('other.test', 'shared'))).rejects.toThrow('may not go to other.test');
   expect((await call(sandbox, 'own.test')).sent).toBe(value);

@@ -74,6 +74,7 @@ test('a runner key changes only the secrets that it set', async () => {
       expect((await server.api(method, path, { body, key: runner })).status).toBe(403);
     expect(await listed()).toContainEqual(expect.objectContaining({ name, version: 1, hosts: ['a.test'] }));
   }
+  await expect(setSecret(server, 'others', { shared: false }, other)).rejects.toThrow('Only an admin');
   expect((await server.api('DELETE', '/secrets/others', { key: other })).status).toBe(204);
 });
 
@@ -135,7 +136,7 @@ test('the CLI sets, lists and deletes, and takes no value from its arguments', a
   const cli = (line, input) => server.cli(['secrets', ...line.split(' ')], { input });
   const set = await cli('set cli --host a.test --host b.test:8443 --expires 1d', 'value\n');
   expect(set).toMatchObject({ status: 0, stdout: '', stderr: expect.stringContaining('version 1 of the secret cli') });
-  expect((await cli('ls')).stdout).toMatch(/^cli +default +1 +valid until \S+ +a\.test,b\.test:8443$/m);
+  expect((await cli('ls')).stdout).toMatch(/^cli +default +1 +valid until \S+ +no +a\.test,b\.test:8443$/m);
   const refusals = [
     ['set cli hunter2', '', 'command line'],
     ['set cli=hunter2', '', 'command line'],
@@ -156,6 +157,12 @@ test('the CLI sets, lists and deletes, and takes no value from its arguments', a
   expect(await renewalAfter(' --oauth https://login.test/t --client-id me')).toMatchObject({ clientId: 'me' });
   expect(await renewalAfter('')).toMatchObject({ clientId: 'me' });
   expect(await renewalAfter(' --no-oauth')).toBeNull();
+  const isSharedAfter = async (options) => JSON.parse((await cli(`set cli --json${options}`, 'value')).stdout).shared;
+  expect([await isSharedAfter(' --share'), await isSharedAfter(''), await isSharedAfter(' --no-share')]).toEqual([
+    true,
+    true,
+    false,
+  ]);
   expect((await cli('rm cli')).status).toBe(0);
   expect((await cli('rm cli')).stderr).toContain('has no secret "cli"');
 });

@@ -99,7 +99,7 @@ export class Catalogue {
     });
   }
 
-  #requireMayWrite(actor: Actor, project: string, name: string, { renewal }: SecretChange): void {
+  #requireMayWrite(actor: Actor, project: string, name: string, { renewal, shared }: SecretChange): void {
     const before = this.#shelf.find(project, name);
     if (before) requireMaker(actor, before);
     else if (this.#shelf.list(project).length >= MAX_SECRETS_IN_PROJECT) {
@@ -109,6 +109,8 @@ export class Catalogue {
     }
     if (actor.role !== 'admin' && this.#entitlements.isNamedByPolicy(name))
       throw new StockadeError('denied', `A policy names the secret "${name}", so only an admin key may set it`);
+    if (actor.role !== 'admin' && shared === false)
+      throw new StockadeError('denied', 'Only an admin key may keep a secret from runner keys');
     // The server itself calls the endpoint, from inside the operator's network and under no policy.
     if (renewal && !isOperator(actor))
       throw new StockadeError('denied', `Renewal needs an admin key of the project "${OPERATORS_PROJECT}"`);
@@ -133,6 +135,7 @@ export class Catalogue {
     const secret: Secret = {
       ...{ id: before?.id ?? `sec_${randomHex(20)}`, project, name, hosts },
       version: (before?.version ?? 0) + 1,
+      shared: actor.role !== 'admin' || (change.shared ?? kept?.shared ?? false),
       metadata: change.metadata ?? kept?.metadata ?? {},
       maker: { id: actor.id, role: actor.role },
       renewal: 'url' in renewal ? renewal : null,
@@ -140,11 +143,11 @@ export class Catalogue {
       createdAtMs: before?.createdAtMs ?? now,
       updatedAtMs: now,
     };
-    const { id, version, expiresAtMs } = secret;
+    const { id, version, shared, expiresAtMs } = secret;
     await this.#audit.recordDurably({
       ...{ type: 'secret.set', project, actor: actor.id },
       message: `Set version ${version} of the secret ${name}, for ${hosts.join(', ') || 'its own key only'}`,
-      details: { id, name, version, hosts, expiresAtMs, renewal: secret.renewal },
+      details: { id, name, version, hosts, shared, expiresAtMs, renewal: secret.renewal },
     });
     await this.#shelf.put(secret, { value: change.value, clientSecret });
     return secret;

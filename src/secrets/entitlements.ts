@@ -59,6 +59,11 @@ export class Entitlements {
     // A rule of the runner's own would go round the methods, paths and approvals of the policy's.
     if (actor.role !== 'admin' && this.isNamedByPolicy(secret.name))
       deny(`A policy names the secret "${secret.name}", so a runner key's own rules may not use it`);
+    // Or to take a rule out of a policy would hand its secret to every runner, for any method and path.
+    if (actor.role !== 'admin' && !secret.shared) {
+      const hint = `To share it, an admin runs: stockade secrets set ${secret.name} --share`;
+      deny(`The secret "${secret.name}" is not shared, so a runner key's own rules may not use it`, hint);
+    }
     if (secret.hosts.length === 0 && secret.maker.id !== actor.id) {
       const hint = 'To share it, list hosts in its metadata, as "stockade.hosts".';
       deny(`The secret "${secret.name}" lists no hosts, so only the key that set it may use it`, hint);

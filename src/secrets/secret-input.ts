@@ -65,11 +65,12 @@ export const renewalInput = renewalSchema
 
 /**
  * Every change brings the value, so that nobody can point a value that they do not know at a host of their own.
- * Hosts, metadata and renewal that are left out stay as they are. An expiry belongs to one version.
+ * Hosts, sharing, metadata and renewal that are left out stay as they are. An expiry belongs to one version.
  */
 export interface SecretChange {
   value: string;
   hosts?: string[];
+  shared?: boolean;
   metadata?: Record<string, string>;
   renewal?: z.output<typeof renewalInput> | null;
   expiresInMs?: number;

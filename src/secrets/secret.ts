@@ -31,6 +31,8 @@ export interface Secret {
   version: number;
   /** With none, only its maker may use it. */
   hosts: string[];
+  /** Whether runner keys' own rules may use it. What a runner key sets always is. */
+  shared: boolean;
   metadata: Record<string, string>;
   /** Who set this version. */
   maker: Pick<Actor, 'id' | 'role'>;

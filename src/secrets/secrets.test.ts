@@ -67,7 +67,7 @@ test("a policy uses an admin's secret, of the sandbox's project or else the oper
 test("a caller's rule uses its own project's secrets, for their hosts or else as the key that set them", async () => {
   const { set, use, secrets } = await setUp();
   await set(operator, 'theirs', { value: 'x' });
-  await set(admin, 'listed', { value: 'listed' });
+  await set(admin, 'listed', { value: 'listed', shared: true });
   await secrets.catalogue.create(runner, 'bare', { value: 'bare' });
   await secrets.catalogue.create(admin, 'forge', { value: 'unlisted' });
   await expect(use('caller', { secret: 'theirs' })).rejects.toThrow('no secret');
@@ -80,6 +80,24 @@ test("a caller's rule uses its own project's secrets, for their hosts or else as
   expect(await use('policy', { login: 'npm' })).toBe('login');
   for (const source of [{ login: 'npm' }, { audience: 'granted' }])
     await expect(use('caller', source)).rejects.toThrow('Only a policy');
+});
+
+test("taking a secret out of the policies does not hand it to runners' own rules; only sharing it does", async () => {
+  const { set, use, config, secrets } = await setUp();
+  const forge = { secret: 'forge' };
+  await set(admin, 'forge', { value: 'first' });
+  await config.replace(parseConfig('', 'stockade.yaml'));
+  await expect(use('caller', forge)).rejects.toThrow('--share');
+  await secrets.catalogue.update(admin, 'forge', { value: 'second', hosts });
+  await expect(use('caller', forge)).rejects.toThrow('--share');
+  await set(admin, 'forge', { value: 'third', shared: true });
+  await set(admin, 'forge', { value: 'fourth' });
+  expect(await use('caller', forge)).toBe('fourth');
+  await set(admin, 'forge', { value: 'fifth', shared: false });
+  await expect(use('caller', forge)).rejects.toThrow('--share');
+  await set(runner, 'taken', { value: 'runners', shared: true });
+  await set(admin, 'taken', { value: 'admins' });
+  await expect(use('caller', { secret: 'taken' })).rejects.toThrow('--share');
 });
 
 test.each(['a\r\nX-Evil: 1', 'a\n', 'a\0'])('the value %j goes in no request', async (value) => {

@@ -21,6 +21,7 @@ const secretSchema = z.object({
   name: z.string(),
   version: z.int(),
   hosts: z.array(z.string()),
+  shared: z.boolean(),
   metadata: z.record(z.string(), z.string()),
   setBy: z.string(),
   renewal: renewalSchema.nullable(),
@@ -53,11 +54,12 @@ export const SECRET_ROUTES: Route[] = [
   route({
     method: 'put',
     path: '/secrets/{id}',
-    summary: 'Make the secret of this name, or its next version. Hosts, metadata and renewal that are left out stay',
+    summary: 'Make the secret of this name, or its next version. What is left out stays, but for the expiry',
     query: inProject,
     body: z.strictObject({
       value: secretValue,
       hosts: secretHosts.optional(),
+      shared: z.boolean().optional(),
       metadata: secretMetadata.optional(),
       renewal: renewalInput.nullish(),
       expiresInMs: z

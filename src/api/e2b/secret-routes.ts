@@ -46,7 +46,8 @@ export function addSecretRoutes(app: Hono<RestEnv>, { secrets: { catalogue } }: 
   });
   app.post('/secrets', async (c) => {
     const body = await bodyOf(c, createBody);
-    const secret = await catalogue.create(c.var.caller, body.name, toChange(body));
+    const change = toChange(body);
+    const secret = await catalogue.create(c.var.caller, body.name, { ...change, shared: change.hosts && true });
     return c.json(reply(secret) satisfies Documented<'/secrets', 'post', 201>, 201);
   });
   app.get('/secrets/:id', (c) =>

@@ -12,6 +12,7 @@ interface SecretRow {
   name: string;
   version: number;
   hosts: string[];
+  shared: boolean;
   setBy: string;
   renewal: { url: string } | null;
   expiresAt: string | null;
@@ -24,6 +25,7 @@ interface Options extends ServerOptions {
 
 interface SetOptions extends Options {
   host?: string[];
+  share?: boolean;
   file?: string;
   expires?: number;
   /** False with --no-oauth. */
@@ -66,10 +68,10 @@ async function set(name: string, options: SetOptions, { args }: Command): Promis
       },
     );
   }
-  const { host: hosts, file, expires: expiresInMs, project, oauth, grant } = options;
+  const { host: hosts, share: shared, file, expires: expiresInMs, project, oauth, grant } = options;
   const renewal = await renewalOf(options);
   const question = oauth ? (grant === 'refresh_token' ? 'Refresh token' : 'Client secret') : 'Value';
-  const json = { value: await (file ? readValueFile(file) : readValue(question)), hosts, renewal, expiresInMs };
+  const json = { value: await (file ? readValueFile(file) : readValue(question)), hosts, shared, renewal, expiresInMs };
   const secret = await (await connect(options)).call<SecretRow>('PUT', pathOf(name), { query: { project }, json });
   if (options.json) return printJson(secret);
   say(
@@ -98,6 +100,7 @@ export function addSecrets(program: Command): void {
         PROJECT: (secret) => secret.project,
         VERSION: (secret) => String(secret.version),
         STATUS: statusOf,
+        SHARED: (secret) => (secret.shared && secret.hosts.length > 0 ? 'yes' : 'no'),
         HOSTS: (secret) => secret.hosts.join(',') || `any, for the key ${secret.setBy} only`,
       });
     });
@@ -107,6 +110,8 @@ export function addSecrets(program: Command): void {
     .argument('<name>', 'as a policy names it')
     .allowExcessArguments()
     .option('--host <host>', 'where it may go: name, *.name or name:port; repeatable (default: as before)', collect)
+    .option('--share', 'let runner keys use it in their own rules (default: as before, or not)')
+    .option('--no-share', 'keep it for policies and admin keys')
     .option('--file <path>', 'read the value from this file')
     .option('--expires <duration>', 'how long this version lasts, such as 30d (default: until replaced)', parseDuration)
     .option('--project <name>', "its project (default: this key's)")
