@@ -1,4 +1,6 @@
 import { createHash, createHmac, randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { request } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeEach, describe, expect, test } from 'vitest';
 import { auditOf, ownServer, sandboxOn, useServer } from './support/fixtures.ts';
@@ -90,6 +92,19 @@ describe('a held request', () => {
     expect(bodies()).toEqual([]);
     expect(await statuses(await newKey({ role: 'approver' }))).toEqual([1, 200, 200, 404]);
     expect([(await sent).stdout, bodies()]).toEqual(['done\n', ['mine']]);
+  });
+
+  test('is not settled by a key that is revoked while its answer arrives, or with a note that is not one line', async () => {
+    void attempt(await sandboxOn(server), post('late')).catch(() => {});
+    const [{ id }, approver] = [await asked(), await newKey({ role: 'approver' })];
+    const headers = { 'X-API-Key': approver.key, Expect: '100-continue' };
+    const slow = request(`${server.url}${APPROVALS}/${id}/approve`, { method: 'POST', headers });
+    await once(slow, 'continue');
+    await server.api('DELETE', `/stockade/v1/keys/${approver.id}`);
+    const [reply] = await once(slow.end('{}'), 'response');
+    expect(reply.resume().statusCode).toBe(401);
+    expect((await answer(id, 'deny', { body: { note: 'no\n\x1b[2J' } })).status).toBe(400);
+    expect([(await waiting()).length, bodies()]).toEqual([1, []]);
   });
 
   test('of any project is open to an operator, and watched only by its own, until their key is revoked', async () => {

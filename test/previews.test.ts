@@ -424,12 +424,24 @@ describe('stockade forward', () => {
     expect([status, child.said]).toEqual([125, expect.stringContaining('was not found')]);
   });
 
-  test('has its half-close over TLS too', async () => {
+  async function forwardedOverTls(key) {
     const socket = connectTls({ host: '127.0.0.1', port: server.port, rejectUnauthorized: false });
-    const head = `Host: localhost\r\nX-API-Key: ${server.key}\r\nConnection: Upgrade\r\nUpgrade: tcp`;
+    onTestFinished(() => socket.destroy());
+    const head = `Host: localhost\r\nX-API-Key: ${key}\r\nConnection: Upgrade\r\nUpgrade: tcp`;
     socket.write(`GET /stockade/v1/sandboxes/${app.sandboxId}/forward?port=5000 HTTP/1.1\r\n${head}\r\n\r\n`);
     expect(String(await once(socket, 'data'))).toContain('101');
-    expect(await text(socket.end('abc'))).toContain('got 3');
+    return socket;
+  }
+
+  test('has its half-close over TLS too', async () => {
+    expect(await text((await forwardedOverTls(server.key)).end('abc'))).toContain('got 3');
+  });
+
+  test('ends with the key that opened it', async () => {
+    const { key, id } = (await server.api('POST', '/stockade/v1/keys', { body: {} })).body;
+    const socket = (await forwardedOverTls(key)).on('error', () => {});
+    await server.api('DELETE', `/stockade/v1/keys/${id}`);
+    await until(() => socket.closed, 'the connection to close');
   });
 
   test("and links need the project's key, and a policy with previews", async () => {

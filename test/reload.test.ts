@@ -57,6 +57,14 @@ test('a bad file changes nothing, and is named with its line and key', async () 
   expect([await reachesWeb(sandbox), await reloadsOf(server)]).toEqual([true, []]);
 });
 
+test('a master key that cannot take over changes nothing else either', async () => {
+  const server = await ownServer({ config: configWith([]), env: { STOCKADE_MASTER_KEY: 'a'.repeat(64) } });
+  writeFileSync(`${server.home}/other.key`, 'b'.repeat(64));
+  const { stderr } = await reload(server, configWith([WEB], 'secrets: { masterKeyFile: other.key }'));
+  expect(stderr).toContain('not the one');
+  expect([await reachesWeb(await sandboxOn(server)), await reloadsOf(server)]).toEqual([false, []]);
+});
+
 test('limits hold for new sandboxes, and what needs a restart keeps its old value and says so', async () => {
   const server = await ownServer({ config: configWith([]) });
   const before = await sandboxOn(server);

@@ -178,3 +178,18 @@ describe('behind a declared proxy', () => {
     expect((await envOf(server)).E2B_DOMAIN).toMatch(/\.invalid$/);
   });
 });
+
+describe('behind a proxy that speaks plain HTTP', () => {
+  const server = ServingServer.use({
+    config: 'pools: []\nserve: { publicUrl: "http://api.test", previewDomain: previews.test, behindProxy: true }',
+    flags: ['--port', '0'],
+  });
+
+  test("there are no links, since other pages could use a preview's cookie", async () => {
+    const { sandboxID } = (await server.api('POST', '/sandboxes', { body: { templateID: 'base' } })).body;
+    const { body } = await server.api('POST', `/stockade/v1/sandboxes/${sandboxID}/preview-links`, {
+      body: { port: 80 },
+    });
+    expect(body.message).toContain('Over plain HTTP');
+  });
+});

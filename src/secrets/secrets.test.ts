@@ -117,6 +117,20 @@ test('hosts that are edited in the database leave the value unreadable', async (
   await expect(use('policy', { secret: 'forge' }, { host: 'evil.test' })).rejects.toThrow('has been changed');
 });
 
+test("a project's secrets are bounded, and one that is full can still change them", async () => {
+  const { set, store, restart } = await setUp();
+  const first = await set(runner, 'first', { value: 'x' });
+  const rows = Array.from({ length: 9999 }, (_, n) => ({
+    id: `s${n}`,
+    record: JSON.stringify({ ...first, id: `s${n}`, name: `s${n}` }),
+    sealed: '',
+  }));
+  await store.db.insertInto('secrets').values(rows).execute();
+  await restart();
+  await expect(set(runner, 'more', { value: 'x' })).rejects.toThrow('the limit');
+  expect((await set(runner, 'first', { value: 'y' })).version).toBe(2);
+});
+
 test('a change that cannot be recorded is not made', async () => {
   const { set, use, audit, secrets } = await setUp();
   await set(admin, 'forge', { value: 'first' });
