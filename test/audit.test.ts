@@ -222,6 +222,8 @@ test('the log can be filtered and followed', async () => {
   await sandbox.commands.run('echo Needle one');
   const count = async (...filter) =>
     JSON.parse((await server.cli(['audit', '--json', '--text', 'needle', ...filter])).stdout).length;
+  expect((await server.cli(['audit', '--type', 'network.denied'])).stderr).toContain('network.allow, network.deny');
+  expect((await server.cli(['audit', 'export', '--type', 'secrets'])).stderr).toContain('one of server, sandbox');
   const matching = [
     '--project',
     'default',

@@ -1,36 +1,51 @@
-export type EventType =
-  | 'server.start'
-  | 'server.stop'
-  | 'sandbox.create'
-  | 'sandbox.connect'
-  | 'sandbox.deadline'
-  | 'sandbox.end'
-  | 'sandbox.limit'
-  | 'command.start'
-  | 'command.attach'
-  | 'command.input'
-  | 'command.signal'
-  | 'command.end'
-  | 'file.read'
-  | 'file.write'
-  | 'file.change'
-  | 'file.inspect'
-  | 'sandbox.network'
-  | 'sandbox.freeze'
-  | 'sandbox.thaw'
-  | `network.${'allow' | 'deny' | 'end' | 'violation' | 'limit' | 'close'}`
-  | `approval.${'request' | 'allow' | 'deny'}`
-  | `secret.${'set' | 'delete' | 'renew' | 'rotate'}`
-  | `preview.${'request' | 'link' | 'forward'}`
-  | 'config.reload'
-  | 'alert'
-  | 'audit.key'
-  | 'audit.export'
-  | 'webhook.lost'
-  | 'refusal'
-  | 'key.create'
-  | 'key.revoke'
-  | 'project.set';
+export const EVENT_TYPES = [
+  'server.start',
+  'server.stop',
+  'sandbox.create',
+  'sandbox.connect',
+  'sandbox.deadline',
+  'sandbox.end',
+  'sandbox.limit',
+  'sandbox.network',
+  'sandbox.freeze',
+  'sandbox.thaw',
+  'command.start',
+  'command.attach',
+  'command.input',
+  'command.signal',
+  'command.end',
+  'file.read',
+  'file.write',
+  'file.change',
+  'file.inspect',
+  'network.allow',
+  'network.deny',
+  'network.end',
+  'network.violation',
+  'network.limit',
+  'network.close',
+  'approval.request',
+  'approval.allow',
+  'approval.deny',
+  'secret.set',
+  'secret.delete',
+  'secret.renew',
+  'secret.rotate',
+  'preview.request',
+  'preview.link',
+  'preview.forward',
+  'config.reload',
+  'alert',
+  'audit.key',
+  'audit.export',
+  'webhook.lost',
+  'refusal',
+  'key.create',
+  'key.revoke',
+  'project.set',
+] as const;
+
+export type EventType = (typeof EVENT_TYPES)[number];
 
 export interface AuditEvent {
   type: EventType;

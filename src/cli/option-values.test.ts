@@ -6,16 +6,18 @@ import {
   parseCount,
   parseDuration,
   parseNumber,
+  parsePeriod,
   parsePort,
   parseSandboxId,
   parseSize,
 } from './option-values.ts';
 
-const PARSERS = { collectVariable, parseCount, parseDuration, parseNumber, parsePort, parseSize };
+const PARSERS = { collectVariable, parseCount, parseDuration, parsePeriod, parseNumber, parsePort, parseSize };
 
 test.each([
   ['parseSize', '512m', 512 * MiB],
   ['parseDuration', '90', 90_000],
+  ['parsePeriod', '2d', 172_800_000],
   ['parseDuration', '0.5', 500],
   ['parseDuration', '1h30m', 5_400_000],
   ['parseNumber', '.5', 0.5],
@@ -28,6 +30,7 @@ test.each([
 
 test.each([
   ['parseSize', ['512', 'lots']],
+  ['parsePeriod', ['30', '0d']],
   ['parseDuration', ['0', '0s', '-1', '1.2.3', 'soon']],
   ['parseNumber', ['-1', '1,5', '1e3', '0x10', 'Infinity', '9'.repeat(400)]],
   ['parseCount', ['-1', '1.5', ' 1', '9'.repeat(16)]],

@@ -16,6 +16,11 @@ export function parseDuration(text: string): number {
   return parseDurationMs(/^[\d.]+$/.test(text) ? `${text}s` : text) || expected('a duration, such as 30s or 5m');
 }
 
+/** For what is days as often as not, where a bare number would be a guess. */
+export function parsePeriod(text: string): number {
+  return parseDurationMs(text) || expected('a duration with its unit, such as 12h or 30d');
+}
+
 export function parseNumber(text: string): number {
   return /^(\d{0,15}\.\d+|\d{1,15})$/.test(text) ? Number(text) : expected('a number');
 }

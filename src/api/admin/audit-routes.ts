@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { adminScope, type Caller, requireOperator } from '../../access/caller.ts';
 import type { Head, Verification } from '../../audit/chain.ts';
+import { EVENT_TYPES, isOfType } from '../../audit/event.ts';
 import { queryAudit, type Selection } from '../../audit/query.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { send } from '../../core/frame-stream.ts';
@@ -21,13 +22,23 @@ const head = z.object({ seq: z.int(), hash: z.string() });
 const words = z.string().min(1).max(1000).optional();
 const moment = z.iso.datetime({ offset: true }).transform(Date.parse).optional();
 
+/** The types of the kind that was named, or else the kinds. */
+function typesNear(wanted: string): string[] {
+  const kindOf = (type: string): string => type.split('.')[0] as string;
+  const ofKind = EVENT_TYPES.filter((type) => kindOf(type) === kindOf(wanted));
+  return ofKind.length > 0 ? ofKind : [...new Set(EVENT_TYPES.map(kindOf))];
+}
+
 const filter = z.strictObject({
   project: words,
   sandbox: words,
   type: z
     .string()
     .toLowerCase()
-    .regex(/^[a-z.]{1,64}$/, { error: 'expected a type such as command.start, or a kind such as command' })
+    // A misspelt one would match nothing, which reads as "it never happened".
+    .refine((wanted) => EVENT_TYPES.some((type) => isOfType(type, wanted)), {
+      error: ({ input }) => `expected one of ${typesNear(String(input)).join(', ')}`,
+    })
     .optional(),
   actor: words,
   text: words,

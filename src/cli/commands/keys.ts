@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { say } from '../../setup/progress.ts';
 import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
-import { collect, parseDuration } from '../option-values.ts';
+import { collect, parsePeriod } from '../option-values.ts';
 import { print, printJson, printList, shortTime } from '../output.ts';
 
 export interface KeyRow {
@@ -63,7 +63,7 @@ export function addKeys(program: Command): void {
       'a policy that it may use, the first being its default; repeatable (default: default, strict)',
       collect,
     )
-    .option('--expires <duration>', 'how long it lasts, such as 30d (default: until revoked)', parseDuration)
+    .option('--expires <duration>', 'how long it lasts, such as 30d (default: until revoked)', parsePeriod)
     .option('--json', 'as JSON')
     .action(async (options: CreateOptions) => {
       const { name, role, project, policy: policies, expires: expiresInMs } = options;

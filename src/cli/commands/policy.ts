@@ -7,7 +7,7 @@ import { say } from '../../setup/progress.ts';
 import { configFile } from '../../setup/user-files.ts';
 import { ADMIN } from '../api-client.ts';
 import { connect, runningClient, type ServerOptions } from '../find-server.ts';
-import { parseDuration, parseSandboxId } from '../option-values.ts';
+import { parsePeriod, parseSandboxId } from '../option-values.ts';
 import { print, printJson, printList } from '../output.ts';
 
 interface Options extends ServerOptions {
@@ -124,6 +124,6 @@ export function addPolicy(program: Command): void {
     .description('draft the narrowest rules for what was reached or denied')
     .option('--sandbox <id>', 'by this sandbox, also after its end', parseSandboxId)
     .option('--project <name>', "by this project's sandboxes (default: this key's)")
-    .option('--since <duration>', "how far back to look (default: 7d, or a sandbox's whole life)", parseDuration)
+    .option('--since <duration>', "how far back to look (default: 7d, or a sandbox's whole life)", parsePeriod)
     .action(suggest);
 }

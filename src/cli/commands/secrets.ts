@@ -3,7 +3,7 @@ import { StockadeError } from '../../core/errors.ts';
 import { say } from '../../setup/progress.ts';
 import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
-import { collect, parseDuration } from '../option-values.ts';
+import { collect, parsePeriod } from '../option-values.ts';
 import { print, printJson, printList, shortTime } from '../output.ts';
 import { readValue, readValueFile } from '../secret-value.ts';
 
@@ -113,7 +113,7 @@ export function addSecrets(program: Command): void {
     .option('--share', 'let runner keys use it in their own rules (default: as before, or not)')
     .option('--no-share', 'keep it for policies and admin keys')
     .option('--file <path>', 'read the value from this file')
-    .option('--expires <duration>', 'how long this version lasts, such as 30d (default: until replaced)', parseDuration)
+    .option('--expires <duration>', 'how long this version lasts, such as 30d (default: until replaced)', parsePeriod)
     .option('--project <name>', "its project (default: this key's)")
     .option('--oauth <url>', 'send access tokens from this token endpoint, not the value (default: as before)')
     .option('--no-oauth', 'send the value itself again')
