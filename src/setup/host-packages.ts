@@ -5,18 +5,21 @@ import { say } from './progress.ts';
 
 export const DEBIAN_KEYRING = '/usr/share/keyrings/debian-archive-keyring.gpg';
 
-/** Each Debian package, and the program or file that shows it is there. */
+/** Each Debian package, and the program, library or file that shows it is there. */
 export const TO_RUN = {
   runc: 'runc',
   e2fsprogs: 'mkfs.ext4',
   'util-linux': 'setpriv',
   passwd: 'useradd',
-  libnftables1: `/usr/lib/${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux-gnu/libnftables.so.1`,
+  libnftables1: 'libnftables.so.1',
 };
 export const TO_BUILD_IMAGES = { mmdebstrap: 'mmdebstrap', gpg: 'gpg', 'debian-archive-keyring': DEBIAN_KEYRING };
 
+const LIBRARY_PATH = `/usr/lib/${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux-gnu:/usr/lib64:/usr/lib`;
+
 function isPresent(name: string): boolean {
-  return name.startsWith('/') ? existsSync(name) : SYSTEM_PATH.split(':').some((dir) => existsSync(`${dir}/${name}`));
+  if (name.startsWith('/')) return existsSync(name);
+  return (name.includes('.so') ? LIBRARY_PATH : SYSTEM_PATH).split(':').some((dir) => existsSync(`${dir}/${name}`));
 }
 
 export function missingPackages(needs: Record<string, string>): string[] {
