@@ -1,0 +1,56 @@
+import { createHash, randomBytes } from 'node:crypto';
+import { expect, test } from 'vitest';
+import { auditOf, output, sandboxOn } from '../support/fixtures.ts';
+import { attempt, until } from '../support/server.ts';
+
+/** For the config's `policies`. `upstream` serves site.test over TLS. */
+export const networkPolicy = ({ via }) => `gated:
+    network:
+      - { allow: "site.test:443", methods: [GET], credential: { secret: token }, via: "${via}" }
+      - { ask: "site.test:443", methods: [POST], via: "${via}" }`;
+
+export function networkContract(server, upstream) {
+  test('a request gets its secret outside, and is on record', async () => {
+    const value = randomBytes(16).toString('hex');
+    await server.cli(['secrets', 'set', 'token', '--host', 'site.test'], { input: value });
+    const sandbox = await sandboxOn(server, { policy: 'gated' });
+    expect(await output(sandbox, 'curl -sS https://site.test/a')).toBe('ok');
+    expect(upstream.received.at(-1).headers.authorization).toBe(`Bearer ${value}`);
+    const entries = await auditOf(server, `sandbox=${sandbox.sandboxId}&type=network.allow`);
+    expect(entries.map(({ details }) => details.path)).toContain('/a');
+  });
+
+  test('a request waits for its approval', async () => {
+    const sandbox = await sandboxOn(server, { policy: 'gated' });
+    const before = upstream.received.length;
+    const answered = output(sandbox, 'curl -sS -d exactly https://site.test/b');
+    const { id } = await until(async () => (await server.api('GET', '/stockade/v1/approvals')).body[0], 'the question');
+    expect(upstream.received.length).toBe(before);
+    await server.api('POST', `/stockade/v1/approvals/${id}/approve`, { body: {} });
+    expect([await answered, String(upstream.received.at(-1).body)]).toEqual(['ok', 'exactly']);
+  });
+
+  test('an update of the rules holds at once', async () => {
+    const sandbox = await sandboxOn(server, { policy: 'gated' });
+    await output(sandbox, 'getent hosts site.test');
+    await sandbox.updateNetwork({ denyOut: ['0.0.0.0/0'] });
+    expect((await attempt(sandbox, 'curl -sS https://site.test/')).stderr).toContain('Could not resolve');
+  });
+
+  test('a port inside can be reached, and carries bulk both ways at once', async () => {
+    const sandbox = await sandboxOn(server);
+    await sandbox.commands.run(`node -e 'http.createServer((asked, reply) => asked.pipe(reply)).listen(3000)'`, {
+      background: true,
+    });
+    const headers = {
+      'E2b-Sandbox-Id': sandbox.sandboxId,
+      'E2b-Sandbox-Port': '3000',
+      'e2b-traffic-access-token': sandbox.trafficAccessToken,
+    };
+    await until(async () => (await fetch(server.url, { headers })).ok, 'the server');
+    const body = randomBytes(20_000_000);
+    const echoed = await (await fetch(server.url, { method: 'POST', headers, body })).arrayBuffer();
+    const sum = (bytes) => createHash('sha256').update(Buffer.from(bytes)).digest('hex');
+    expect(sum(echoed)).toBe(sum(body));
+  });
+}
