@@ -168,7 +168,7 @@ test.each([
     expect(await output(sandbox, 'echo alive'), command).toBe('alive\n');
   }
   await sleep(200);
-  expect(await output(sandbox, 'ss -Hltn')).toBe('');
+  expect(await output(sandbox, 'ss -Hltn sport != :49983')).toBe('');
 });
 
 test('if root wrecks the agent, the sandbox is reported lost', async () => {

@@ -120,7 +120,8 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
     `${programDir}/server.mjs`,
     String(inputFd),
   ];
-  const env = { PATH: SYSTEM_PATH };
+  // Each lookup of a name takes a thread, and a few slow ones must not hold up those of other sandboxes.
+  const env = { PATH: SYSTEM_PATH, UV_THREADPOOL_SIZE: '32' };
   return {
     inForeground() {
       process.chdir('/');

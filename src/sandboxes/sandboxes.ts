@@ -228,14 +228,18 @@ export class Sandboxes {
   }
 
   freezeFor(caller: Caller, id: string): Promise<void> {
-    return this.#changes.setFrozen(this.get(caller, id), `the key ${caller.id} asked for that`, caller.id);
+    return this.#changes.setFrozen(this.#overseen(caller, id), `the key ${caller.id} asked for that`, caller.id);
   }
 
   /** The program that drives a sandbox may be as hijacked as the sandbox, so its key cannot undo a freeze. */
   thaw(caller: Caller, id: string): Promise<void> {
     requireRole(caller, 'admin');
-    const found = isOperator(caller) ? this.find(id) : undefined;
-    return this.#changes.setFrozen(found ?? this.get(caller, id), undefined, caller.id);
+    return this.#changes.setFrozen(this.#overseen(caller, id), undefined, caller.id);
+  }
+
+  /** Operators get the alerts of all projects, and so may act on the sandboxes of any. */
+  #overseen(caller: Caller, id: string): Sandbox {
+    return (isOperator(caller) ? this.find(id) : undefined) ?? this.get(caller, id);
   }
 
   async kill(caller: Caller, id: string): Promise<void> {

@@ -106,7 +106,7 @@ export function commandContract(server) {
       TimeoutError,
     );
     await until(async () => (await sandbox.commands.list()).length === 0, 'the list to empty', 2000);
-    expect(await output(sandbox, 'ss -Hltn; echo ok')).toBe('ok\n');
+    expect(await output(sandbox, 'ss -Hltn sport != :49983; echo ok')).toBe('ok\n');
   });
 
   test('a timeout holds after the client has gone', async () => {

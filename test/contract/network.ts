@@ -49,8 +49,8 @@ export function networkContract(server, upstream) {
     };
     await until(async () => (await fetch(server.url, { headers })).ok, 'the server');
     const body = randomBytes(20_000_000);
-    const echoed = await (await fetch(server.url, { method: 'POST', headers, body })).arrayBuffer();
+    const reply = await fetch(server.url, { method: 'POST', headers, body });
     const sum = (bytes) => createHash('sha256').update(Buffer.from(bytes)).digest('hex');
-    expect(sum(echoed)).toBe(sum(body));
+    expect([reply.status, sum(await reply.arrayBuffer())]).toEqual([200, sum(body)]);
   });
 }
