@@ -1,10 +1,5 @@
 import { StockadeError } from '../core/errors.ts';
-
-export const ROLES = ['runner', 'approver', 'admin'] as const;
-export type Role = (typeof ROLES)[number];
-
-/** The first project. Its admins are the server's operators, who also make projects and set their quotas. */
-export const FIRST_PROJECT = 'default';
+import { FIRST_PROJECT, isOperator, type Role } from '../core/roles.ts';
 
 export const ALL_POLICIES = '*';
 
@@ -21,8 +16,8 @@ export interface Caller {
   revokedAtMs: number | null;
 }
 
-export function isOperator({ role, project }: Caller): boolean {
-  return role === 'admin' && project === FIRST_PROJECT;
+export function hasLapsed({ revokedAtMs, expiresAtMs }: Caller): boolean {
+  return revokedAtMs !== null || (expiresAtMs ?? Infinity) <= Date.now();
 }
 
 export function mayPick({ policies }: Caller, policy: string): boolean {

@@ -2,8 +2,9 @@ import type { AuditLog } from '../audit/audit-log.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
 import { newApiKey, randomHex, sha256 } from '../core/ids.ts';
+import { FIRST_PROJECT, isOperator, type Role } from '../core/roles.ts';
 import type { Store } from '../store/store.ts';
-import { ALL_POLICIES, adminScope, type Caller, FIRST_PROJECT, isOperator, mayPick, type Role } from './caller.ts';
+import { ALL_POLICIES, adminScope, type Caller, mayPick } from './caller.ts';
 import { defaultPolicyOf, findPolicy } from './policy-choice.ts';
 import type { Projects } from './projects.ts';
 

@@ -1,7 +1,8 @@
 import type { AuditLog } from '../audit/audit-log.ts';
 import { StockadeError } from '../core/errors.ts';
+import { FIRST_PROJECT } from '../core/roles.ts';
 import type { Store } from '../store/store.ts';
-import { adminScope, type Caller, FIRST_PROJECT, requireOperator } from './caller.ts';
+import { adminScope, type Caller, requireOperator } from './caller.ts';
 
 /** Null is no bound. Memory and processors are the sums of the limits of running sandboxes. */
 export interface ProjectSettings {

@@ -38,7 +38,10 @@ export class ChannelSocket extends Duplex {
     this.#stream.resume();
   }
 
-  override _writev(chunks: { chunk: Buffer }[], done: (error?: Error | null) => void): void {
+  override _writev(all: { chunk: Buffer }[], done: (error?: Error | null) => void): void {
+    // If a batch ends in an empty chunk, Node's HTTP/2 frees the batch before it is sent, and sends what lies there then.
+    const chunks = all.filter(({ chunk }) => chunk.length > 0);
+    if (chunks.length === 0) return void done();
     const stream = this.#stream;
     stream.cork();
     for (const [index, { chunk }] of chunks.entries()) {

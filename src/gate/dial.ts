@@ -1,8 +1,7 @@
 import { once } from 'node:events';
 import { connect, isIP, type LookupFunction, type Socket } from 'node:net';
-import { checkServerIdentity, connect as connectTls } from 'node:tls';
 import { StockadeError } from '../core/errors.ts';
-import { type Endpoint, formatEndpoint, type Host, isAddress, parseEndpoint } from '../core/hostname.ts';
+import { type Endpoint, formatEndpoint, type Host, parseEndpoint } from '../core/hostname.ts';
 import type { UpstreamProxy } from '../policy/gate-settings.ts';
 import type { Passage } from './passage.ts';
 import { passThrough } from './proxy-handshake.ts';
@@ -66,15 +65,7 @@ async function ready<S extends Socket>(passage: Passage, socket: S, event: strin
 }
 
 function secure(passage: Passage, socket: Socket, host: Host, protocols: string[]): Promise<Socket> {
-  const secured = connectTls({
-    socket,
-    secureContext: passage.gate.dialer.trust,
-    servername: isAddress(host) ? undefined : host,
-    checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate),
-    rejectUnauthorized: true,
-    ALPNProtocols: protocols,
-  });
-  return ready(passage, secured, 'secureConnect');
+  return ready(passage, passage.gate.dialer.secure(socket, host, protocols), 'secureConnect');
 }
 
 /** `addresses` stand in for a lookup of the host. */

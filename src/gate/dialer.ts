@@ -1,7 +1,14 @@
 import { lookup, Resolver } from 'node:dns/promises';
-import { BlockList, isIPv4 } from 'node:net';
+import { BlockList, isIPv4, type Socket } from 'node:net';
 import { networkInterfaces } from 'node:os';
-import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
+import {
+  checkServerIdentity,
+  connect as connectTls,
+  createSecureContext,
+  rootCertificates,
+  type SecureContext,
+  type TLSSocket,
+} from 'node:tls';
 import { type Host, isAddress, parseHost } from '../core/hostname.ts';
 import type { GateSettings, UpstreamProxy } from '../policy/gate-settings.ts';
 import type { Leaf } from './outside.ts';
@@ -24,10 +31,17 @@ export class Dialer {
     this.#resolver?.setServers(settings.resolvers);
   }
 
-  /** What upstream servers are checked against. */
-  get trust(): SecureContext {
+  /** Starts TLS with a server, which must prove to be `host`. */
+  secure(socket: Socket, host: Host, protocols?: string[]): TLSSocket {
     this.#trust ??= createSecureContext({ ca: [...rootCertificates, ...this.#settings.trust] });
-    return this.#trust;
+    return connectTls({
+      socket,
+      secureContext: this.#trust,
+      servername: isAddress(host) ? undefined : host,
+      checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate),
+      rejectUnauthorized: true,
+      ALPNProtocols: protocols,
+    });
   }
 
   /** For the guest's side of TLS. */

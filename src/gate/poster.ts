@@ -1,9 +1,8 @@
 import { once } from 'node:events';
 import { type IncomingMessage, request } from 'node:http';
 import { connect, type Socket } from 'node:net';
-import { checkServerIdentity, connect as connectTls } from 'node:tls';
 import { StockadeError } from '../core/errors.ts';
-import { type Endpoint, isAddress } from '../core/hostname.ts';
+import type { Endpoint } from '../core/hostname.ts';
 import { type Post, type Poster, PostFailure, type PostTarget, postTargetOf } from '../core/post.ts';
 import { formatDuration } from '../core/units.ts';
 import { userInfoOf } from '../core/user-info.ts';
@@ -20,14 +19,8 @@ async function send({ url: text, headers, body }: Post, dialer: Dialer, signal: 
     await once(socket, event, { signal });
     return socket;
   };
-  const secure = (socket: Socket, { host }: Endpoint): Promise<Socket> => {
-    const secured = connectTls({
-      ...{ socket, secureContext: dialer.trust, rejectUnauthorized: true },
-      servername: isAddress(host) ? undefined : host,
-      checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate),
-    });
-    return ready(secured, 'secureConnect');
-  };
+  const secure = (socket: Socket, { host }: Endpoint): Promise<Socket> =>
+    ready(dialer.secure(socket, host), 'secureConnect');
   const url = new URL(text);
   const target = postTargetOf(text) as PostTarget;
   const proxy = target.isLocal ? undefined : dialer.proxyFor(target.host);

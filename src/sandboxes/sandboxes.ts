@@ -1,4 +1,4 @@
-import { type Caller, isOperator, requireRole } from '../access/caller.ts';
+import { type Caller, requireRole } from '../access/caller.ts';
 import { choosePolicy } from '../access/policy-choice.ts';
 import type { Projects } from '../access/projects.ts';
 import type { Approvals } from '../approvals/approvals.ts';
@@ -7,6 +7,7 @@ import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
 import { newSandboxId, randomHex } from '../core/ids.ts';
 import type { Logger } from '../core/logger.ts';
+import { isOperator } from '../core/roles.ts';
 import { withUndo } from '../core/undo-stack.ts';
 import { enforce } from '../policy/decide.ts';
 import type { CallerNetwork } from '../policy/network.ts';

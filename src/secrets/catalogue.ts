@@ -2,9 +2,10 @@ import type { AuditLog } from '../audit/audit-log.ts';
 import { clip } from '../audit/event.ts';
 import { StockadeError } from '../core/errors.ts';
 import { randomHex } from '../core/ids.ts';
+import { FIRST_PROJECT, isOperator } from '../core/roles.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import type { Entitlements } from './entitlements.ts';
-import { type Actor, isOperator, OPERATORS_PROJECT, type Secret } from './secret.ts';
+import type { Actor, Secret } from './secret.ts';
 import type { SecretChange } from './secret-input.ts';
 import type { SecretShelf } from './secret-shelf.ts';
 
@@ -113,7 +114,7 @@ export class Catalogue {
       throw new StockadeError('denied', 'Only an admin key may keep a secret from runner keys');
     // The server itself calls the endpoint, from inside the operator's network and under no policy.
     if (renewal && !isOperator(actor))
-      throw new StockadeError('denied', `Renewal needs an admin key of the project "${OPERATORS_PROJECT}"`);
+      throw new StockadeError('denied', `Renewal needs an admin key of the project "${FIRST_PROJECT}"`);
   }
 
   async #write(actor: Actor, project: string, name: string, change: SecretChange, needsHosts = false): Promise<Secret> {

@@ -1,9 +1,10 @@
 import type { Config } from '../config/config.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
+import { FIRST_PROJECT, isOperator } from '../core/roles.ts';
 import { secretsNamedBy } from '../policy/policy.ts';
 import { listsHost } from './bound-hosts.ts';
-import { type Actor, isOperator, OPERATORS_PROJECT, type Secret } from './secret.ts';
+import type { Actor, Secret } from './secret.ts';
 import type { SecretShelf } from './secret-shelf.ts';
 
 /** `host` may be `*.name`. With no port, any that the secret lists will do. */
@@ -44,7 +45,7 @@ export class Entitlements {
 
   /** A runner's secret never counts, so none can stand in for an admin's. */
   forPolicy(project: string, name: string, target: Target): Secret {
-    for (const candidate of [project, OPERATORS_PROJECT]) {
+    for (const candidate of [project, FIRST_PROJECT]) {
       const secret = this.#shelf.find(candidate, name);
       if (secret?.maker.role === 'admin' && secret.hosts.length > 0) return requireFit(secret, target);
     }

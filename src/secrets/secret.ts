@@ -1,14 +1,10 @@
+import type { Role } from '../core/roles.ts';
 /** An API key, as far as secrets are concerned. */
 export interface Actor {
   id: string;
   project: string;
-  role: 'runner' | 'approver' | 'admin';
+  role: Role;
 }
-
-/** Its admins run the server, and its secrets serve the policies in every project. */
-export const OPERATORS_PROJECT = 'default';
-
-export const isOperator = ({ role, project }: Actor): boolean => role === 'admin' && project === OPERATORS_PROJECT;
 
 export const GRANTS = ['client_credentials', 'refresh_token'] as const;
 

@@ -2,6 +2,7 @@ import type { AuditLog } from '../audit/audit-log.ts';
 import type { Config } from '../config/config.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import type { Logger } from '../core/logger.ts';
+import type { Role } from '../core/roles.ts';
 import type { CredentialRequest, Leaf } from '../gate/outside.ts';
 import type { Store } from '../store/store.ts';
 import { GateAuthority, LoopbackAuthority } from './authorities.ts';
@@ -29,7 +30,7 @@ export interface Holder {
   project: string;
   policy: { name: string };
   /** The key that made the sandbox, or last set its network. */
-  owner: { id: string; role: 'runner' | 'approver' | 'admin' };
+  owner: { id: string; role: Role };
   /** As the caller named them in E2B's `iam`. */
   tokens: Record<string, { audience: string }>;
 }

@@ -1,11 +1,18 @@
 import { once } from 'node:events';
-import { connect, createServer, type IncomingHttpHeaders, type ServerHttp2Stream } from 'node:http2';
+import {
+  type ClientHttp2Stream,
+  connect,
+  createServer,
+  type IncomingHttpHeaders,
+  type ServerHttp2Stream,
+} from 'node:http2';
 import type { Duplex } from 'node:stream';
+import { ChannelSocket } from '../channel/channel-socket.ts';
 import { neverFull } from '../channel/never-full.ts';
 import { HTTP2_SETTINGS, SESSION_WINDOW_BYTES } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
 import { type RpcHandler, RpcPeer } from '../core/rpc.ts';
-import { splice } from '../core/splice.ts';
+import { abort, splice } from '../core/splice.ts';
 import { MiB } from '../core/units.ts';
 import type { Control, SandboxRef, Worker } from './seam.ts';
 
@@ -65,7 +72,7 @@ export function connectWorker(socket: Duplex, control: Control): Worker {
     maxMessageBytes: MAX_MESSAGE_BYTES,
     handler: dispatch(CONTROL_CALLS, () => control),
   });
-  const open = async ({ id, epoch, port }: SandboxRef & { port?: number }): Promise<Duplex> => {
+  const open = async ({ id, epoch, port }: SandboxRef & { port?: number }): Promise<ClientHttp2Stream> => {
     const stream = session.request({
       ':method': 'POST',
       ':path': '/open',
@@ -80,7 +87,11 @@ export function connectWorker(socket: Duplex, control: Control): Worker {
     if (refusal === null) throw new StockadeError('unavailable', 'The connection to the worker was lost');
     throw StockadeError.revive(JSON.parse(decodeURIComponent(refusal)));
   };
-  return { ...stub<Worker>(WORKER_CALLS, peer), open, dial: open };
+  const dial = async (target: SandboxRef & { port: number }): Promise<Duplex> => {
+    const stream = await open(target);
+    return new ChannelSocket(stream, (directive) => 'abort' in directive && directive.abort && abort(stream));
+  };
+  return { ...stub<Worker>(WORKER_CALLS, peer), open, dial };
 }
 
 /** The machine's end. */

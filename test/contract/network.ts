@@ -48,6 +48,8 @@ export function networkContract(server, upstream) {
       'e2b-traffic-access-token': sandbox.trafficAccessToken,
     };
     await until(async () => (await fetch(server.url, { headers })).ok, 'the server');
+    for (let count = 0; count < 20; count++) await (await fetch(server.url, { headers })).text();
+    expect(server.log).not.toContain('Warning');
     const body = randomBytes(20_000_000);
     const reply = await fetch(server.url, { method: 'POST', headers, body });
     const sum = (bytes) => createHash('sha256').update(Buffer.from(bytes)).digest('hex');

@@ -1,8 +1,9 @@
 import { z } from 'zod';
-import { ALL_POLICIES, type Caller, ROLES, requireOperator } from '../../access/caller.ts';
+import { ALL_POLICIES, type Caller, requireOperator } from '../../access/caller.ts';
 import { findPolicy } from '../../access/policy-choice.ts';
 import type { Project } from '../../access/projects.ts';
 import { parseInput } from '../../core/parse.ts';
+import { ROLES } from '../../core/roles.ts';
 import { name } from '../../policy/schema.ts';
 import { isoTime } from '../rest-context.ts';
 import type { Services } from '../services.ts';

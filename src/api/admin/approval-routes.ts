@@ -1,8 +1,9 @@
 import { z } from 'zod';
-import { type Caller, isOperator, type Role, requireRole } from '../../access/caller.ts';
+import { type Caller, hasLapsed, requireRole } from '../../access/caller.ts';
 import type { ApprovalEvent, Approver } from '../../approvals/approvals.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { jsonFrame } from '../../core/frames.ts';
+import { isOperator, type Role } from '../../core/roles.ts';
 import { MiB } from '../../core/units.ts';
 import { hangUpSignal } from '../request-body.ts';
 import { beginFrames } from './frame-reply.ts';
@@ -44,8 +45,6 @@ const digest = z
   .regex(/^[0-9a-f]{64}$/, { error: 'expected all 64 hex digits' });
 
 /** A key can lapse while a stream is open, or while a slow body arrives. */
-const hasLapsed = ({ revokedAtMs, expiresAtMs }: Caller): boolean =>
-  revokedAtMs !== null || (expiresAtMs ?? Infinity) <= Date.now();
 const lapsed = ({ id }: Caller): StockadeError =>
   new StockadeError('unauthenticated', `The API key ${id} has been revoked or has expired`);
 

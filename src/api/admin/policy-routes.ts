@@ -1,9 +1,10 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { z } from 'zod';
-import { adminScope, type Caller, isOperator, requireRole } from '../../access/caller.ts';
+import { adminScope, type Caller, requireRole } from '../../access/caller.ts';
 import { choosePolicy, defaultPolicyOf, findPolicy } from '../../access/policy-choice.ts';
 import { queryAudit } from '../../audit/query.ts';
 import { StockadeError } from '../../core/errors.ts';
+import { isOperator } from '../../core/roles.ts';
 import { Draft } from '../../policy/draft.ts';
 import { explain } from '../../policy/explain.ts';
 import type { Policy } from '../../policy/policy.ts';

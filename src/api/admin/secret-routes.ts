@@ -1,6 +1,7 @@
 import { z } from 'zod';
-import { isOperator, requireOperator } from '../../access/caller.ts';
+import { requireOperator } from '../../access/caller.ts';
 import { parseInput } from '../../core/parse.ts';
+import { isOperator } from '../../core/roles.ts';
 import { name } from '../../policy/schema.ts';
 import type { Secret } from '../../secrets/secret.ts';
 import {

@@ -1,4 +1,4 @@
-import { Agent, type ClientRequestArgs } from 'node:http';
+import { Agent, type ClientRequest, type ClientRequestArgs } from 'node:http';
 import type { Duplex } from 'node:stream';
 
 /** Shorter than the five seconds after which Node's and uvicorn's servers hang up. */
@@ -32,7 +32,7 @@ export class GuestAgent extends Agent {
       .then((stream) => (host === 'tls' ? secured(stream) : stream))
       .then(
         // Without this, Node would only end a connection that it is through with, and wait for the guest.
-        (stream) => done?.(null, Object.assign(stream, { destroySoon: () => stream.destroy() })),
+        (stream) => done?.(null, Object.assign(stream, { destroySoon: () => stream.destroy(), ref: () => {} })),
         (error: Error) => done?.(error, undefined as never),
       );
   }
@@ -49,8 +49,8 @@ export class GuestAgent extends Agent {
     return true;
   }
 
-  override reuseSocket(stream: Duplex, request: { reusedSocket: boolean }): void {
+  override reuseSocket(stream: Duplex, request: ClientRequest): void {
     this.#wake.get(stream)?.();
-    request.reusedSocket = true;
+    super.reuseSocket(stream, request);
   }
 }

@@ -1,4 +1,4 @@
-import type { Caller } from '../../access/caller.ts';
+import { type Caller, hasLapsed } from '../../access/caller.ts';
 import { randomHex, sha256 } from '../../core/ids.ts';
 import type { Sandbox } from '../../sandboxes/sandbox.ts';
 
@@ -14,7 +14,7 @@ export interface Pass {
 }
 
 export function isCurrent({ issuer, expiresAtMs }: Pass): boolean {
-  return issuer.revokedAtMs === null && Date.now() < Math.min(expiresAtMs, issuer.expiresAtMs ?? Infinity);
+  return !hasLapsed(issuer) && Date.now() < expiresAtMs;
 }
 
 /** The secrets of links and cookies. Each is good for one port of one sandbox, and none outlives the server. */
