@@ -210,13 +210,14 @@ test('a whole reply in HTTP/2 reaches a slow reader after its server has hung up
   onStream = (stream) => {
     const { session } = stream;
     stream.respond({ ':status': 200 });
-    stream
-      .end(Buffer.alloc(200_000))
-      .once('close', () => session.close(() => h2.open.forEach((socket) => void socket.end())));
+    stream.end(Buffer.alloc(300_000)).once('close', () => {
+      session.close();
+      setTimeout(() => h2.open.forEach((socket) => void socket.destroy()), 200);
+    });
   };
   const script = `const session = require("http2").connect("https://h2.test"), reply = session.request({ ":path": "/" });
 setTimeout(async () => session.close(console.log((await require("stream/consumers").buffer(reply)).length)), 1500)`;
-  expect(await node(script)).toBe('200000\n');
+  expect(await node(script)).toBe('300000\n');
 });
 
 test.each(HTTP1)('it is the server that says whether an upload is to continue: %s', async (origin) => {
@@ -245,4 +246,21 @@ try: s.sendall(b"A" * ${length} + b" / HTTP/1.1\\r\\nHost: other.test\\r\\n\\r\\
 except (ConnectionResetError, BrokenPipeError): pass`;
   await python(sandbox, script);
   expect(heard).toBe(false);
+});
+
+test('a client that gives up in the middle of its TLS handshake is let go of', async () => {
+  const script = `out = ssl.MemoryBIO()
+try: ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), out, server_hostname="raw.test").do_handshake()
+except ssl.SSLWantReadError: pass
+s = socket.create_connection(("raw.test", 443)); s.settimeout(10); s.sendall(out.read()); s.shutdown(socket.SHUT_WR)
+try: s.makefile("rb").read()
+except ConnectionResetError: pass
+print("closed")`;
+  expect(await python(sandbox, script)).toBe('closed\n');
+});
+
+test('a long refusal of an upgrade arrives whole', async () => {
+  onHead = (socket) => socket.write(`HTTP/1.1 404 No\r\nContent-Length: 5000000\r\n\r\n${'x'.repeat(5_000_000)}`);
+  const upgrade = "-H 'Connection: Upgrade' -H 'Upgrade: websocket'";
+  expect(await body(`${upgrade} -o /dev/null -w '%{size_download}' http://raw.test/`)).toBe('5000000');
 });

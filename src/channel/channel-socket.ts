@@ -24,8 +24,10 @@ export class ChannelSocket extends Duplex {
     this.saidAll = new Promise((resolve) => stream.once('end', resolve));
     stream.on('data', (chunk: Buffer) => {
       this.bytesRead += chunk.length;
-      if (!this.destroyed && !this.push(chunk)) stream.pause();
+      if (!this.destroyed && !this.push(chunk) && !stream.closed) stream.pause();
     });
+    // A closed stream settles its last write only once it has been read, and its reader may be waiting for that write.
+    stream.once('aborted', () => stream.resume());
     stream.once('end', () => (wasCut(stream) ? this.destroy(cut()) : this.push(null)));
     stream.once('close', () => {
       if (wasCut(stream) || !stream.readableEnded) this.destroy(cut());

@@ -46,6 +46,10 @@ async function openTls(passage: Passage, { protocols }: ClientHello): Promise<TL
   });
   // Only a `tls.Server` would see to these two.
   socket.on('error', () => {}).once('_tlsError', () => socket.destroy());
+  // Nothing else would notice a client that gives up half way.
+  const gaveUp = (): void => passage.cut();
+  guest.once('end', gaveUp);
+  socket.once('secure', () => guest.off('end', gaveUp));
   await once(socket, 'secure', { signal }).catch(() => passage.cut() ?? signal.throwIfAborted());
   return Object.assign(socket, { secureConnecting: false });
 }

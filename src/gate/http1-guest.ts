@@ -167,6 +167,8 @@ export function serveHttp1(socket: Duplex, conversation: Conversation): void {
     enqueue(message, () => {
       const response = Object.assign(new ServerResponse(message), { shouldKeepAlive: false });
       response.assignSocket(socket as Socket);
+      // The server has let go of the socket, and no longer passes this on.
+      socket.on('drain', () => response.emit('drain'));
       return response.once('finish', () => closeAfterFlush(socket));
     });
   });

@@ -34,7 +34,8 @@ export function scrubbed(reply: HttpReply, { method }: HttpRequest, scrubber: Sc
   const isEmpty =
     method === 'HEAD' || status === 204 || status === 304 || valuesOf(reply.headers, 'content-length')[0] === '0';
   if (isEmpty || coding === '' || coding === 'identity') return { ...head, body: { stream: body.stream, trailers } };
-  const decoder = DECODERS.get(coding)?.();
+  // It can fail when the guest has gone and nothing reads it, and `pipeline` leaves no listener on its last stream.
+  const decoder = DECODERS.get(coding)?.().on('error', () => {});
   if (!decoder)
     throw new StockadeError('sandbox_gone', 'The reply is in an encoding that the gate cannot search for secrets');
   const headers = without(head.headers, 'content-encoding', 'content-length');

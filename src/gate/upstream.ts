@@ -68,7 +68,7 @@ function keepDraining(sent: ClientRequest, { socket }: IncomingMessage): void {
 
 /** A session that ends destroys its streams, even one whose whole body has come and waits for a slow guest. */
 function outlasting(stream: ClientHttp2Stream): Readable {
-  const body = new Readable({ read: () => void stream.resume() });
+  const body = new Readable({ read: () => void stream.resume() }).on('error', () => {});
   const finish = (): void => {
     stream.off('end', finish).off('close', finish).off('data', pass);
     if (wasCut(stream)) return void body.destroy();
@@ -85,6 +85,7 @@ export class Upstream {
   readonly #passage: Passage;
   readonly #route: Route;
   readonly #agent = new Agent({ keepAlive: true, maxFreeSockets: MAX_IDLE_SOCKETS });
+  readonly #http2Sockets = new Set<Socket>();
   #spare: Socket | undefined;
   #session: Promise<ClientHttp2Session | undefined> | undefined;
   #closed = false;
@@ -109,7 +110,8 @@ export class Upstream {
     this.#closed = true;
     this.#spare?.destroy();
     this.#agent.destroy();
-    this.#session?.then((session) => session?.destroy()).catch(() => {});
+    // A session would wait for its server to read what is left, or to hang up.
+    for (const socket of this.#http2Sockets) socket.destroy();
   }
 
   async #connect(...protocols: string[]): Promise<Socket> {
@@ -132,6 +134,7 @@ export class Upstream {
     const forget = (): undefined => (this.#session = undefined);
     const socket = await this.#connect('h2', 'http/1.1').catch((error) => forget() ?? Promise.reject(error));
     if (this.#route.tls && (socket as TLSSocket).alpnProtocol !== 'h2') return void (this.#spare = socket);
+    this.#http2Sockets.add(socket.once('close', () => this.#http2Sockets.delete(socket)));
     const session = connectHttp2('http://upstream', { ...HTTP2_OPTIONS, createConnection: () => socket });
     const retire = (): void => {
       forget();
