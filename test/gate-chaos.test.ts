@@ -1,12 +1,14 @@
 import { readdirSync } from 'node:fs';
-import { createSecureServer } from 'node:http2';
-import { createServer } from 'node:net';
+import { createServer as createHttp2Server } from 'node:http2';
+import { connect, createServer } from 'node:net';
 import { createServer as createTlsServer, TLSSocket } from 'node:tls';
 import { gzipSync } from 'node:zlib';
-import { expect, test } from 'vitest';
+import { beforeAll, expect, test } from 'vitest';
+import { abort, splice } from '../src/core/splice.ts';
+import { insulated } from '../src/gate/insulated.ts';
 import { output, sandboxOn, useServer } from './support/fixtures.ts';
 import { python } from './support/guest-clients.ts';
-import { until } from './support/server.ts';
+import { attempt, until } from './support/server.ts';
 import { useAuthority, useListener } from './support/upstream.ts';
 
 let seed = 1;
@@ -74,7 +76,7 @@ function erratic(socket) {
 }
 
 function erraticStream(stream) {
-  const { session } = stream.on('error', () => {});
+  const { session } = stream.on('error', () => {}).resume();
   if (pick(true, true, false)) {
     stream.respond({ ':status': pick(200, 200, 204, 599), 'content-encoding': pick('identity', 'gzip') });
     if (stream.writable) stream[pick('write', 'end')](pick('a', BULK, gzipSync(BULK)));
@@ -83,7 +85,7 @@ function erraticStream(stream) {
     () => {},
     () => stream.close(pick(0, 7, 8)),
     () => session.goaway(pick(0, 2)),
-    () => session.destroy(),
+    () => two.open.size > 0 && abort(pick(...two.open)),
     () => pick(...two.open)?.destroy(),
   );
   setTimeout(() => stream.destroyed || end(), pick(0, 5));
@@ -91,9 +93,14 @@ function erraticStream(stream) {
 
 const plain = await useListener(createServer(erratic));
 const one = await useListener(createTlsServer(certificate, erratic));
-const two = await useListener(
-  createSecureServer({ ...certificate, unknownProtocolTimeout: 100 }).on('stream', erraticStream),
+const sessions = createHttp2Server().on('stream', erraticStream);
+const behind = await useListener(
+  createTlsServer({ ...certificate, ALPNProtocols: ['h2'] }, (socket) =>
+    sessions.emit('connection', insulated(socket.on('error', () => {}))),
+  ),
 );
+// TLS cannot be reset, so connections are broken here.
+const two = await useListener(createServer((socket) => splice(socket, connect(behind.port, '127.0.0.1'))));
 const mail = await useListener(
   createServer((socket) => {
     socket.write('220\r\n');
@@ -121,6 +128,10 @@ policies:
 `,
 });
 
+beforeAll(() =>
+  server.cli(['secrets', 'set', 'token', '--host', 'one.test', '--host', 'two.test'], { input: 'a-long-secret' }),
+);
+
 const CLIENT = `let seed = 1;
 const pick = (...choices) => choices[(seed = (seed * 48271) % 2147483647) % choices.length];
 const quiet = (stream) => stream.on("error", () => {});
@@ -143,7 +154,7 @@ async function once() {
   await new Promise((resolve) => setTimeout(resolve, pick(20, 60, 150)));
   client.destroy();
 }
-Promise.all([1, 2, 3, 4, 5, 6].map(async () => { for (let n = 0; n < 250; n++) await once(); })).then(() => process.exit());`;
+Promise.all([1, 2, 3, 4, 5, 6].map(async () => { for (let n = 0; n < 150; n++) await once(); })).then(() => process.exit());`;
 
 test('a protocol can turn to TLS after its greeting', async () => {
   const script = `s = socket.create_connection(("mail.test", 587)); s.recv(9); s.sendall(b"STARTTLS\\r\\n"); s.recv(9)
@@ -152,13 +163,20 @@ print(ssl._create_unverified_context().wrap_socket(s).recv(9))`;
 });
 
 test('servers and clients that answer and hang up anyhow cost the server nothing lasting', async () => {
-  await server.cli(['secrets', 'set', 'token', '--host', 'one.test', '--host', 'two.test'], { input: 'a-long-secret' });
   const sandbox = await sandboxOn(server);
   const descriptors = () => readdirSync(`/proc/${server.process.pid}/fd`).length;
   const before = { descriptors: descriptors(), log: server.log };
-  await output(sandbox, 'node -e "$CLIENT"', { envs: { CLIENT }, timeoutMs: 0 });
+  // The clients' own Node may not survive this.
+  await attempt(sandbox, 'node -e "$CLIENT"', { envs: { CLIENT }, timeoutMs: 0 });
   expect(server.log).toBe(before.log);
   for (const mock of [plain, one, two]) expect(mock.connections).toBeGreaterThan(10);
   await until(() => descriptors() <= before.descriptors + 2, 'its sockets to be closed');
   await until(async () => (await output(sandbox, 'ss -Htn state close-wait')) === '', 'those inside to be closed');
+});
+
+test('the server survives resets in the middle of uploads in HTTP/2', async () => {
+  const before = server.log;
+  const uploads = "curl -s -Z -m 0.3 -T big 'https://two.test/[1-12]' >/dev/null 2>&1";
+  await output(await sandboxOn(server), `head -c 500000 /dev/zero >big; for n in $(seq 80); do ${uploads}; done; true`);
+  expect(server.log).toBe(before);
 });

@@ -28,6 +28,7 @@ import {
 } from './http-message.ts';
 import { http1Sink } from './http1-guest.ts';
 import { http2Body, http2Sink } from './http2-guest.ts';
+import { insulated } from './insulated.ts';
 import type { Passage } from './passage.ts';
 import { proxyHeaders } from './proxy-handshake.ts';
 
@@ -135,7 +136,10 @@ export class Upstream {
     const socket = await this.#connect('h2', 'http/1.1').catch((error) => forget() ?? Promise.reject(error));
     if (this.#route.tls && (socket as TLSSocket).alpnProtocol !== 'h2') return void (this.#spare = socket);
     this.#http2Sockets.add(socket.once('close', () => this.#http2Sockets.delete(socket)));
-    const session = connectHttp2('http://upstream', { ...HTTP2_OPTIONS, createConnection: () => socket });
+    const session = connectHttp2('http://upstream', {
+      ...HTTP2_OPTIONS,
+      createConnection: () => (this.#route.tls ? insulated(socket) : socket),
+    });
     const retire = (): void => {
       forget();
       session.off('goaway', retire).off('close', retire);
