@@ -54,7 +54,9 @@ function greeting({ listenUrl, url, hasPreviewDomain }: PublicAddress): string {
 /** The server process. It is never root. */
 async function main(settings: ServerSettings): Promise<void> {
   const log = stderrLogger('stockade');
-  process.on('unhandledRejection', (error) => log('a failure went unhandled', error));
+  // An error that one connection leaves with no listener must not end the service of all others. Nothing is allowed by it.
+  for (const event of ['unhandledRejection', 'uncaughtException'])
+    process.on(event, (error) => log('a failure went unhandled', error));
   const { promise: stopping, stop } = stopSignal();
   // Under `nohup` there is no terminal to lose.
   process.on('SIGHUP', () =>

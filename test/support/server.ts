@@ -129,6 +129,7 @@ export class TestServer {
     await this.exited;
     await until(() => !existsSync(this.runDir), 'the jailer to leave', 50_000);
     rmSync(this.home, { recursive: true });
+    if (this.log.includes('went unhandled')) throw new Error(this.log);
   }
 }
 
