@@ -77,6 +77,7 @@ function erratic(socket) {
 
 function erraticStream(stream) {
   const { session } = stream.on('error', () => {}).resume();
+  if (stream.destroyed || stream.closed) return;
   if (pick(true, true, false)) {
     stream.respond({ ':status': pick(200, 200, 204, 599), 'content-encoding': pick('identity', 'gzip') });
     if (stream.writable) stream[pick('write', 'end')](pick('a', BULK, gzipSync(BULK)));

@@ -127,9 +127,10 @@ print(f.readline()); s.sendall(b"ping"); print(f.read(4)); s.shutdown(socket.SHU
 except ssl.SSLError as error: print(error.reason)`;
     const before = tls.connections;
     expect(await python(sandbox, hello('"other.test"'))).toBe('TLSV1_ALERT_ACCESS_DENIED\n');
+    expect(await python(sandbox, hello('"tunnel.test:443"'))).toBe('TLSV1_ALERT_ACCESS_DENIED\n');
     expect(await python(sandbox, hello('None'))).toBe('TLSV1_ALERT_ACCESS_DENIED\n');
     expect(tls.connections).toBe(before);
-    expect((await entries('network.violation'))[1].message).toContain('its TLS hello names "other.test"');
+    expect((await entries('network.violation'))[2].message).toContain('its TLS hello names "other.test"');
   });
 
   test('cannot name another site in any of its plain requests', async () => {
@@ -356,6 +357,11 @@ describe('a secret', () => {
     expect(got.match(/"authorization":"Bearer/g).length).toBeGreaterThanOrEqual(6);
     expect(got).not.toContain(SECRET.slice(7));
     expect(tls.received[1].headers['accept-encoding']).not.toContain('zstd');
+  });
+
+  test('is not asked back in a transfer coding', async () => {
+    await body("--http1.1 -H 'TE: gzip' https://bearer.test/");
+    expect(tls.received.map(({ headers }) => headers.te)).toEqual([undefined]);
   });
 
   test('goes to no server that is not verified, and not in clear to an address that is not pinned', async () => {

@@ -89,7 +89,7 @@ export class Conversation {
       throw violation('its target is not a path');
     const [host = '', ...others] = valuesOf(headers, 'host');
     if (others.length > 0) throw violation('it has more than one Host header');
-    this.passage.requireNamed('Host header', host);
+    this.passage.requireHostHeader(host);
     return request;
   }
 
@@ -179,6 +179,8 @@ export class Conversation {
     }
     reply.body?.stream.once('end', () => (received = true));
     received = !reply.body;
+    // A small reply can unpack to a vast one, which nobody would read.
+    if (shown.body?.stream !== reply.body?.stream) responder.events.once('close', () => shown.body?.stream.destroy());
     await this.#reply(exchange, shown, scrubber).catch(failed);
     // So that all that is sent is counted.
     if (!sent) await over;

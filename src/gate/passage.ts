@@ -3,7 +3,7 @@ import type { Duplex } from 'node:stream';
 import { isDeepStrictEqual } from 'node:util';
 import type { ChannelSocket } from '../channel/channel-socket.ts';
 import { type ErrorCode, StockadeError } from '../core/errors.ts';
-import { type Endpoint, type Host, isAddress, parseEndpoint } from '../core/hostname.ts';
+import { type Endpoint, type Host, isAddress, parseEndpoint, parseHost } from '../core/hostname.ts';
 import { abort } from '../core/splice.ts';
 import { type Decision, decide } from '../policy/decide.ts';
 import type { NetworkAction } from '../policy/network.ts';
@@ -96,10 +96,13 @@ export class Passage implements Endpoint {
   }
 
   /** Many sites share an address, so a client that names another one must not reach this one's. */
-  requireNamed(where: string, claimed: string): void {
+  requireHostHeader(claimed: string): void {
     const named = parseEndpoint(claimed, this.port);
-    if (named?.host === this.host && named.port === this.port) return;
-    throw violation(`its ${where} names "${claimed.slice(0, 300)}", and they must agree`);
+    this.#require(named?.host === this.host && named.port === this.port, 'Host header', claimed);
+  }
+
+  #require(agrees: boolean, where: string, claimed: string): void {
+    if (!agrees) throw violation(`its ${where} names "${claimed.slice(0, 300)}", and they must agree`);
   }
 
   requireAgreement(opening: Opening): void {
@@ -107,7 +110,8 @@ export class Passage implements Endpoint {
       throw violation('its TLS hello is malformed');
     if (opening.kind === 'long-text' && this.isWeb) throw violation('its first line is too long');
     if (opening.kind !== 'tls') return;
-    if (opening.serverName !== undefined) this.requireNamed('TLS hello', opening.serverName);
+    if (opening.serverName !== undefined)
+      this.#require(parseHost(opening.serverName) === this.host, 'TLS hello', opening.serverName);
     // With no name, a shared server would pick the site by a Host header that the gate cannot see.
     else if (this.port === 443 && !isAddress(this.host)) throw violation('its TLS hello names no server');
   }

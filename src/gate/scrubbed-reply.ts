@@ -17,7 +17,9 @@ const isReadable = (text: string): boolean => codingOf(text) === 'identity' || D
 /** Takes out of a request the offers under which its reply could not be searched for a secret. */
 export function askingReadable(headers: Header[]): Header[] {
   const offered = valuesOf(headers, 'accept-encoding').flatMap((value) => value.split(','));
-  const plain = without(headers, 'sec-websocket-extensions');
+  // gRPC needs `TE: trailers`. Any other value offers a coding.
+  const offersCoding = valuesOf(headers, 'te').some((value) => codingOf(value) !== 'trailers' || value.includes(','));
+  const plain = without(headers, 'sec-websocket-extensions', ...(offersCoding ? ['te'] : []));
   if (offered.every(isReadable)) return plain;
   return withHeader(plain, 'Accept-Encoding', offered.filter(isReadable).join(',').trim() || 'identity');
 }
