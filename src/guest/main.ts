@@ -1,10 +1,9 @@
 import { createServer, type IncomingHttpHeaders, type ServerHttp2Session, type ServerHttp2Stream } from 'node:http2';
-import { createServer as createListener } from 'node:net';
-import { neverFull } from '../channel/never-full.ts';
 import { HTTP2_SETTINGS, MAX_REQUEST_BYTES, type Operation, SESSION_WINDOW_BYTES } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
 import { FrameReader } from '../core/frame-stream.ts';
 import { jsonFrame } from '../core/frames.ts';
+import { listenForServers } from './channel-listener.ffi.ts';
 import { accept, Exchange, explain } from './exchange.ts';
 import { becomeInit, FD } from './init.ffi.ts';
 import { createOperations, type Operations } from './operations.ts';
@@ -51,7 +50,7 @@ function main(): void {
     if (path === '/') void serve(operations, stream);
     else relay.serve(stream, path);
   });
-  createListener((socket) => server.emit('connection', neverFull(socket))).listen({ fd: FD.channel });
+  listenForServers(FD.channel, (connection) => server.emit('connection', connection));
 }
 
 main();
