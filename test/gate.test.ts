@@ -1,22 +1,25 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { createServer as createHttp2Server } from 'node:http2';
 import { createServer } from 'node:net';
+import { Readable } from 'node:stream';
 import { gzipSync } from 'node:zlib';
 import { beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { WebSocketServer } from 'ws';
-import { auditOf, output, sandboxOn, useServer } from './support/fixtures.ts';
+import { auditOf, output, residentBytes, sandboxOn, useServer } from './support/fixtures.ts';
 import { python, talk } from './support/guest-clients.ts';
 import { attempt, until } from './support/server.ts';
 import { useAuthority, useListener, useUpstream } from './support/upstream.ts';
 
 const SECRET = `s3cr3t/${randomBytes(12).toString('hex')}`;
 const BULK = randomBytes(20_000_000);
+const HUGE_REPEATS = 100;
 const sha = (bytes) => createHash('sha256').update(bytes).digest('hex');
 const streams = [];
 
 function answer(response, { url, headers, body }) {
   const echoed = JSON.stringify({ url, headers });
   if (url.endsWith('/bulk')) response.end(BULK);
+  else if (url.endsWith('/huge')) Readable.from(Array(HUGE_REPEATS).fill(BULK)).pipe(response);
   else if (url.endsWith('/sum')) response.end(sha(body));
   else if (url.includes('/echo')) response.writeHead(200, { 'X-Echo': echoed }).end(echoed);
   else if (url.endsWith('/gzip')) response.writeHead(200, { 'Content-Encoding': 'gzip' }).end(gzipSync(echoed));
@@ -73,6 +76,7 @@ policies:
       - { allow: "place.test:443", credential: { secret: token, as: placeholder, placeholder: THE_KEY }, via: "${tls.via}" }
       - { allow: "impostor.test:443", credential: { secret: token, as: bearer }, via: "${impostor.via}" }
       - { allow: "unpinned.test", credential: { secret: token, as: bearer } }
+  tiny: { <<: *agent, limits: { memory: 64MiB } }
   locked: { <<: *agent, filesystem: { root: read-only, sudo: false } }
 `,
 });
@@ -380,6 +384,13 @@ describe('a secret', () => {
   test('is in no log', async () => {
     expect(JSON.stringify(await auditOf(server, 'order=desc')) + server.log).not.toContain(SECRET.slice(7));
   });
+});
+
+test('a download far larger than memory passes into a small sandbox', async () => {
+  const before = residentBytes(server.process.pid);
+  const size = await output(await sandboxOn(server, { policy: 'tiny' }), 'curl -sS http://plain.test/huge | wc -c');
+  expect(Number(size)).toBe(HUGE_REPEATS * BULK.length);
+  expect(residentBytes(server.process.pid) - before).toBeLessThan(150e6);
 });
 
 test('a WebSocket works in clear too', async () => {
