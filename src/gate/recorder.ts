@@ -1,3 +1,4 @@
+import { formatEndpoint, type Host } from '../core/hostname.ts';
 import { TokenBucket } from '../core/token-bucket.ts';
 import type { Attempt, GateEvent, Outside } from './outside.ts';
 
@@ -16,9 +17,9 @@ export interface Outcome {
 
 export function describe({ host, port, method, path, tls }: Omit<Attempt, 'decision'>): string {
   if (port === undefined) return `a lookup of ${host}`;
-  const name = host.includes(':') ? `[${host}]` : host;
-  if (!method) return `a connection to ${name}:${port}`;
-  return `${method} ${tls ? 'https' : 'http'}://${name}${port === (tls ? 443 : 80) ? '' : `:${port}`}${path}`;
+  const endpoint = { host: host as Host, port };
+  if (!method) return `a connection to ${formatEndpoint(endpoint)}`;
+  return `${method} ${tls ? 'https' : 'http'}://${formatEndpoint(endpoint, tls ? 443 : 80)}${path}`;
 }
 
 /** The query may hold what is not ours to keep. */

@@ -1,4 +1,4 @@
-import { errnoOf, StockadeError } from '../core/errors.ts';
+import { StockadeError } from '../core/errors.ts';
 import type { Decision } from '../policy/decide.ts';
 
 /** The client spoke in a way that could get round a rule. */
@@ -19,7 +19,7 @@ export function overruled({ policy, rule }: Decision, reason: string): StockadeE
 export function unreachable(what: string, cause: unknown): StockadeError {
   if (cause instanceof StockadeError) return cause;
   const first = cause instanceof AggregateError ? cause.errors[0] : cause;
-  const code = String(errnoOf(first) ?? (first as NodeJS.ErrnoException | undefined)?.code ?? 'it hung up');
+  const code = String((first as NodeJS.ErrnoException | undefined)?.code ?? 'it hung up');
   const hint = /CERT|VERIFY|ISSUER/.test(code)
     ? 'If its CA is a private one, the operator can add that to "trust".'
     : undefined;

@@ -1,5 +1,6 @@
 import type { Caller } from '../access/caller.ts';
 import type { Config } from '../config/config.ts';
+import { Semaphore } from '../core/semaphore.ts';
 import type { CallerNetwork } from '../policy/network.ts';
 import { NO_GRANTS, type Policy } from '../policy/policy.ts';
 import { describeNetwork, requireNetwork } from './network-request.ts';
@@ -18,7 +19,7 @@ export function asConfigured({ name, tier, limits, filesystem }: Policy, { polic
 export class Changes {
   readonly #parts: SandboxesParts;
   readonly #rows: SandboxRows;
-  readonly #latest = new WeakMap<Sandbox, Promise<unknown>>();
+  readonly #turns = new WeakMap<Sandbox, Semaphore>();
 
   constructor(parts: SandboxesParts, rows: SandboxRows) {
     this.#parts = parts;
@@ -74,11 +75,8 @@ export class Changes {
   }
 
   #inTurn(sandbox: Sandbox, task: (sandbox: Sandbox) => Promise<void>): Promise<void> {
-    const done = (this.#latest.get(sandbox) ?? Promise.resolve()).then(() => task(sandbox));
-    this.#latest.set(
-      sandbox,
-      done.catch(() => {}),
-    );
-    return done;
+    const turns = this.#turns.get(sandbox) ?? new Semaphore(1);
+    this.#turns.set(sandbox, turns);
+    return turns.run(() => task(sandbox));
   }
 }

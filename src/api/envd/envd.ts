@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { z } from 'zod';
 import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
-import { GUEST_USER } from '../../core/host-paths.ts';
+import { CAPTURE, GUEST_USER } from '../../core/host-paths.ts';
 import { parseInput } from '../../core/parse.ts';
 import { type Asker, noteFailure, sendJson } from '../failures.ts';
 import { hangUpSignal } from '../request-body.ts';
@@ -12,7 +12,7 @@ import { download, upload } from './file-transfer.ts';
 import { FILESYSTEM_METHODS, guestPath } from './filesystem-service.ts';
 import { PROCESS_METHODS } from './process-service.ts';
 
-export const ENVD_PORT = 49_983;
+export const ENVD_PORT = CAPTURE.port;
 
 const METHODS = new Map<string, Method>([
   ...Object.entries(PROCESS_METHODS).map(([name, method]) => [`/process.Process/${name}`, method] as const),
