@@ -2,10 +2,14 @@
 const ROWS = [
   ['main', 'cli'],
   ['api'],
+  ['retention'],
+  ['archive'],
+  ['templates', 'volumes'],
   ['sandboxes'],
+  ['catalogue'],
   ['worker', 'access', 'setup', 'secrets', 'approvals'],
   ['gate', 'audit', 'config', 'jailer', 'guest'],
-  ['policy', 'channel', 'store'],
+  ['policy', 'channel', 'store', 'dockerfile'],
   ['core'],
 ];
 

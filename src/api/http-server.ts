@@ -7,6 +7,8 @@ import { KiB } from '../core/units.ts';
 import type { Target } from './address.ts';
 import { ADMIN_PREFIX, adminApi, OPEN_PATHS } from './admin/admin-api.ts';
 import { addE2bRoutes } from './e2b/routes.ts';
+import { addUploadRoutes } from './e2b/template-routes.ts';
+import { addVolumeContentRoutes } from './e2b/volume-routes.ts';
 import { ENVD_PORT, isEnvdRequest, serveEnvd } from './envd/envd.ts';
 import { noteFailure, sendError } from './failures.ts';
 import { Previews } from './previews/previews.ts';
@@ -17,6 +19,8 @@ import { routeUpgrades, ServedRequest } from './upgrades.ts';
 function restApp(services: Services): Hono<RestEnv> {
   const app = new Hono<RestEnv>();
   app.get('/health', (c) => c.json({ status: 'ok' }));
+  addUploadRoutes(app, services);
+  addVolumeContentRoutes(app, services);
   app.use((c, next) => {
     const { 'x-api-key': key, authorization } = c.env.incoming.headers;
     if (!OPEN_PATHS.has(c.req.path))

@@ -12,12 +12,19 @@ import type { Secrets } from '../secrets/secrets.ts';
 import type { Store } from '../store/store.ts';
 import type { WorkerStatus } from '../worker/seam.ts';
 import type { PublicAddress } from './address.ts';
+import type { ArchiveServices } from './admin/archive-routes.ts';
 import type { AuditServices } from './admin/audit-routes.ts';
+import type { BuildServices } from './admin/build-routes.ts';
 import type { SandboxNotices } from './admin/sandbox-notices.ts';
+import type { StorageServices } from './admin/storage-routes.ts';
+import type { VolumeServices } from './admin/volume-routes.ts';
 import type { Passes } from './previews/passes.ts';
 
 /** All that the routes translate to. */
-export interface Services {
+export type Services = CoreServices & VolumeServices & BuildServices & ArchiveServices & StorageServices;
+
+export interface CoreServices {
+  stateDir: string;
   config: LiveConfig;
   address: PublicAddress;
   passes: Passes;

@@ -1,6 +1,7 @@
 import type { z } from 'zod';
 import { KiB, MiB } from '../core/units.ts';
 import type { REPLIES } from './replies.ts';
+import type { VolumeRequests } from './volume-calls.ts';
 
 /**
  * The channel is an HTTP/2 session in which the host opens one stream for each call. The host sends a `message` frame
@@ -81,7 +82,7 @@ export interface WatchRequest extends AtPath {
   includeEntry: boolean;
 }
 
-export interface Requests {
+export interface Requests extends VolumeRequests {
   hello: object;
   bind: { env: Record<string, string> };
   configure: GuestSettings;

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { EARLIEST_MS, LATEST_MS } from './protocol.ts';
+import { VOLUME_REPLIES } from './volume-calls.ts';
 
 /** What an agent may say in each call. It is as hostile as the code beside it, so all else is a violation. */
 const nothing = z.object({});
@@ -53,6 +54,7 @@ const treeEntry = z.object({ path: name, type: name, mode: count, mtimeMs: z.num
 const unary = <T extends z.ZodType>(result: T) => ({ message: z.never(), result });
 
 export const REPLIES = {
+  ...VOLUME_REPLIES,
   hello: unary(z.object({ version: count })),
   bind: unary(nothing),
   configure: unary(nothing),

@@ -3,6 +3,8 @@ import { ERROR_TABLE } from '../core/errors.ts';
 import { VERSION } from '../core/version.ts';
 import { addApprovals } from './commands/approvals.ts';
 import { addAudit } from './commands/audit.ts';
+import { addBackup } from './commands/backup.ts';
+import { addBuild } from './commands/build.ts';
 import { addCp } from './commands/cp.ts';
 import { addDoctor } from './commands/doctor.ts';
 import { addEnv } from './commands/env.ts';
@@ -20,6 +22,8 @@ import { addSecrets } from './commands/secrets.ts';
 import { addServe } from './commands/serve.ts';
 import { addSetup } from './commands/setup.ts';
 import { addStop } from './commands/stop.ts';
+import { addStorage } from './commands/storage.ts';
+import { addVolumes } from './commands/volumes.ts';
 import { report } from './failure.ts';
 
 function addDataDirOption(command: Command): void {
@@ -45,6 +49,10 @@ const commands = [
   addLogs,
   addKill,
   addForward,
+  addBuild,
+  addVolumes,
+  addStorage,
+  addBackup,
   addPolicy,
   addReload,
   addSecrets,

@@ -5,9 +5,14 @@ import type { Policy } from '../policy/policy.ts';
 import type { AlertsSettings } from './alerts-section.ts';
 import type { ApprovalsSettings } from './approvals-section.ts';
 import type { AuditSettings } from './audit-section.ts';
+import type { BuildSettings } from './build-section.ts';
+import type { ColdSettings } from './cold-section.ts';
+import type { ImagesSettings } from './images-section.ts';
 import type { FoundPresets } from './registries/presets.ts';
 import type { SecretsSettings } from './secrets-section.ts';
 import type { ServeSettings } from './serve-section.ts';
+import type { StorageSettings } from './storage-section.ts';
+import type { VolumesSettings } from './volumes-section.ts';
 import type { WebhooksSettings } from './webhooks-section.ts';
 
 export interface HostSettings {
@@ -39,6 +44,11 @@ export interface Config {
   /** Of `serve` as the file has it. The flags of `stockade serve` change the settings, and not this. */
   serveDigest: string;
   approvals: ApprovalsSettings;
+  build: BuildSettings;
+  images: ImagesSettings;
+  volumes: VolumesSettings;
+  storage: StorageSettings;
+  coldStorage: ColdSettings;
 }
 
 export const DEFAULT_DISK_RESERVE_BYTES = 2 * GiB;

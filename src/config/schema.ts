@@ -14,21 +14,30 @@ import {
 import { alertsSection } from './alerts-section.ts';
 import { approvalsSection } from './approvals-section.ts';
 import { auditSection } from './audit-section.ts';
-import { BUILT_IN_TEMPLATES, type Config, DEFAULT_DISK_RESERVE_BYTES } from './config.ts';
+import { buildSection, policiesOfBuild } from './build-section.ts';
+import { coldSection } from './cold-section.ts';
+import { type Config, DEFAULT_DISK_RESERVE_BYTES } from './config.ts';
 import type { Surroundings } from './config-files.ts';
 import { gateSection, trustSection } from './gate-section.ts';
 import { hostCertificates } from './host-trust.ts';
 import type { HostView } from './host-view.ts';
+import { imagesSection } from './images-section.ts';
 import { findPresets } from './registries/presets.ts';
 import { registriesSection } from './registries/section.ts';
 import { secretsSection } from './secrets-section.ts';
 import { serveSection } from './serve-section.ts';
+import { storageSection } from './storage-section.ts';
+import { volumesSection } from './volumes-section.ts';
 import { webhooksSection } from './webhooks-section.ts';
 
 const DEFAULT_POOL_SIZE = 4;
 const MAX_BYTES = 1024 * 1024 * GiB;
 
-const pool = section({ template: name.default('base'), policy: name.optional(), size: wholeNumber(0, 4096) });
+const TEMPLATE_ERROR = 'expected a template, such as base or name:tag';
+const template = z
+  .string({ error: TEMPLATE_ERROR })
+  .regex(/^[\w/-]{1,192}(:[\w.-]{1,128})?$/, { error: TEMPLATE_ERROR });
+const pool = section({ template: template.default('base'), policy: name.optional(), size: wholeNumber(0, 4096) });
 
 const file = (surroundings: Surroundings) =>
   section({
@@ -57,6 +66,11 @@ const file = (surroundings: Surroundings) =>
     secrets: secretsSection(surroundings),
     serve: serveSection(surroundings),
     approvals: approvalsSection(surroundings),
+    build: buildSection(surroundings),
+    images: imagesSection(surroundings),
+    volumes: volumesSection(surroundings),
+    storage: storageSection(surroundings),
+    coldStorage: coldSection(surroundings),
     providers: notAvailable('this version of Stockade has no model gateway'),
     trust: trustSection(surroundings),
     gate: gateSection(surroundings),
@@ -87,10 +101,9 @@ export const configSchema = (surroundings: Surroundings, view: HostView) =>
         }
       };
       requirePolicy(['defaultPolicy'], defaultPolicy);
-      for (const [index, { template, policy }] of (pools ?? []).entries()) {
+      for (const [key, policy] of policiesOfBuild(sections.build)) requirePolicy(['build', key], policy);
+      for (const [index, { policy }] of (pools ?? []).entries()) {
         if (policy) requirePolicy(['pools', index, 'policy'], policy);
-        if (!BUILT_IN_TEMPLATES.includes(template))
-          refuse(['pools', index, 'template'], `expected ${BUILT_IN_TEMPLATES.join(' or ')}`);
       }
       const wantedPools =
         pools === undefined ? [{ template: 'base', policy: undefined, size: DEFAULT_POOL_SIZE }] : (pools ?? []);

@@ -8,6 +8,7 @@ export const hostPaths = {
   images: `${LIB}/images`,
   runtimes: `${LIB}/runtimes`,
   programs: `${LIB}/programs`,
+  stores: `${LIB}/stores`,
   idRanges: `${RUN}/id-ranges`,
   setupLock: `${RUN}/setup.lock`,
 } as const;
@@ -20,6 +21,8 @@ export function instancePaths(instance: string) {
   return {
     run,
     disks: `${LIB}/disks/${instance}`,
+    /** Holds a directory for each `StoredKind`, named in the plural. */
+    store: `${hostPaths.stores}/${instance}`,
     slots: `${run}/slots`,
     runcState: `${run}/runc`,
     /** The server's state, bound here in its own mount namespace when it cannot reach the data directory. */
@@ -42,3 +45,6 @@ export const GUEST_USER = { name: 'user', uid: 1000, gid: 1000, home: '/home/use
 
 /** A sandbox's own address, and the port at which its agent gets all outbound TCP. E2B reserves that port too. */
 export const CAPTURE = { ownAddress: '198.19.255.1', port: 49_983 } as const;
+
+/** The directories of the host that the operator has declared as volumes, by name. */
+export type HostDirectories = Record<string, { path: string; writable: boolean }>;

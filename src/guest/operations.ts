@@ -14,6 +14,7 @@ import { Commands } from './commands.ts';
 import type { Exchange } from './exchange.ts';
 import { Files } from './files.ts';
 import { applySettings } from './settings.ts';
+import { VOLUME_OPERATIONS } from './volume-calls.ts';
 import { Watches } from './watches.ts';
 
 type Answer<O extends Operation> = Record<string, never> extends Result<O> ? unknown : Result<O> | Promise<Result<O>>;
@@ -38,6 +39,7 @@ export function createOperations(): Operations {
   const files = new Files(accounts);
   const watches = new Watches(accounts);
   return {
+    ...VOLUME_OPERATIONS,
     hello: () => ({ version: CHANNEL_VERSION }),
     bind: ({ env }) => commands.bind(env),
     configure: (settings) => void (commands.defaults = applySettings(settings)),

@@ -3,7 +3,7 @@ import { rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { promisify } from 'node:util';
 import { StockadeError } from '../core/errors.ts';
-import { hostPaths, type InstancePaths, instancePaths } from '../core/host-paths.ts';
+import { type HostDirectories, hostPaths, type InstancePaths, instancePaths } from '../core/host-paths.ts';
 import { withUndo } from '../core/undo-stack.ts';
 import { BlankDisks } from './blank-disks.ffi.ts';
 import { captureRules, openCapture } from './capture.ffi.ts';
@@ -22,6 +22,7 @@ export interface JailerSettings {
   instance: string;
   serverUid: number;
   programDir: string;
+  hostDirectories: HostDirectories;
 }
 
 /**

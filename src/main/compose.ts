@@ -7,7 +7,7 @@ import { Projects } from '../access/projects.ts';
 import { PublicAddress } from '../api/address.ts';
 import { SandboxNotices } from '../api/admin/sandbox-notices.ts';
 import { Passes } from '../api/previews/passes.ts';
-import type { Services } from '../api/services.ts';
+import type { CoreServices, Services } from '../api/services.ts';
 import { Approvals } from '../approvals/approvals.ts';
 import type { Config } from '../config/config.ts';
 import { statePaths } from '../config/data-dir.ts';
@@ -26,7 +26,11 @@ import { openStore } from '../store/store.ts';
 import { LocalWorker } from '../worker/local-worker.ts';
 import type { Control, Worker } from '../worker/seam.ts';
 import { connectWorker, serveWorker } from '../worker/socket-seam.ts';
+import { composeArchive } from './compose-archive.ts';
 import { composeAudit } from './compose-audit.ts';
+import { composeBuilds } from './compose-builds.ts';
+import { composeRetention } from './compose-retention.ts';
+import { composeVolumes } from './compose-volumes.ts';
 
 export interface ServerSettings {
   instance: string;
@@ -108,7 +112,6 @@ export async function compose(
     images,
     log,
   });
-  await sandboxes.recover();
   const fillPools = (): Promise<void> =>
     worker.setPools(
       config.current.pools.map(({ template, policy, size }) => ({
@@ -129,28 +132,39 @@ export async function compose(
     status: () => worker.status(),
     stop,
   };
+  const core: CoreServices = {
+    stateDir,
+    config,
+    store,
+    address,
+    passes: new Passes(),
+    notices: new SandboxNotices(audit),
+    audit,
+    auditServices,
+    secrets,
+    approvals,
+    keys,
+    projects,
+    sandboxes,
+    guests,
+    metrics,
+    server,
+    log,
+    commands: new Commands(guests, worker, audit),
+  };
+  const volumes = await composeVolumes(core);
+  const builds = await composeBuilds(core);
+  const lower = { ...core, ...volumes.services, ...builds.services };
+  const archive = await composeArchive(lower);
+  const retention = await composeRetention({ ...lower, ...archive.services });
+  const features = [volumes, builds, archive, retention];
+  await sandboxes.recover();
+  for (const feature of features) await feature.start?.();
   return {
-    services: {
-      config,
-      store,
-      address,
-      passes: new Passes(),
-      notices: new SandboxNotices(audit),
-      audit,
-      auditServices,
-      secrets,
-      approvals,
-      keys,
-      projects,
-      sandboxes,
-      guests,
-      metrics,
-      server,
-      log,
-      commands: new Commands(guests, worker, audit),
-    },
+    services: { ...lower, ...archive.services, ...retention.services },
     fillPools,
     async close(killSandboxes) {
+      for (const feature of features.toReversed()) await feature.close?.();
       metrics.close();
       approvals.close();
       await sandboxes.settle();

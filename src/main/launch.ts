@@ -4,6 +4,7 @@ import { configStamp, dataDirPaths } from '../config/data-dir.ts';
 import { loadConfig } from '../config/load.ts';
 import { rememberConfigFile } from '../config/reloading.ts';
 import { type ServeFlags, settleServing } from '../config/settle-serving.ts';
+import { hostDirectoriesOf } from '../config/volumes-section.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { tryLock } from '../core/file-lock.ffi.ts';
 import { instancePaths } from '../core/host-paths.ts';
@@ -103,7 +104,8 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
   const uid = process.getuid?.();
   const instance = sha256(`${uid} ${dataDir}`).slice(0, 12);
   const paths = dataDirPaths(dataDir);
-  const { programDir, account } = await asRoot({ instance, uid: uid || undefined });
+  const hostDirectories = hostDirectoriesOf(config.volumes);
+  const { programDir, account } = await asRoot({ instance, uid: uid || undefined, hostDirectories });
   const stateDir = account ? instancePaths(instance).state : paths.state;
   const settings: ServerSettings = {
     ...{ instance, stateDir, config, port, idleExitMs: options.idleExitMs },

@@ -18,7 +18,8 @@ async function main({ variables, server }: RootTask): Promise<RootResult> {
       throw new StockadeError('invalid_argument', 'The name of the instance is not valid');
     const account = server.uid === undefined ? await ensureServerAccount() : undefined;
     const serverUid = server.uid ?? (account?.uid as number);
-    await startJailer({ instance: server.instance, serverUid, programDir }, nodeOf(programDir), SYSTEM_PATH);
+    const { instance, hostDirectories } = server;
+    await startJailer({ instance, serverUid, programDir, hostDirectories }, nodeOf(programDir), SYSTEM_PATH);
     return { programDir, account };
   });
 }

@@ -2,14 +2,18 @@ import { StockadeError } from '../core/errors.ts';
 import { GUEST_USER } from '../core/host-paths.ts';
 import { formatDuration, formatExactBytes } from '../core/units.ts';
 import { decideNetwork } from './decide-network.ts';
+import { decideImage, type ImageAction } from './image-rules.ts';
 import type { NetworkAction } from './network.ts';
 import type { Decision, Limits, Policy } from './policy.ts';
+import { decideVolume, type VolumeAction } from './volume-rules.ts';
 
 export type Action =
   /** To have these resources. A lifetime is counted from the sandbox's start. */
   | { type: 'use'; limits: Partial<Limits> }
   /** To run a command, or reach files, as this user. */
   | { type: 'act-as'; user: string }
+  | ImageAction
+  | VolumeAction
   | NetworkAction;
 
 export type { Decision };
@@ -50,6 +54,10 @@ export function decide(policy: Policy, action: Action): Decision {
         `Policy "${policy.name}" allows only the user "${GUEST_USER.name}", and this asks for "${action.user}". ` +
           'Leave the user out, or use a policy with:  filesystem: { sudo: true }',
       );
+    case 'use-image':
+      return decideImage(policy, action);
+    case 'mount':
+      return decideVolume(policy, action);
     case 'resolve':
     case 'connect':
     case 'request':

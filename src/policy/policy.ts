@@ -1,5 +1,7 @@
 import { GiB } from '../core/units.ts';
+import type { ImageRules } from './image-rules.ts';
 import type { ClientSettings, NetworkTerms, Presets, Rule } from './network.ts';
+import { OWN_VOLUMES, type VolumeRules } from './volume-rules.ts';
 
 export interface Limits {
   cpus: number;
@@ -24,6 +26,16 @@ export interface Grants {
   callerPresets: Presets;
   /** What a caller's `egressProxy` may be, as `host:port`. */
   egressProxies: string[];
+  volumes: VolumeRules;
+}
+
+/** How long things are kept. Unset: for good. */
+export interface Retention {
+  pausedMs?: number;
+  snapshotsMs?: number;
+  logsMs?: number;
+  /** How long a snapshot stays on this machine, unused, before it goes to cold storage. */
+  coldAfterMs?: number;
 }
 
 /** A policy with nothing left to default. A sandbox stores the one that it was made under. */
@@ -32,6 +44,10 @@ export interface Policy extends Grants {
   tier: 'container';
   limits: Limits;
   filesystem: { root: 'writable' | 'read-only'; sudo: boolean };
+  /** A sandbox that does nothing for this long is paused until the next call. */
+  idleMs?: number;
+  retention: Retention;
+  images?: ImageRules;
 }
 
 export interface Decision extends NetworkTerms {
@@ -51,12 +67,15 @@ export const NO_GRANTS: Grants = {
   callerMayAllow: [],
   callerPresets: {},
   egressProxies: [],
+  volumes: [],
 };
 
 export const DEFAULT_POLICY: Policy = {
   ...NO_GRANTS,
   callerMayAllow: ['*:*'],
   callerMayPublish: true,
+  volumes: OWN_VOLUMES,
+  retention: {},
   name: 'default',
   tier: 'container',
   limits: { cpus: 2, memoryBytes: 2 * GiB, diskBytes: 10 * GiB, processes: 1024, lifetimeMs: 24 * 3_600_000 },
@@ -69,7 +88,7 @@ export function strictPolicy(base: Policy): Policy {
 
 export function openPolicy(base: Policy, callerPresets: Presets): Policy {
   const network: Rule[] = [{ verdict: 'allow', label: 'network[0]', host: '*', ports: [[1, 65_535]] }];
-  return { ...base, ...NO_GRANTS, name: 'open', previews: 'public', network, callerPresets };
+  return { ...base, ...NO_GRANTS, name: 'open', previews: 'public', network, callerPresets, volumes: OWN_VOLUMES };
 }
 
 export function secretsNamedBy({ network }: Policy): string[] {

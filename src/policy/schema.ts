@@ -3,15 +3,19 @@ import { GiB, MiB } from '../core/units.ts';
 import { conflictsAmong } from './conflicts.ts';
 import { duration, notAvailable, section, size, wholeNumber, word } from './fields.ts';
 import { mergeClients } from './guest-needs.ts';
+import { imagesSchema } from './image-rules.ts';
 import type { PresetName, Presets, Rule } from './network.ts';
 import { DEFAULT_POLICY, NO_GRANTS, openPolicy, type Policy, strictPolicy } from './policy.ts';
 import { ceilingSchema, networkSchema, proxiesSchema } from './rule-schema.ts';
+import { volumesSchema } from './volume-rules.ts';
 
 export { duration, name, notAvailable, section, size, wholeNumber } from './fields.ts';
 
 const CPUS_ERROR = 'expected a number of processors from 0.1 to 1024';
 export const cpus = z.number({ error: CPUS_ERROR }).min(0.1, { error: CPUS_ERROR }).max(1024, { error: CPUS_ERROR });
 export const MIN_MEMORY_BYTES = 48 * MiB;
+
+const period = duration(1000, 3650 * 86_400_000).optional();
 
 export const policySchema = section({
   tier: word(['container'], 'expected container, the only tier in this version of Stockade').optional(),
@@ -20,7 +24,7 @@ export const policySchema = section({
     memory: size(MIN_MEMORY_BYTES, 8192 * GiB).optional(),
     disk: size(16 * MiB, 8192 * GiB).optional(),
     processes: wholeNumber(16, 1_000_000).optional(),
-    lifetime: duration(1000, 3650 * 86_400_000).optional(),
+    lifetime: period,
   }),
   filesystem: section({
     root: z
@@ -31,6 +35,10 @@ export const policySchema = section({
       .optional(),
     sudo: z.boolean({ error: 'expected true or false' }).optional(),
   }),
+  idle: period,
+  retention: section({ paused: period, snapshots: period, logs: period, coldAfter: period }),
+  images: imagesSchema.optional(),
+  volumes: volumesSchema.optional(),
   previews: word(['none', 'token', 'public'], 'expected none, token or public').optional(),
   unmatched: word(['deny', 'ask']).optional(),
   callerMayAllow: ceilingSchema.optional(),
@@ -62,7 +70,7 @@ export function resolvePolicies(declared: Record<string, Declared>, presets: Pre
 
 /** What a policy leaves out is as in `base`. */
 function resolvePolicy(name: string, declared: Declared, base: Policy, presets: Presets, refuse: Refuse): Policy {
-  const { tier, limits, filesystem, previews, unmatched, egressProxies } = declared;
+  const { tier, limits, filesystem, previews, unmatched, egressProxies, idle, retention, images, volumes } = declared;
   return {
     ...base,
     name,
@@ -75,6 +83,13 @@ function resolvePolicy(name: string, declared: Declared, base: Policy, presets: 
       lifetimeMs: limits.lifetime ?? base.limits.lifetimeMs,
     },
     filesystem: { root: filesystem.root ?? base.filesystem.root, sudo: filesystem.sudo ?? base.filesystem.sudo },
+    ...(idle && { idleMs: idle }),
+    retention: {
+      ...base.retention,
+      ...Object.fromEntries(Object.entries(retention).map(([key, ms]) => [`${key}Ms`, ms])),
+    },
+    ...(images === undefined ? {} : { images }),
+    ...(volumes === undefined ? {} : { volumes }),
     ...(previews && { previews, callerMayPublish: false }),
     ...(unmatched && { unmatched }),
     ...(egressProxies && { egressProxies }),

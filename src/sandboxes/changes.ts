@@ -11,7 +11,11 @@ import type { SandboxesParts } from './sandboxes.ts';
 
 /** A sandbox keeps the limits that it was made with, and has the grants that its policy has now: none, if that is gone. */
 export function asConfigured({ name, tier, limits, filesystem }: Policy, { policies }: Config): Policy {
-  const grants = policies.find((policy) => policy.name === name) ?? { ...NO_GRANTS, previews: 'none' as const };
+  const grants = policies.find((policy) => policy.name === name) ?? {
+    ...NO_GRANTS,
+    previews: 'none' as const,
+    retention: {},
+  };
   return { ...grants, name, tier, limits, filesystem };
 }
 

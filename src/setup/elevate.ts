@@ -2,13 +2,14 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
 import { errnoOf, type PlainError, StockadeError } from '../core/errors.ts';
+import type { HostDirectories } from '../core/host-paths.ts';
 import { DOWNLOAD_VARIABLES, SYSTEM_PATH } from './host-command.ts';
 
 /** Goes to root on stdin, since sudo logs command lines and a proxy's address may hold a password. */
 export interface RootTask {
   variables: Record<string, string>;
   /** With this it also starts a jailer. Without a `uid`, the server is to run as the system's `stockade` account. */
-  server?: { instance: string; uid: number | undefined };
+  server?: { instance: string; uid: number | undefined; hostDirectories: HostDirectories };
 }
 
 export interface RootResult {

@@ -1,9 +1,15 @@
 import { type Kysely, sql } from 'kysely';
 import { StockadeError } from '../core/errors.ts';
 import { createAuditTables } from './audit-tables.ts';
+import { createBuildTables } from './build-tables.ts';
+import { createColdTables } from './cold-tables.ts';
 import { primary, required } from './columns.ts';
+import { createPullTables } from './pull-tables.ts';
+import { createRetentionTables } from './retention-tables.ts';
 import { createSecretTables } from './secret-tables.ts';
 import type { Tables } from './tables.ts';
+import { createTemplateTables } from './template-tables.ts';
+import { createVolumeTables } from './volume-tables.ts';
 
 export type Migration = (db: Kysely<Tables>) => Promise<void>;
 
@@ -41,6 +47,14 @@ export const MIGRATIONS: Migration[] = [
       .execute();
     await createAuditTables(schema);
     await createSecretTables(schema);
+  },
+  async ({ schema }) => {
+    await createTemplateTables(schema);
+    await createBuildTables(schema);
+    await createPullTables(schema);
+    await createVolumeTables(schema);
+    await createColdTables(schema);
+    await createRetentionTables(schema);
   },
 ];
 

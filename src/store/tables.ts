@@ -1,14 +1,29 @@
 import type { AuditTables } from './audit-tables.ts';
+import type { BuildTables } from './build-tables.ts';
+import type { ColdTables } from './cold-tables.ts';
+import type { PullTables } from './pull-tables.ts';
+import type { RetentionTables } from './retention-tables.ts';
 import type { SecretTables } from './secret-tables.ts';
+import type { TemplateTables } from './template-tables.ts';
+import type { VolumeTables } from './volume-tables.ts';
 
 /** Times are milliseconds since 1970. Columns of JSON are text, which SQLite and PostgreSQL both hold. */
-export interface Tables extends AuditTables, SecretTables {
+export interface Tables
+  extends AuditTables,
+    SecretTables,
+    TemplateTables,
+    BuildTables,
+    PullTables,
+    VolumeTables,
+    ColdTables,
+    RetentionTables {
   projects: {
     id: string;
     default_policy: string | null;
     max_sandboxes: number | null;
     max_memory_bytes: number | null;
     max_cpus: number | null;
+    max_storage_bytes?: number | null;
     created_at: number;
   };
   keys: {
@@ -29,7 +44,7 @@ export interface Tables extends AuditTables, SecretTables {
     id: string;
     project: string;
     deadline_at: number;
-    /** JSON: all that does not change in the sandbox's life. */
+    /** JSON: all else. */
     record: string;
   };
 }

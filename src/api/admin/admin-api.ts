@@ -4,14 +4,19 @@ import { bodyOf, queryOf, type RestEnv } from '../rest-context.ts';
 import type { Services } from '../services.ts';
 import { ACCESS_ROUTES } from './access-routes.ts';
 import { APPROVAL_ROUTES } from './approval-routes.ts';
+import { ARCHIVE_ROUTES } from './archive-routes.ts';
 import { AUDIT_ROUTES } from './audit-routes.ts';
+import { BUILD_ROUTES } from './build-routes.ts';
 import { CONFIG_ROUTES } from './config-routes.ts';
+import { IMAGE_ROUTES } from './image-routes.ts';
 import { openApiDocument } from './openapi.ts';
 import { POLICY_ROUTES } from './policy-routes.ts';
 import { PREVIEW_ROUTES } from './preview-routes.ts';
 import { SANDBOX_ROUTES } from './sandbox-routes.ts';
 import { SECRET_ROUTES } from './secret-routes.ts';
 import { SERVER_ROUTES } from './server-routes.ts';
+import { STORAGE_ROUTES } from './storage-routes.ts';
+import { VOLUME_ROUTES } from './volume-routes.ts';
 
 export const ADMIN_PREFIX = '/stockade/v1';
 
@@ -25,6 +30,11 @@ const ROUTES = [
   ...POLICY_ROUTES,
   ...PREVIEW_ROUTES,
   ...CONFIG_ROUTES,
+  ...BUILD_ROUTES,
+  ...IMAGE_ROUTES,
+  ...VOLUME_ROUTES,
+  ...STORAGE_ROUTES,
+  ...ARCHIVE_ROUTES,
 ];
 
 /** These need no key. */
@@ -36,7 +46,7 @@ export function adminApi(services: Services): Hono<RestEnv> {
   const app = new Hono<RestEnv>();
   app.get('/openapi.json', (c) => c.json(openApiDocument(ADMIN_PREFIX, ROUTES, services.server.version)));
   for (const route of ROUTES) {
-    app.on(route.method, route.path.replace('{id}', ':id'), async (c) => {
+    app.on(route.method, route.path.replace(/\{(\w+)\}/g, ':$1'), async (c) => {
       const body = route.body && (await bodyOf(c, route.body, route.maxBodyBytes));
       const query = route.query && queryOf(c, route.query);
       const reply = await route.handle({ services, caller: c.var.caller, id: c.req.param('id') ?? '', body, query, c });

@@ -94,23 +94,3 @@ export function logEntry({ atMs, level, message, type }: LogEntry): Schemas['San
 export function logLine({ atMs, level, message, type }: LogEntry): Schemas['SandboxLog'] {
   return { timestamp: isoTime(atMs), line: JSON.stringify({ level, message, event: type }) };
 }
-
-export function template(name: string, limits: Limits, sinceMs: number): Schemas['Template'] {
-  return {
-    ...resources(limits),
-    templateID: name,
-    // The Python client parses this as a UUID. Built-in templates have no builds.
-    buildID: '00000000-0000-0000-0000-000000000000',
-    names: [name],
-    aliases: [name],
-    public: true,
-    envdVersion: ENVD_VERSION,
-    buildStatus: 'ready',
-    buildCount: 0,
-    spawnCount: 0,
-    createdAt: isoTime(sinceMs),
-    updatedAt: isoTime(sinceMs),
-    lastSpawnedAt: null,
-    createdBy: null,
-  };
-}

@@ -1,7 +1,5 @@
 import type { Hono } from 'hono';
 import { z } from 'zod';
-import { choosePolicy } from '../../access/policy-choice.ts';
-import { BUILT_IN_TEMPLATES } from '../../config/config.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { LOG_LEVELS, type LogFilter, sandboxLogs } from '../../sandboxes/logs.ts';
 import { hangUpSignal } from '../request-body.ts';
@@ -12,6 +10,8 @@ import type { Documented } from './replies.ts';
 import * as reply from './replies.ts';
 import { networkUpdate, newSandbox, refuseExtras, refuseField, seconds, toCreateRequest } from './requests.ts';
 import { addSecretRoutes } from './secret-routes.ts';
+import { addTemplateRoutes } from './template-routes.ts';
+import { addVolumeRoutes } from './volume-routes.ts';
 
 const DEFAULT_TIMEOUT_SECONDS = 300;
 const V1_DEFAULT_TIMEOUT_SECONDS = 15;
@@ -165,22 +165,11 @@ function addInspection(app: Hono<RestEnv>, { sandboxes, address, metrics, store,
   );
 }
 
-function addTemplates(app: Hono<RestEnv>, { config, projects, server }: Services): void {
-  app.on('GET', ['/templates', '/v2/templates'], (c) => {
-    const { limits } = choosePolicy(config.current, projects.get(c.var.caller.project), c.var.caller, undefined);
-    const templates = BUILT_IN_TEMPLATES.map((name) => reply.template(name, limits, server.startedAtMs));
-    return c.json(templates satisfies Documented<'/templates', 'get', 200>);
-  });
-  app.get('/templates/aliases/:id', (c) => {
-    if (!BUILT_IN_TEMPLATES.includes(idOf(c))) throw new StockadeError('not_found', 'The template was not found');
-    return c.json({ templateID: idOf(c), public: true } satisfies Documented<'/templates/aliases/{alias}', 'get', 200>);
-  });
-}
-
 export function addE2bRoutes(app: Hono<RestEnv>, services: Services): void {
   addLifecycle(app, services);
   addInspection(app, services);
-  addTemplates(app, services);
+  addTemplateRoutes(app, services);
+  addVolumeRoutes(app, services);
   addSecretRoutes(app, services);
   for (const [feature, routes] of Object.entries(NOT_BUILT)) {
     for (const route of routes) {

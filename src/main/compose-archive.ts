@@ -1,0 +1,11 @@
+import type { ArchiveServices } from '../api/admin/archive-routes.ts';
+import type { BuildServices } from '../api/admin/build-routes.ts';
+import type { VolumeServices } from '../api/admin/volume-routes.ts';
+import type { CoreServices } from '../api/services.ts';
+import type { Feature } from './feature.ts';
+
+export async function composeArchive(
+  _core: CoreServices & VolumeServices & BuildServices,
+): Promise<Feature<ArchiveServices>> {
+  return { services: {} };
+}
