@@ -20,7 +20,16 @@ export interface CallOptions {
 }
 
 /** These answer only when they are through, which can rightly take long. */
-const UNHURRIED = new Set<Operation>(['input', 'write', 'unpackTree', 'remove']);
+const UNHURRIED = new Set<Operation>([
+  'input',
+  'write',
+  'unpackTree',
+  'remove',
+  'applyArchive',
+  'copyArchive',
+  'packPaths',
+  'prepareImage',
+]);
 const FIRST_REPLY_TIMEOUT_MS = 60_000;
 const CLOSE_TIMEOUT_MS = 2000;
 
@@ -85,6 +94,17 @@ export class GuestCall<O extends Operation> {
     try {
       for (let reply = await this.next(); reply.kind !== 'done'; reply = await this.next()) {
         yield reply.kind === 'message' ? reply.value : this.violation('bytes came in place of a message');
+      }
+    } finally {
+      this.close();
+    }
+  }
+
+  /** For calls that send bytes and no messages. It ends only if the guest said that they were whole. */
+  async *bytes(): AsyncGenerator<Buffer> {
+    try {
+      for (let reply = await this.next(); reply.kind !== 'done'; reply = await this.next()) {
+        yield reply.kind === 'data' ? reply.bytes : this.violation(`"${reply.kind}" came in place of bytes`);
       }
     } finally {
       this.close();

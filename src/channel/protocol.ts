@@ -82,6 +82,41 @@ export interface WatchRequest extends AtPath {
   includeEntry: boolean;
 }
 
+export interface ArchiveLimits {
+  /** Of content once it is unpacked. Holes do not count, and each entry counts a little. */
+  maxBytes: number;
+  maxEntries?: number;
+}
+
+/** Which files a COPY or ADD takes. */
+export interface CopySources {
+  /** Paths, with Docker's wildcards. */
+  sources: string[];
+  /** Each file keeps its source's directories below the destination. */
+  parents?: boolean;
+  exclude?: string[];
+}
+
+export interface CopyRequest extends CopySources, ArchiveLimits {
+  /** Absolute. It is a directory if it ends in a slash, or is one already. */
+  destination: string;
+  /** `user[:group]`, by name or number. Without either owner, files keep the ids that the archive gives. */
+  owner?: string;
+  /** Stands in for `owner`, except inside a tar that is unpacked. */
+  defaultOwner?: string;
+  /** Octal or symbolic. */
+  mode?: string;
+  /** A source that is itself a tar is unpacked into the destination. */
+  unpack?: boolean;
+  /** E2B's clients match wildcards themselves, and all below a source's fixed part is copied. */
+  dialect?: 'docker' | 'e2b';
+  /** The input is this one file, and not a tar. */
+  single?: { name: string; mode: number; mtimeMs?: number };
+}
+
+/** `oci` marks deletions by names that start with `.wh.`. `own` marks them as an overlay does, and reserves no name. */
+export type LayerFormat = 'oci' | 'own';
+
 export interface Requests extends VolumeRequests {
   hello: object;
   bind: { env: Record<string, string> };
@@ -109,6 +144,21 @@ export interface Requests extends VolumeRequests {
   packTree: AtPath;
   /** If `path` is a directory and `name` is given, the tree goes inside it under that name. */
   unpackTree: AtPath & { name?: string };
+  /** The input is a tar, compressed or not. A failure leaves `root` half changed. */
+  applyArchive: { root: string; format: LayerFormat } & ArchiveLimits;
+  /** Gives a raw layer, base or volume in the `own` format. */
+  packLayer: { root: string };
+  /** Gives the input for a `copyArchive` with the same sources. */
+  packPaths: CopySources;
+  copyArchive: CopyRequest;
+  /** `skipUser` leaves uid 1000 and the name `user` free for a build's own steps. */
+  prepareImage: { skipUser?: boolean; defaultUser?: string };
+  ensureUser: { user: string; create?: boolean; sudo?: boolean };
+  /** Only the directories that it makes get the owner. */
+  ensureDirectory: { path: string; owner?: string };
+  /** Takes back the files that `configure` wrote, so that a layer does not hold them. */
+  unconfigure: object;
+  reconfigure: object;
 }
 
 export type Operation = keyof Requests;
@@ -116,4 +166,5 @@ export type Message<O extends Operation> = z.infer<(typeof REPLIES)[O]['message'
 export type Result<O extends Operation> = z.infer<(typeof REPLIES)[O]['result']>;
 export type FileEntry = Result<'stat'>;
 export type FileEvent = Message<'watcherEvents'>;
+export type Unpacked = Result<'applyArchive'>;
 export type CommandExit = Result<'start'>;

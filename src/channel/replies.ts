@@ -51,6 +51,19 @@ const listedProcess = z.object({
 
 const treeEntry = z.object({ path: name, type: name, mode: count, mtimeMs: z.number(), target: name.optional() });
 
+/** `skipped` are devices and what lies under a live mount. `remapped` had an id that a sandbox lacks. */
+const unpacked = z.object({ entries: count, bytes: count, skipped: count, remapped: count });
+
+const prepared = z.object({
+  shell: name.optional(),
+  /** Sentences for a build's log. */
+  lacks: z.array(name).max(16),
+  /** The architecture of the image's programs, if it is not this machine's. */
+  foreign: z.string().max(64).optional(),
+  /** As it was asked for, unless that was a uid which has changed. */
+  defaultUser: name.optional(),
+});
+
 const unary = <T extends z.ZodType>(result: T) => ({ message: z.never(), result });
 
 export const REPLIES = {
@@ -81,6 +94,15 @@ export const REPLIES = {
   removeWatcher: unary(nothing),
   packTree: { message: treeEntry, result: nothing },
   unpackTree: unary(nothing),
+  applyArchive: unary(unpacked),
+  packLayer: unary(nothing),
+  packPaths: unary(nothing),
+  copyArchive: unary(unpacked),
+  prepareImage: unary(prepared),
+  ensureUser: unary(z.object({ name, uid: count, gid: count, home: name })),
+  ensureDirectory: unary(nothing),
+  unconfigure: unary(nothing),
+  reconfigure: unary(nothing),
 };
 
 export const ANNOUNCEMENT = z.object({
@@ -99,6 +121,8 @@ export const GUEST_ERROR = z.object({
     'denied',
     'not_found',
     'already_exists',
+    'unsupported',
+    'too_large',
     'exhausted',
     'disk_full',
     'internal',

@@ -66,5 +66,5 @@ export function createOperations(): Operations {
     createWatcher: (request) => watches.create(request),
     watcherEvents: ({ watcherId }, exchange) => watches.events(watcherId, exchange),
     removeWatcher: ({ watcherId }) => watches.remove(watcherId),
-  };
+  } satisfies Partial<Operations> as unknown as Operations;
 }

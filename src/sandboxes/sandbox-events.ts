@@ -88,4 +88,29 @@ export const CALL_EVENTS: { [O in Operation]: ((request: Requests[O]) => CallEve
     message: clip(`Copying ${name ?? 'a tree'} in to ${path || '~'}`, MAX_MESSAGE_LENGTH),
     details: { user, path, name },
   }),
+  applyArchive: ({ root, format }) => ({
+    type: 'file.write',
+    message: `Unpacking a layer in ${root}`,
+    details: { path: root, format },
+  }),
+  packLayer: ({ root }) => ({ type: 'file.read', message: `Packing ${root} as a layer`, details: { path: root } }),
+  packPaths: ({ sources }) => ({
+    type: 'file.read',
+    message: clip(`Copying out ${sources.join(' ')}`, MAX_MESSAGE_LENGTH),
+    details: { sources },
+  }),
+  copyArchive: ({ sources, single, destination, owner, mode }) => ({
+    type: 'file.write',
+    message: clip(`Copying ${single?.name ?? sources.join(' ')} in to ${destination}`, MAX_MESSAGE_LENGTH),
+    details: { sources, path: destination, owner, mode },
+  }),
+  prepareImage: () => ({ type: 'file.change', message: 'Adding what a template needs to the image' }),
+  ensureUser: ({ user, create, sudo }) => ({
+    type: create || sudo ? 'file.change' : 'file.inspect',
+    message: clip(`${create ? 'Adding' : 'Looking up'} the user ${user}`, MAX_MESSAGE_LENGTH),
+    details: { user, sudo },
+  }),
+  ensureDirectory: ({ path, owner = 'root' }) => onFile('file.change', 'Making the directory')({ user: owner, path }),
+  unconfigure: null,
+  reconfigure: null,
 };
