@@ -182,12 +182,14 @@ function expandSource(from: CopySource, expander: Expander): CopySource {
   }
 }
 
-function expandCopy({ from, destination, owner, mode, unpack }: Copy, expander: Expander): Copy {
+function expandCopy({ from, destination, owner, mode, parents, exclude, unpack }: Copy, expander: Expander): Copy {
   return {
     from: expandSource(from, expander),
     destination: expander.word(destination),
     owner: (owner && expander.word(owner)) || undefined,
     mode: (mode && expander.word(mode)) || undefined,
+    parents,
+    exclude: exclude?.map((pattern) => expander.word(pattern)),
     unpack,
   };
 }

@@ -45,8 +45,12 @@ export interface Copy {
   destination: Word;
   /** `user[:group]`, by name or number. Unset: root for a context, and as they are for another source's files. */
   owner?: Word;
-  /** Octal. */
+  /** Octal, or symbolic as for chmod. */
   mode?: Word;
+  /** Each match keeps its path below the destination. */
+  parents?: boolean;
+  /** Patterns of what is left out of each source. */
+  exclude?: Word[];
   /** ADD: a source that is a tar, compressed or not, is unpacked into the destination. */
   unpack?: boolean;
 }

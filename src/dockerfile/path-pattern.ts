@@ -1,0 +1,65 @@
+import { posix } from 'node:path';
+import { StockadeError } from '../core/errors.ts';
+import { ANY_RUN, matchEnds, type Wildcard } from './wildcards.ts';
+
+const PART = /\\.|\[\^?(?:\\.|[^\]\\])+\]|./gsu;
+const RANGE = /\\?(.)(?:-\\?(.))?/gsu;
+
+/** A path from the root, without `.`, `..` or spare slashes. The root itself is empty. */
+export const cleanPath = (path: string): string => posix.resolve('/', path).slice(1);
+
+export const hasWildcard = (pattern: string): boolean => /[*?[]/.test(pattern.replace(/\\./gs, ''));
+
+function characterClass(text: string): Wildcard {
+  const isNegated = text[1] === '^';
+  const code = (character = ''): number => character.codePointAt(0) ?? 0;
+  const ranges = [...text.slice(isNegated ? 2 : 1, -1).matchAll(RANGE)];
+  return (character) =>
+    ranges.some(([, low, high = low]) => code(low) <= code(character) && code(character) <= code(high)) !== isNegated;
+}
+
+/** A test of one name, with the wildcards of Go's `filepath.Match`. */
+export function namePattern(pattern: string): (name: string) => boolean {
+  const parts = (pattern.match(PART) ?? []).map((part): Wildcard => {
+    if (part === '[' || part === '\\')
+      throw new StockadeError('invalid_argument', `The pattern ${pattern} has a stray ${part}`, {
+        hint: `To mean the character itself, write ${part === '[' ? '[[]' : '\\\\'}.`,
+      });
+    if (part === '*') return ANY_RUN;
+    if (part === '?') return () => true;
+    return part.startsWith('[') ? characterClass(part) : part.replace(/^\\/, '');
+  });
+  // Nearly all patterns are plain, or have one star, and a context may have a great many names.
+  const [head = '', tail, more] = pattern.split('*');
+  if (more === undefined && !/[?[\\]/.test(pattern)) {
+    if (tail === undefined) return (name) => name === head;
+    return (name) => name.length >= head.length + tail.length && name.startsWith(head) && name.endsWith(tail);
+  }
+  return (name) => {
+    const characters = [...name];
+    return matchEnds(parts, characters, 0).at(-1) === characters.length;
+  };
+}
+
+/** A pattern of whole paths, in which `**` stands for any number of directories. */
+export class PathPattern {
+  readonly #parts: Wildcard[];
+
+  constructor(pattern: string) {
+    // Docker reads `**.log` as `**/*.log`, and `cache/**` as all that is in `cache`, but not as `cache`.
+    const spelledOut = pattern.replace(/(^|\/)\*\*(?=[^/*])/g, '$1**/*').replace(/(^|\/)\*\*$/, '$1*/**');
+    this.#parts = spelledOut.split('/').map((name) => (name === '**' ? ANY_RUN : namePattern(name)));
+  }
+
+  /** The depths at which the path, or a directory above it, matches. */
+  depths(names: string[]): number[] {
+    return matchEnds(this.#parts, names, 0);
+  }
+
+  mayMatchBelow(names: string[]): boolean {
+    const differs = this.#parts.findIndex(
+      (part, index) => typeof part !== 'function' || index === names.length || !part(names[index] as string),
+    );
+    return differs === names.length || this.#parts[differs] === ANY_RUN;
+  }
+}
