@@ -9,7 +9,7 @@ export interface Call {
   query?: Record<string, string | number | undefined>;
   headers?: OutgoingHttpHeaders;
   json?: unknown;
-  body?: Iterable<Buffer>;
+  body?: Iterable<Buffer> | AsyncIterable<Buffer>;
 }
 
 export const ADMIN = '/stockade/v1';
@@ -61,7 +61,7 @@ export class ApiClient {
       let answered = false;
       outgoing.once('response', () => (answered = true));
       const feed = async (): Promise<void> => {
-        for (const bytes of body ?? []) {
+        for await (const bytes of body ?? []) {
           if (answered) break;
           await send(outgoing, bytes);
         }

@@ -9,6 +9,7 @@ function userDir(variable: string, fallback: string): string {
 }
 
 export const defaultDataDir = (): string => userDir('XDG_DATA_HOME', '.local/share');
+export const userCacheDir = (): string => userDir('XDG_CACHE_HOME', '.cache');
 
 /** Never the working directory's: a repository, or a file taken out of a sandbox, must not be able to set policy. */
 export function configFile(named: string | undefined): { path: string; required: boolean } {

@@ -7,7 +7,7 @@ export function withCommandOptions(command: Command): Command {
     .option('-i, --interactive', 'accepted for the habit of -it; stdin is always passed on')
     .option('-t, --tty', 'give the command a terminal')
     .option('-e, --env <NAME[=value]>', 'set a variable; repeatable', collectVariable)
-    .option('-u, --user <name>', 'run as this user (default: user)')
-    .option('-w, --workdir <dir>', "start in this directory (default: the user's home)")
+    .option('-u, --user <name>', "run as this user (default: the template's)")
+    .option('-w, --workdir <dir>', "start in this directory (default: the template's, or the user's home)")
     .option('--timeout <duration>', 'kill the command after this long, such as 30s, and exit with 124', parseDuration);
 }
