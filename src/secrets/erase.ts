@@ -1,11 +1,6 @@
 import { sql } from 'kysely';
 import type { Store } from '../store/store.ts';
 
-/** From here on, SQLite overwrites what is deleted. */
-export async function overwriteDeletions({ db }: Store): Promise<void> {
-  await sql`pragma secure_delete = on`.execute(db);
-}
-
 /** Puts a change on disk, and empties SQLite's log, which still holds what the change replaced. */
 export async function syncAndErase(store: Store): Promise<void> {
   await store.sync();

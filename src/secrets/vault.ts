@@ -4,7 +4,7 @@ import { StockadeError } from '../core/errors.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import type { Store } from '../store/store.ts';
 import { decrypt, encrypt, newKey } from './cipher.ts';
-import { overwriteDeletions, syncAndErase } from './erase.ts';
+import { syncAndErase } from './erase.ts';
 import { MasterKeyFile } from './master-key-file.ts';
 
 const DATA_KEYS = 'data-keys';
@@ -39,7 +39,6 @@ export class Vault {
   }
 
   static async open(store: Store, audit: AuditLog, stateDir: string, settings: SecretsSettings): Promise<Vault> {
-    await overwriteDeletions(store);
     const vault = new Vault(store, audit, stateDir);
     const wrapped = await vault.#read(DATA_KEYS);
     if (wrapped !== undefined) vault.#unwrap(wrapped, settings);

@@ -27,6 +27,7 @@ export async function openStore(path: string, nativeBinding?: string): Promise<S
     'journal_mode = WAL',
     'synchronous = NORMAL',
     'foreign_keys = ON',
+    'secure_delete = ON',
     'wal_autocheckpoint = 8192',
   ]) {
     sqlite.pragma(pragma);
