@@ -12,7 +12,7 @@ export interface SecretsSettings {
 }
 
 /** Only random bytes will do: nothing here slows the guessing of a phrase. */
-function parseKey(text: string): string | undefined {
+export function parseKey(text: string): string | undefined {
   if (/^[0-9a-f]{64}$/i.test(text)) return text.toLowerCase();
   return /^[\w+/-]{43}=?$/.test(text) ? Buffer.from(text, 'base64').toString('hex') : undefined;
 }
