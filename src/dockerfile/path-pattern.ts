@@ -56,6 +56,25 @@ export class PathPattern {
     return matchEnds(this.#parts, names, 0);
   }
 
+  /** It is asked of every file for every rule, so it allocates nothing. Only the last `**` is ever tried again. */
+  matchesOrIsBelow(names: string[]): boolean {
+    let retryPart = -1;
+    let retryName = 0;
+    for (let index = 0, at = 0; index < this.#parts.length; ) {
+      const part = this.#parts[index++];
+      if (typeof part !== 'function') {
+        retryPart = index;
+        retryName = at;
+      } else if (at === names.length) return false;
+      else if (!part(names[at++] as string)) {
+        if (retryPart < 0) return false;
+        index = retryPart;
+        at = ++retryName;
+      }
+    }
+    return true;
+  }
+
   mayMatchBelow(names: string[]): boolean {
     const differs = this.#parts.findIndex(
       (part, index) => typeof part !== 'function' || index === names.length || !part(names[index] as string),
