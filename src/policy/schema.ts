@@ -59,13 +59,38 @@ export function resolvePolicies(declared: Record<string, Declared>, presets: Pre
   const builtIn = { ...DEFAULT_POLICY, callerPresets: presets };
   const base = declared.default ? resolve('default', declared.default, builtIn) : builtIn;
   const resolved = [base, strictPolicy(base), openPolicy(base, presets)];
+  if (!declared.build) resolved.push(buildPolicy(base, presets));
   for (const [key, policy] of Object.entries(declared)) {
     if (key === 'default') continue;
     if (/^(strict|open)$/i.test(key)) refuse([key], 'this policy is built in; choose another name');
-    else if (/^default$/i.test(key)) refuse([key], 'expected "default" in small letters, or another name');
+    else if (/^(default|build)$/i.test(key) && key !== 'build')
+      refuse([key], `expected "${key.toLowerCase()}" in small letters, or another name`);
     else resolved.push(resolve(key, policy, { ...base, ...NO_GRANTS }));
   }
   return resolved;
+}
+
+function grantsOf(presets: Presets): Pick<Policy, 'network' | 'clients'> {
+  const all = Object.entries(presets);
+  return {
+    network: all.flatMap(([name, { rules }]) => rules.map((rule) => ({ ...rule, label: `preset:${name}` }))),
+    clients: mergeClients(all.map(([, { clients }]) => clients)),
+  };
+}
+
+/** Root, and the package registries. Its caller may add what it could add to `base`, whose denials therefore stay. */
+function buildPolicy(base: Policy, presets: Presets): Policy {
+  const { network, clients } = grantsOf(presets);
+  return {
+    ...base,
+    ...NO_GRANTS,
+    name: 'build',
+    filesystem: { root: 'writable', sudo: true },
+    previews: 'none',
+    network: [...base.network.filter(({ verdict }) => verdict === 'deny'), ...network],
+    clients,
+    callerMayAllow: base.callerMayAllow,
+  };
 }
 
 /** What a policy leaves out is as in `base`. */
@@ -114,15 +139,9 @@ function resolveNetwork({ network, callerMayAllow }: Declared, presets: Presets,
   for (const { rule, key, message } of conflictsAmong([...places.keys()])) {
     refuse(['network', places.get(rule) as number, key], message);
   }
-  const used = Object.entries(pick('network', network ?? []));
+  const used = grantsOf(pick('network', network ?? []));
   return {
-    ...(network && {
-      network: [
-        ...places.keys(),
-        ...used.flatMap(([name, { rules }]) => rules.map((rule) => ({ ...rule, label: `preset:${name}` }))),
-      ],
-      clients: mergeClients(used.map(([, { clients }]) => clients)),
-    }),
+    ...(network && { network: [...places.keys(), ...used.network], clients: used.clients }),
     ...(callerMayAllow && {
       callerMayAllow: callerMayAllow.filter((entry) => typeof entry === 'string'),
       callerPresets: pick('callerMayAllow', callerMayAllow),

@@ -1,0 +1,61 @@
+import { type Caller, mayPick } from '../access/caller.ts';
+import { choosePolicy, defaultPolicyOf, findPolicy } from '../access/policy-choice.ts';
+import type { Project } from '../access/projects.ts';
+import type { Config } from '../config/config.ts';
+import { StockadeError } from '../core/errors.ts';
+import { decide, enforce } from '../policy/decide.ts';
+import type { Policy } from '../policy/policy.ts';
+
+/** What a build's steps run under. */
+export interface BuildTerms {
+  policy: Policy;
+  allowOut: string[];
+  /** Says why it is not the usual policy, if the caller did not ask for that. */
+  note?: string;
+}
+
+export interface PolicyWish {
+  policy?: string;
+  allowOut?: string[];
+}
+
+const canBuild = ({ filesystem }: Policy): boolean => filesystem.root === 'writable' && filesystem.sudo;
+
+const presetsOf = ({ network }: Policy): string[] =>
+  [...new Set(network.map(({ label }) => label))].filter((label) => label.startsWith('preset:'));
+
+/** The key's own policy, with as many of the build policy's presets as the key could add to it in any sandbox. */
+function standInFor(usual: Policy, config: Config, project: Project, caller: Caller): BuildTerms {
+  const names = [defaultPolicyOf(config, project, caller), ...(mayPick(caller, 'default') ? ['default'] : [])];
+  const candidates = names.map((name) => {
+    const policy = findPolicy(config, name);
+    const mayAdd = (preset: string): boolean =>
+      decide(policy, { type: 'set-network', caller: { allowOut: [preset] } }).verdict === 'allow';
+    return { policy, allowOut: presetsOf(usual).filter(mayAdd) };
+  });
+  const worth = ({ policy, allowOut }: BuildTerms): number => (canBuild(policy) ? allowOut.length : -1);
+  return {
+    ...candidates.reduce((best, next) => (worth(next) > worth(best) ? next : best)),
+    note: `This key may not use the policy "${usual.name}"`,
+  };
+}
+
+/** A build reaches nothing that a sandbox of the same key could not. */
+export function chooseBuildTerms(config: Config, project: Project, caller: Caller, wish: PolicyWish): BuildTerms {
+  const usual = findPolicy(config, config.build.policy);
+  const mayUseUsual = mayPick(caller, usual.name) || usual.name === defaultPolicyOf(config, project, caller);
+  const { policy, allowOut, note }: BuildTerms =
+    wish.policy === undefined && !mayUseUsual
+      ? standInFor(usual, config, project, caller)
+      : { policy: choosePolicy(config, project, caller, wish.policy ?? usual.name), allowOut: [] };
+  if (!canBuild(policy)) {
+    throw new StockadeError('denied', `A build changes files as root, which policy "${policy.name}" does not allow`, {
+      hint: note
+        ? `An admin can make a key that may build: stockade keys create --policy ${policy.name} --policy ${usual.name}`
+        : 'Use a policy with:  filesystem: { root: writable, sudo: true }',
+    });
+  }
+  const terms = { policy, allowOut: [...new Set([...allowOut, ...(wish.allowOut ?? [])])].sort(), note };
+  enforce(policy, { type: 'set-network', caller: { allowOut: terms.allowOut } });
+  return terms;
+}
