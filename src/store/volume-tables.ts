@@ -1,5 +1,24 @@
 import type { SchemaModule } from 'kysely';
+import { primary, required } from './columns.ts';
 
-export type VolumeTables = Record<never, never>;
+export interface VolumeTables {
+  volumes: {
+    id: string;
+    project: string;
+    name: string;
+    size_bytes: number;
+    created_at: number;
+  };
+}
 
-export async function createVolumeTables(_schema: SchemaModule): Promise<void> {}
+export async function createVolumeTables(schema: SchemaModule): Promise<void> {
+  await schema
+    .createTable('volumes')
+    .addColumn('id', 'text', primary)
+    .addColumn('project', 'text', required)
+    .addColumn('name', 'text', required)
+    .addColumn('size_bytes', 'bigint', required)
+    .addColumn('created_at', 'bigint', required)
+    .addUniqueConstraint('volume_names', ['project', 'name'])
+    .execute();
+}

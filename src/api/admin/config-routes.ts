@@ -5,6 +5,7 @@ import { requireOperator } from '../../access/caller.ts';
 import type { Config } from '../../config/config.ts';
 import { type ServerNotice, statePaths } from '../../config/data-dir.ts';
 import { buildId } from '../../config/reloading.ts';
+import { reloadedVolumes } from '../../config/volumes-section.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { readJsonFile, writeJsonFile } from '../../core/json-file.ts';
 import { redacted } from '../../core/sensitive.ts';
@@ -29,11 +30,13 @@ async function reload(
 ): Promise<z.output<typeof reloadReply>> {
   secrets.checkConfig(given);
   const old = config.current;
-  const next = { ...given, host: old.host, serve: old.serve, serveDigest: old.serveDigest };
+  const volumes = reloadedVolumes(old.volumes, given.volumes);
+  const next = { ...given, volumes, host: old.host, serve: old.serve, serveDigest: old.serveDigest };
   const changed = (Object.keys(old) as (keyof Config)[]).filter((key) => !isDeepStrictEqual(next[key], old[key]));
   const needsRestart = [
     ...(isDeepStrictEqual(given.host, old.host) ? [] : ['host']),
     ...(given.serveDigest === old.serveDigest ? [] : ['serve']),
+    ...(isDeepStrictEqual(given.volumes, volumes) ? [] : ['volumes.host']),
   ];
   await audit.recordDurably({
     type: 'config.reload',
