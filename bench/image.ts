@@ -1,9 +1,9 @@
 import { readFileSync } from 'node:fs';
 import { GUEST_USER, hostPaths } from '../src/core/host-paths.ts';
-import { BASE_IMAGE } from '../src/setup/base-recipe.ts';
+import { requireImages } from '../src/setup/current-images.ts';
 
 /** Every side runs from this tree. Nothing here may write to it. */
-export const ROOTFS = `${hostPaths.images}/${BASE_IMAGE}/rootfs`;
+export const ROOTFS = `${hostPaths.images}/${requireImages().images.base}/rootfs`;
 
 /** What a command finds in a sandbox, and so is given by the baselines too. */
 export const ENVIRONMENT = Object.entries({

@@ -2,6 +2,7 @@ import { json } from 'node:stream/consumers';
 import { StockadeError } from '../core/errors.ts';
 import { INSTANCE_PATTERN } from '../core/host-paths.ts';
 import { startJailer } from '../jailer/supervise.ts';
+import { refreshImages } from '../setup/built-in-images.ts';
 import type { RootResult, RootTask } from '../setup/elevate.ts';
 import { SYSTEM_PATH } from '../setup/host-command.ts';
 import { prepareHost } from '../setup/prepare-host.ts';
@@ -9,10 +10,11 @@ import { nodeOf } from '../setup/program-bundle.ts';
 import { ensureServerAccount } from '../setup/server-account.ts';
 
 /** The short-lived root step, run for a user who may sudo: set-up, then a jailer for their server. */
-async function main({ variables, server }: RootTask): Promise<RootResult> {
+async function main({ variables, refresh, server }: RootTask): Promise<RootResult> {
   process.umask(0o022);
   Object.assign(process.env, variables, { DEBIAN_FRONTEND: 'noninteractive', LC_ALL: 'C.UTF-8' });
-  return prepareHost(import.meta.dirname, async (programDir) => {
+  const startedAtMs = Date.now();
+  const result = await prepareHost(import.meta.dirname, async (programDir) => {
     if (!server) return { programDir };
     if (!INSTANCE_PATTERN.test(server.instance))
       throw new StockadeError('invalid_argument', 'The name of the instance is not valid');
@@ -22,6 +24,9 @@ async function main({ variables, server }: RootTask): Promise<RootResult> {
     await startJailer({ instance, serverUid, programDir, hostDirectories }, nodeOf(programDir), SYSTEM_PATH);
     return { programDir, account };
   });
+  // Outside the set-up lock, so that servers can start meanwhile.
+  if (refresh) await refreshImages(startedAtMs);
+  return result;
 }
 
 const outcome = await main((await json(process.stdin)) as RootTask).catch((error) => ({

@@ -1,20 +1,24 @@
 import * as fs from 'node:fs';
 import { type Mirrors, sourcesList } from '../config/registries/apt-settings.ts';
-import { hostPaths } from '../core/host-paths.ts';
-import { BASE_IMAGE, BASE_RECIPE } from './base-recipe.ts';
+import { BASE_RECIPE } from './base-recipe.ts';
 import { findMirrors, hostAptSettings } from './debian-mirror.ts';
 import { hostCommand, withoutCredentials } from './host-command.ts';
 import { DEBIAN_KEYRING, installPackages, TO_BUILD_IMAGES } from './host-packages.ts';
 import { showProgress } from './progress.ts';
 
-const IMAGE_DIR = `${hostPaths.images}/${BASE_IMAGE}`;
-
 /** Each package is fetched, unpacked and set up. The count only paces the progress bar. */
 const EXPECTED_STEPS = 3 * 590;
 
-export function hasBaseImage(): boolean {
-  return fs.existsSync(IMAGE_DIR);
-}
+/** In namespaces of their own, a program's mounts and processes end with it, and it ends with this process. */
+const CONTAINED = [
+  'setpriv',
+  '--pdeathsig=KILL',
+  'unshare',
+  '--mount',
+  '--pid',
+  '--kill-child',
+  '--mount-proc',
+] as const;
 
 async function bootstrap(work: string, rootfs: string, mirrors: Mirrors): Promise<void> {
   // These may hold passwords, so they go in files under a private directory, and not on a command line.
@@ -27,21 +31,17 @@ async function bootstrap(work: string, rootfs: string, mirrors: Mirrors): Promis
     ...BASE_RECIPE.dpkgOptions.map((option) => `--dpkgopt=${option}`),
   ];
   const operands = [BASE_RECIPE.suite, rootfs, ...(mirrors.main ? [`${work}/sources.list`] : [])];
-  const progress = showProgress('building the base image (Debian 13). This happens once, and takes a few minutes');
+  const progress = showProgress('building the base image (Debian 13), which takes a few minutes');
   let steps = 0;
   try {
-    // In namespaces of their own, its mounts and processes end with it, however it ends.
-    await hostCommand(
-      ['unshare', '--mount', '--pid', '--kill-child', '--mount-proc', 'mmdebstrap', ...options, ...operands],
-      {
-        hint: 'Check that this host can reach its Debian mirror, or name one in STOCKADE_DEBIAN_MIRROR.',
-        onLine(line) {
-          const [, fetched, step] =
-            /^(?:Get:\d+ \S+ \S+ \S+ ([a-z]\S+)|((?:Unpacking|Setting up) [^\s:]+))/.exec(line) ?? [];
-          if (fetched ?? step) progress.update(Math.min(++steps / EXPECTED_STEPS, 0.99), step ?? `Fetching ${fetched}`);
-        },
+    await hostCommand([...CONTAINED, 'mmdebstrap', ...options, ...operands], {
+      hint: 'Check that this host can reach its Debian mirror, or name one in STOCKADE_DEBIAN_MIRROR.',
+      onLine(line) {
+        const [, fetched, step] =
+          /^(?:Get:\d+ \S+ \S+ \S+ ([a-z]\S+)|((?:Unpacking|Setting up) [^\s:]+))/.exec(line) ?? [];
+        if (fetched ?? step) progress.update(Math.min(++steps / EXPECTED_STEPS, 0.99), step ?? `Fetching ${fetched}`);
       },
-    );
+    });
     progress.update(1, 'Done');
   } finally {
     progress.end();
@@ -58,20 +58,10 @@ async function customise(rootfs: string): Promise<void> {
   }
 }
 
-/** The caller holds the set-up lock. The image appears under its name only when it is whole and on disk. */
-export async function buildBaseImage(): Promise<void> {
+/** Makes `rootfs` in the private directory `work`, from the mirror's packages of today. */
+export async function buildBaseImage(work: string): Promise<void> {
   await installPackages(TO_BUILD_IMAGES);
-  const work = `${hostPaths.images}/.building`;
-  fs.rmSync(work, { recursive: true, force: true });
-  // The image holds setuid programs, which no user of the host may reach.
-  fs.mkdirSync(work, { mode: 0o700 });
-  try {
-    await bootstrap(work, `${work}/rootfs`, await findMirrors());
-    await customise(`${work}/rootfs`);
-    for (const name of ['apt.conf', 'sources.list']) fs.rmSync(`${work}/${name}`);
-    await hostCommand(['sync', '--file-system', work]);
-    fs.renameSync(work, IMAGE_DIR);
-  } finally {
-    fs.rmSync(work, { recursive: true, force: true });
-  }
+  await bootstrap(work, `${work}/rootfs`, await findMirrors());
+  await customise(`${work}/rootfs`);
+  for (const name of ['apt.conf', 'sources.list']) fs.rmSync(`${work}/${name}`);
 }

@@ -4,7 +4,7 @@ import { sha256 } from '../core/ids.ts';
 
 const { name, uid, gid } = GUEST_USER;
 
-/** What the `base` image is. Its directory is named by a hash of this, so a change builds a new one. */
+/** What the `base` image is. Its directories are named by a hash of this, so a change builds a new one. */
 export const BASE_RECIPE = {
   suite: SUITE,
   packages: [
@@ -38,4 +38,5 @@ export const BASE_RECIPE = {
   },
 };
 
+/** How the name of each build of this recipe starts. */
 export const BASE_IMAGE = `base-${sha256(JSON.stringify(BASE_RECIPE)).slice(0, 12)}`;

@@ -2,21 +2,22 @@ import type { Command } from 'commander';
 import { StockadeError } from '../../core/errors.ts';
 import { say } from '../../setup/progress.ts';
 
-const PARTS = ['base', 'container'];
+const PARTS = ['base', 'minimal', 'container'];
 
 export function addSetup(program: Command): void {
   program
     .command('setup')
-    .description('install host packages and build the base image ahead of time')
+    .description('install host packages and build the built-in images ahead of time')
     .argument('[part...]', `templates or tiers: ${PARTS.join(', ')}`)
-    .action(async (parts: string[]) => {
+    .option('--refresh', 'build the images anew, with current patches, and replace the warm pools')
+    .action(async (parts: string[], { refresh }: { refresh?: boolean }) => {
       const unknown = parts.find((part) => !PARTS.includes(part));
       if (unknown)
         throw new StockadeError('unsupported', `There is no template or tier "${unknown}"`, {
-          hint: `This version has ${PARTS.join(' and ')}.`,
+          hint: `This version has ${PARTS.join(', ')}.`,
         });
       const { asRoot } = await import('../../setup/elevate.ts');
-      await asRoot();
+      await asRoot(undefined, { refresh });
       say('this host is ready');
     });
 }

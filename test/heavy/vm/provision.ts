@@ -2,6 +2,7 @@
 import * as fs from 'node:fs';
 import { dirname } from 'node:path';
 import { hostPaths } from '../../../src/core/host-paths.ts';
+import { requireImages } from '../../../src/setup/current-images.ts';
 import { findMirrors, hostAptSettings } from '../../../src/setup/debian-mirror.ts';
 import { hostCommand } from '../../../src/setup/host-command.ts';
 import { DEBIAN_KEYRING, installPackages, TO_BUILD_IMAGES } from '../../../src/setup/host-packages.ts';
@@ -46,7 +47,7 @@ async function buildGuest(): Promise<void> {
     await bootstrap(work, root);
     // Building the base image under emulation would take most of an hour.
     fs.mkdirSync(root + hostPaths.images, { recursive: true });
-    await hostCommand(['cp', '-a', `${hostPaths.images}/${GUEST_RECIPE.baseImage}`, root + hostPaths.images]);
+    await hostCommand(['cp', '-a', `${hostPaths.images}/${requireImages().images.base}`, root + hostPaths.images]);
     fs.mkdirSync(made, { mode: 0o700 });
     fs.copyFileSync(`${root}/vmlinuz`, `${made}/kernel`);
     fs.copyFileSync(`${root}/initrd.img`, `${made}/initrd`);

@@ -1,0 +1,39 @@
+import { existsSync, readdirSync } from 'node:fs';
+import { StockadeError, tolerating } from '../core/errors.ts';
+import { hostPaths } from '../core/host-paths.ts';
+import { readJsonFile } from '../core/json-file.ts';
+import { BASE_IMAGE } from './base-recipe.ts';
+
+export interface CurrentImages {
+  /** The directories that new sandboxes get, by template. */
+  images: { base: string; minimal: string };
+  /** When their packages were fetched. */
+  builtAtMs: number;
+}
+
+export const imagePath = (name: string): string => `${hostPaths.images}/${name}`;
+
+/** Every user may read it. Versions of Stockade with different recipes have one each. */
+export const CURRENT_FILE = imagePath(`${BASE_IMAGE}.json`);
+
+export function currentImages(): CurrentImages | undefined {
+  return readJsonFile<CurrentImages>(CURRENT_FILE);
+}
+
+/** The current images, unless someone has deleted one. */
+export function builtImages(): CurrentImages | undefined {
+  const current = currentImages();
+  return current && Object.values(current.images).every((name) => existsSync(imagePath(name))) ? current : undefined;
+}
+
+export function requireImages(): CurrentImages {
+  const current = currentImages();
+  if (current) return current;
+  throw new StockadeError('not_found', 'The built-in images are not built', { hint: 'Run "stockade setup".' });
+}
+
+/** Every build of this recipe on the host, current or not, and all that was derived from them. */
+export function imageBuilds(): string[] {
+  const ours = new RegExp(`^${BASE_IMAGE.replace('base', '(base|minimal)')}(-[\\w-]+)?$`);
+  return (tolerating(['ENOENT'], () => readdirSync(hostPaths.images)) ?? []).filter((name) => ours.test(name));
+}
