@@ -33,6 +33,18 @@ export default defineConfig([
     output: { dir: 'dist', entryFileNames: '[name].mjs', chunkFileNames: '[name]-[hash].mjs' },
     plugins: [copyAddons],
   },
-  // One small CommonJS file starts fastest, and every sandbox waits for it.
-  { ...shared, input: 'src/guest/main.ts', output: { file: 'dist/agent.cjs', format: 'cjs', comments: false } },
+  // One small CommonJS file starts fastest, and every sandbox waits for it. What it imports on demand goes beside it.
+  {
+    ...shared,
+    input: { agent: 'src/guest/main.ts' },
+    preserveEntrySignatures: false,
+    output: {
+      dir: 'dist',
+      format: 'cjs',
+      entryFileNames: '[name].cjs',
+      chunkFileNames: 'agent-[name].cjs',
+      dynamicImportInCjs: false,
+      comments: false,
+    },
+  },
 ]);

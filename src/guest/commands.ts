@@ -1,14 +1,16 @@
 import { statSync } from 'node:fs';
-import { resolve } from 'node:path';
+import { basename, resolve } from 'node:path';
 import type { ProcessSelector, Requests } from '../channel/protocol.ts';
 import { type ErrorCode, errnoOf, StockadeError, tolerating } from '../core/errors.ts';
 import { KiB } from '../core/units.ts';
-import { type Accounts, resolvePath } from './accounts.ts';
+import { type Account, type Accounts, resolvePath } from './accounts.ts';
 import { Command } from './command.ts';
 import { FIRST_MARK, signalTree } from './process-tree.ts';
 import { reap, type Spawned, Spawner, type SpawnRequest } from './spawn.ffi.ts';
 
 const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
+/** Each stands in for those before it. */
+const SHELLS = ['/bin/bash', '/bin/sh'];
 
 /** For this long after its end, a client that attaches still learns how a command ended. */
 const REMEMBER_MS = 30_000;
@@ -18,6 +20,7 @@ const MAX_MARKS = 4096;
 const SPAWN_FAILURES: Record<string, [ErrorCode, string]> = {
   ENOENT: ['command_not_found', 'it, or its interpreter, does not exist in the sandbox'],
   EACCES: ['not_executable', 'permission denied'],
+  EPERM: ['not_executable', 'its file asks for a capability that a sandbox lacks. Remove that with setcap -r'],
   ENOEXEC: ['not_executable', 'it is neither a program nor a script that starts with #!'],
   E2BIG: [
     'invalid_argument',
@@ -56,19 +59,25 @@ export class Commands {
     for (const pid of this.#recent.keys()) this.#forget(pid);
   }
 
-  start({ user, config, stdin, pty, tag, timeoutMs }: Requests['start']): Command {
+  async start({ user, config, stdin, pty, tag, timeoutMs }: Requests['start']): Promise<Command> {
     const account = this.#accounts.find(user);
-    const cwd = resolvePath(account, config.cwd ?? '');
-    if (!isType(cwd, 'isDirectory')) throw new StockadeError('invalid_argument', `cwd '${cwd}' does not exist`);
-    const identity = { HOME: account.home, USER: user, LOGNAME: user, SHELL: account.shell };
+    const cwd = workingDirectory(account, config.cwd);
+    const identity = { HOME: account.home, USER: account.name, LOGNAME: account.name, SHELL: account.shell };
     const env = { PATH: DEFAULT_PATH, LANG: 'C.UTF-8', ...identity, ...this.defaults, ...this.env, ...config.envs };
     const mark = this.#nextMark--;
-    const spawned = this.#spawn({
-      file: findProgram(config.cmd, env.PATH, cwd),
-      argv: [config.cmd, ...config.args],
+    const program = SHELLS.includes(config.cmd) ? findShell(config.cmd, env.PATH, cwd) : config.cmd;
+    const request = {
+      file: findProgram(program, env.PATH, cwd),
+      argv: [program, ...config.args],
       env: Object.entries(env).map(([name, value]) => `${name}=${value}`),
       ...{ cwd, account, stdin, pty, mark },
-    });
+    };
+    let spawned: Spawned;
+    try {
+      spawned = this.#spawner.spawn(request);
+    } catch (error) {
+      throw await spawnFailure(error, request);
+    }
     const details = { config, tag, mark, timeoutMs, isTerminal: pty !== undefined };
     const command = new Command(spawned, { ...details, scratch: this.#scratch });
     this.#running.set(command.pid, command);
@@ -96,15 +105,6 @@ export class Commands {
     const reached = command ? command.signal(signal) : mark !== undefined && signalTree(mark, signal, undefined);
     if (!reached) throw notFound(selector);
     if (signal === 'SIGKILL') await command?.ended;
-  }
-
-  #spawn(request: SpawnRequest): Spawned {
-    try {
-      return this.#spawner.spawn(request);
-    } catch (error) {
-      const failure = SPAWN_FAILURES[errnoOf(error) ?? ''];
-      throw failure ? new StockadeError(failure[0], `Cannot start ${request.argv[0]}: ${failure[1]}`) : error;
-    }
   }
 
   #exited(pid: number, status: { code?: number; signal?: number }): void {
@@ -136,9 +136,42 @@ function isType(path: string, test: 'isFile' | 'isDirectory'): boolean {
   return tolerating(['ENOTDIR', 'EACCES', 'ELOOP'], () => statSync(path, { throwIfNoEntry: false })?.[test]()) ?? false;
 }
 
-function findProgram(name: string, path: string, cwd: string): string {
-  if (name.includes('/')) return name;
+/** An account such as `nobody` has a home that does not exist. */
+function workingDirectory(account: Account, wanted: string | undefined): string {
+  const cwd = resolvePath(account, wanted ?? '');
+  if (isType(cwd, 'isDirectory')) return cwd;
+  if (!wanted) return '/';
+  throw new StockadeError('invalid_argument', `cwd '${cwd}' does not exist`);
+}
+
+function onPath(name: string, path: string, cwd: string): string | undefined {
   const found = path.split(':').find((dir) => isType(resolve(cwd, dir, name), 'isFile'));
+  return found === undefined ? undefined : resolve(cwd, found, name);
+}
+
+function findProgram(name: string, path: string, cwd: string): string {
+  const found = name.includes('/') ? name : onPath(name, path, cwd);
   if (found === undefined) throw new StockadeError('command_not_found', `${name}: command not found in the sandbox`);
-  return resolve(cwd, found, name);
+  return found;
+}
+
+/** E2B's clients name /bin/bash for every command, whatever the image has. */
+function findShell(wanted: string, path: string, cwd: string): string {
+  for (const shell of SHELLS.slice(SHELLS.indexOf(wanted))) {
+    const found = isType(shell, 'isFile') ? shell : onPath(basename(shell), path, cwd);
+    if (found) return found;
+  }
+  throw new StockadeError('command_not_found', 'The image has no shell: there is no /bin/sh, and no sh on its PATH', {
+    hint: 'Add one, such as busybox, or run a program directly.',
+  });
+}
+
+async function spawnFailure(error: unknown, { file, argv, cwd }: SpawnRequest): Promise<unknown> {
+  const errno = errnoOf(error) ?? '';
+  const failure = SPAWN_FAILURES[errno];
+  if (!failure) return error;
+  const path = resolve(cwd, file);
+  const isPuzzling = ['ENOENT', 'ENOEXEC'].includes(errno) && isType(path, 'isFile');
+  const why = isPuzzling ? (await import('./images/image-calls.ts')).whyUnstartable(path) : undefined;
+  return new StockadeError(failure[0], `Cannot start ${argv[0]}: ${why ?? failure[1]}`);
 }

@@ -64,6 +64,7 @@ const ERRNO_MEANINGS: Record<string, [ErrorCode, string]> = {
   EPERM: ['denied', 'permission denied'],
   EROFS: ['denied', 'it is read-only in this sandbox'],
   ENOSPC: ['disk_full', "the sandbox's disk limit was reached"],
+  EFBIG: ['too_large', 'it is larger than a file can be'],
   EMFILE: ['exhausted', 'the sandbox has too many files open'],
   ENOMEM: ['exhausted', "the sandbox's memory limit was reached"],
 };

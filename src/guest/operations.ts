@@ -1,6 +1,7 @@
 import {
   CHANNEL_VERSION,
   type CommandExit,
+  type GuestSettings,
   MAX_REPLY_BYTES,
   type Operation,
   type Requests,
@@ -13,7 +14,8 @@ import type { Command } from './command.ts';
 import { Commands } from './commands.ts';
 import type { Exchange } from './exchange.ts';
 import { Files } from './files.ts';
-import { applySettings } from './settings.ts';
+import type { ImageCalls } from './images/image-calls.ts';
+import { Settings } from './settings.ts';
 import { VOLUME_OPERATIONS } from './volume-calls.ts';
 import { Watches } from './watches.ts';
 
@@ -33,18 +35,25 @@ function listed({ pid, details: { tag, config } }: Command): object {
   return { pid, tag, config: fits ? config : { ...config, args: [], envs: {} } };
 }
 
+const loadImageCalls = () => import('./images/image-calls.ts');
+
 export function createOperations(): Operations {
   const accounts = new Accounts();
   const commands = new Commands(accounts);
   const files = new Files(accounts);
   const watches = new Watches(accounts);
+  const settings = new Settings();
+  const configure = (wanted: GuestSettings): void => void (commands.defaults = settings.apply(wanted));
+  const images = async (): Promise<ImageCalls> => new (await loadImageCalls()).ImageCalls(accounts);
   return {
     ...VOLUME_OPERATIONS,
     hello: () => ({ version: CHANNEL_VERSION }),
     bind: ({ env }) => commands.bind(env),
-    configure: (settings) => void (commands.defaults = applySettings(settings)),
+    configure,
+    unconfigure: async () => (await loadImageCalls()).undoSettings(settings),
+    reconfigure: () => configure(settings.latest),
     env: () => ({ env: commands.env }),
-    start: (request, exchange) => follow(commands.start(request), exchange),
+    start: async (request, exchange) => follow(await commands.start(request), exchange),
     attach: ({ process }, exchange) => follow(commands.find(process, { orEnded: true }), exchange),
     async processes(_, exchange) {
       for (const command of commands.running()) await exchange.message(listed(command));
@@ -66,5 +75,12 @@ export function createOperations(): Operations {
     createWatcher: (request) => watches.create(request),
     watcherEvents: ({ watcherId }, exchange) => watches.events(watcherId, exchange),
     removeWatcher: ({ watcherId }) => watches.remove(watcherId),
-  } satisfies Partial<Operations> as unknown as Operations;
+    applyArchive: async (request, exchange) => (await images()).applyArchive(request, exchange),
+    packLayer: async (request, exchange) => (await images()).packLayer(request, exchange),
+    packPaths: async (request, exchange) => (await images()).packPaths(request, exchange),
+    copyArchive: async (request, exchange) => (await images()).copyArchive(request, exchange),
+    prepareImage: async (request) => (await images()).prepareImage(request),
+    ensureUser: async (request) => (await images()).ensureUser(request),
+    ensureDirectory: async (request) => (await images()).ensureDirectory(request),
+  };
 }

@@ -1,12 +1,15 @@
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import * as fs from 'node:fs';
 import { dirname } from 'node:path';
 import type { GuestSettings } from '../channel/protocol.ts';
 import { tolerating } from '../core/errors.ts';
 
 /** It can be written under every policy. */
 const OWN_DIR = '/var/tmp/.stockade';
-const SYSTEM_BUNDLE = '/etc/ssl/certs/ca-certificates.crt';
-const MARK = "# Stockade's gate\n";
+export const SYSTEM_BUNDLE = '/etc/ssl/certs/ca-certificates.crt';
+/** Where Fedora's and SUSE's families keep theirs. */
+const OTHER_BUNDLES = ['/etc/pki/tls/certs/ca-bundle.crt', '/etc/ssl/ca-bundle.pem'];
+export const LOCAL_AUTHORITY = '/usr/local/share/ca-certificates/stockade.crt';
+export const MARK = "# Stockade's gate\n";
 /** These replace a program's own list of CAs, where Node's adds to it. */
 const BUNDLE_VARIABLES = [
   'SSL_CERT_FILE',
@@ -18,32 +21,64 @@ const BUNDLE_VARIABLES = [
 ];
 const BROWSERS = ['/etc/chromium', '/etc/opt/chrome', '/etc/opt/chrome_for_testing'];
 
-/** Gives the path, or undefined where the root is read-only or the agent is not root. */
-function place(path: string, text: string): string | undefined {
-  return tolerating(['EROFS', 'EACCES', 'EPERM', 'ENOENT'], () => {
-    mkdirSync(dirname(path), { recursive: true });
-    writeFileSync(path, text);
-    return path;
-  });
+/** The root is read-only, the agent is not root, or the image has something else on the way. */
+export const OUT_OF_REACH = ['EROFS', 'EACCES', 'EPERM', 'ENOENT', 'ENOTDIR', 'EEXIST', 'EISDIR', 'ELOOP'];
+
+export const readText = (path: string): string | undefined =>
+  tolerating(OUT_OF_REACH, () => fs.readFileSync(path, 'latin1'));
+
+/** A file that was written for the policy. The texts are raw, and are not kept for a bundle of CAs, which is large. */
+export interface Placed {
+  /** Unset if there was no such file. */
+  mtime: Date | undefined;
+  original?: string;
+  text?: string;
 }
 
-/** Files serve programs under sudo, and variables those that bring their own list of CAs. */
-function trust(authority: string): Record<string, string> {
-  const [others] = (tolerating(['ENOENT'], () => readFileSync(SYSTEM_BUNDLE, 'utf8')) ?? '').split(MARK);
-  const all = `${others}${MARK}${authority}`;
-  const bundle = place(SYSTEM_BUNDLE, all) ?? place(`${OWN_DIR}/bundle.pem`, all) ?? SYSTEM_BUNDLE;
-  // The system's bundle is made anew from here whenever a package asks for that.
-  place('/usr/local/share/ca-certificates/stockade.crt', authority);
-  const policy = JSON.stringify({ CACertificates: [authority.replace(/-----[A-Z ]+-----|\s/g, '')] });
-  for (const dir of BROWSERS) place(`${dir}/policies/managed/stockade.json`, policy);
-  return {
-    ...Object.fromEntries(BUNDLE_VARIABLES.map((name) => [name, bundle])),
-    NODE_EXTRA_CA_CERTS: place(`${OWN_DIR}/ca.pem`, authority) ?? bundle,
-  };
-}
+/** Writes what the policy needs, and keeps what it takes to undo that. */
+export class Settings {
+  latest: GuestSettings = { env: {}, files: {} };
+  readonly placed = new Map<string, Placed>();
+  readonly madeDirectories: string[] = [];
+  readonly authorities = new Set<string>();
 
-/** Writes what the policy needs, and gives the variables that commands are to have. */
-export function applySettings({ env, files, authority }: GuestSettings): Record<string, string> {
-  for (const [path, text] of Object.entries(files)) place(path, text);
-  return { ...(authority && trust(authority)), ...env };
+  /** Gives the variables that commands are to have. */
+  apply(settings: GuestSettings): Record<string, string> {
+    const { env, files, authority } = settings;
+    this.latest = settings;
+    for (const [path, text] of Object.entries(files)) this.#place(path, text);
+    return { ...(authority && this.#trust(authority)), ...env };
+  }
+
+  /** Files serve programs under sudo, and variables those that bring their own list of CAs. */
+  #trust(authority: string): Record<string, string> {
+    this.authorities.add(authority);
+    const known = readText(SYSTEM_BUNDLE) ?? OTHER_BUNDLES.map(readText).find(Boolean) ?? '';
+    const all = Buffer.from(`${known.split(MARK)[0]}${MARK}${authority}`, 'latin1');
+    const bundle = this.#place(SYSTEM_BUNDLE, all) ?? this.#place(`${OWN_DIR}/bundle.pem`, all) ?? SYSTEM_BUNDLE;
+    // The system's bundle is made anew from here whenever a package asks for that.
+    this.#place(LOCAL_AUTHORITY, authority);
+    const policy = JSON.stringify({ CACertificates: [authority.replace(/-----[A-Z ]+-----|\s/g, '')] });
+    for (const dir of BROWSERS) this.#place(`${dir}/policies/managed/stockade.json`, policy);
+    return {
+      ...Object.fromEntries(BUNDLE_VARIABLES.map((name) => [name, bundle])),
+      NODE_EXTRA_CA_CERTS: this.#place(`${OWN_DIR}/ca.pem`, authority) ?? bundle,
+    };
+  }
+
+  /** Gives the path, if it could be written. A bundle comes as bytes. */
+  #place(path: string, content: string | Buffer): string | undefined {
+    return tolerating(OUT_OF_REACH, () => {
+      const topMade = fs.mkdirSync(dirname(path), { recursive: true });
+      for (let dir = dirname(path); topMade && dir.length >= topMade.length; dir = dirname(dir)) {
+        this.madeDirectories.push(dir);
+      }
+      const isText = typeof content === 'string';
+      const mtime = fs.statSync(path, { throwIfNoEntry: false })?.mtime;
+      const before = this.placed.get(path) ?? { mtime, original: isText && mtime ? readText(path) : undefined };
+      fs.writeFileSync(path, content);
+      this.placed.set(path, { ...before, text: isText ? Buffer.from(content).toString('latin1') : undefined });
+      return path;
+    });
+  }
 }

@@ -11,19 +11,19 @@ const PREFIX = 'user.e2b.';
 const UNREADABLE = ['ENOENT', 'ENOTSUP', 'EACCES', 'ELOOP', 'ENODATA', 'ERANGE', 'ENOTDIR'];
 
 type Path = string | Buffer;
+type SizedCall = (into: Buffer | null, size: number) => number;
 
-const cString = (path: Path): Path => (typeof path === 'string' ? path : Buffer.concat([path, Buffer.of(0)]));
+export const cString = (path: Path): Path => (typeof path === 'string' ? path : Buffer.concat([path, Buffer.of(0)]));
 
 /** Asks for the size, then for the bytes. */
-function fetch(call: (into: Buffer | null, size: number) => number): string {
-  const text = tolerating(UNREADABLE, () => {
-    const size = call(null, 0);
-    if (size === 0) return '';
-    const into = Buffer.alloc(size);
-    return into.toString('utf8', 0, call(into, size));
-  });
-  return text ?? '';
+export function sizedRead(call: SizedCall, encoding: BufferEncoding): string {
+  const size = call(null, 0);
+  if (size === 0) return '';
+  const into = Buffer.alloc(size);
+  return into.toString(encoding, 0, call(into, size));
 }
+
+const fetch = (call: SizedCall): string => tolerating(UNREADABLE, () => sizedRead(call, 'utf8')) ?? '';
 
 function attributeNames(path: Path): string[] {
   const names = fetch((into, size) => listxattr(cString(path), into, size)).split('\0');

@@ -1,5 +1,6 @@
 import * as fs from 'node:fs';
-import { basename } from 'node:path';
+import { basename, dirname } from 'node:path';
+import { CODEC_LIBRARIES } from '../core/codec-libraries.ts';
 import { StockadeError } from '../core/errors.ts';
 import { hostPaths } from '../core/host-paths.ts';
 import { sha256 } from '../core/ids.ts';
@@ -22,7 +23,7 @@ function install(from: string, to: string): void {
   fs.writeFileSync(to, fs.readFileSync(from), { mode: 0o755 });
 }
 
-/** Node and all that it and the addon load, by their names in the bundle. */
+/** Node and all that it, the addon and the agent load, by their names in the bundle. */
 async function runtimeFiles(dist: string): Promise<Map<string, string>> {
   const defines: string[] = process.config.target_defaults?.defines ?? [];
   if (defines.some((define) => define.startsWith('NODE_SHARED_BUILTIN_'))) {
@@ -39,6 +40,10 @@ async function runtimeFiles(dist: string): Promise<Map<string, string>> {
   for (const [, name, path] of listing.matchAll(/^\t(?:(\S+) => )?(\/.*) \(0x/gm)) {
     const key = name && !name.startsWith('/') ? `lib/${basename(name)}` : 'lib/ld.so';
     if (!files.has(key)) files.set(key, path as string);
+  }
+  const libraryDir = dirname(files.get('lib/libc.so.6') ?? '/lib/libc.so.6');
+  for (const name of Object.values(CODEC_LIBRARIES)) {
+    if (fs.existsSync(`${libraryDir}/${name}`)) files.set(`lib/${name}`, `${libraryDir}/${name}`);
   }
   return files;
 }
@@ -64,7 +69,8 @@ export async function installProgram(dist: string): Promise<string> {
     for (const name of names) install(`${dist}/${name}`, `${draft}/${name}`);
     for (const dir of ['bin', 'lib']) fs.mkdirSync(`${draft}/guest/${dir}`, { recursive: true });
     for (const name of runtime.keys()) fs.linkSync(`${runtimeDir}/${name}`, `${draft}/guest/${name}`);
-    for (const name of ['agent.cjs', 'koffi.node']) fs.linkSync(`${draft}/${name}`, `${draft}/guest/${name}`);
+    const forGuests = names.filter((name) => name.endsWith('.cjs') || name === 'koffi.node');
+    for (const name of forGuests) fs.linkSync(`${draft}/${name}`, `${draft}/guest/${name}`);
   });
 }
 
