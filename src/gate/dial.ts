@@ -1,28 +1,10 @@
-import { once } from 'node:events';
-import { connect, isIP, type LookupFunction, type Socket } from 'node:net';
+import type { Socket } from 'node:net';
 import { StockadeError } from '../core/errors.ts';
 import { type Endpoint, formatEndpoint, type Host, parseEndpoint } from '../core/hostname.ts';
 import type { UpstreamProxy } from '../policy/gate-settings.ts';
 import type { Passage } from './passage.ts';
-import { passThrough } from './proxy-handshake.ts';
+import { type Errand, reach, type Wanted } from './reach.ts';
 import { unreachable } from './refusal.ts';
-
-const CONNECT_TIMEOUT_MS = 30_000;
-const OPTIONS = {
-  noDelay: true,
-  keepAlive: true,
-  keepAliveInitialDelay: 60_000,
-  autoSelectFamily: true,
-  autoSelectFamilyAttemptTimeout: 2000,
-};
-
-export interface Wanted {
-  via: Endpoint | undefined;
-  /** The protocols to offer, if the gate is to speak TLS itself. */
-  tls?: string[];
-  /** Plain HTTP, which an HTTP proxy takes request by request. Many allow CONNECT only to port 443. */
-  plainHttp?: boolean;
-}
 
 /** The proxy that a connection would go through. What the operator pinned with `via` goes through none. */
 export function proxyOf({ gate, host }: Passage, via: Endpoint | undefined): UpstreamProxy | undefined {
@@ -39,7 +21,6 @@ export function httpProxyOf(passage: Passage, via: Endpoint | undefined): Upstre
   return proxy?.protocol === 'socks5' ? undefined : proxy;
 }
 
-/** The host's addresses that may be dialled. Nothing resolves the name again after this. */
 async function checkedAddresses(passage: Passage): Promise<Host[]> {
   const { gate, host, port } = passage;
   const found = await gate.lookups.run(() => passage.signal.throwIfAborted() ?? gate.dialer.resolve(host));
@@ -54,64 +35,21 @@ async function checkedAddresses(passage: Passage): Promise<Host[]> {
   throw new StockadeError('denied', message, { hint: "The sandbox's log has the rule to add.", cause });
 }
 
-async function ready<S extends Socket>(passage: Passage, socket: S, event: string): Promise<S> {
-  passage.own(socket);
-  const overdue = setTimeout(
-    () => socket.destroy(Object.assign(new Error(), { code: 'ETIMEDOUT' })),
-    CONNECT_TIMEOUT_MS,
-  );
-  await once(socket, event, { signal: passage.signal }).finally(() => clearTimeout(overdue));
-  return socket;
-}
-
-function secure(passage: Passage, socket: Socket, host: Host, protocols: string[]): Promise<Socket> {
-  return ready(passage, passage.gate.dialer.secure(socket, host, protocols), 'secureConnect');
-}
-
-/** `addresses` stand in for a lookup of the host. */
-function open(passage: Passage, { host, port }: Endpoint, addresses?: Host[]): Promise<Socket> {
-  const lookup: LookupFunction | undefined =
-    addresses &&
-    ((_name, _options, found) =>
-      found(
-        null,
-        addresses.map((address) => ({ address, family: isIP(address) })),
-      ));
-  passage.signal.throwIfAborted();
-  const release = passage.gate.upstreamSockets.take();
-  return ready(passage, connect({ host, port, lookup, ...OPTIONS }).once('close', release), 'connect');
-}
-
-async function openProxied(passage: Passage, proxy: UpstreamProxy, { plainHttp }: Wanted): Promise<Socket> {
-  // Behind a proxy, outside names often resolve only there. One that does resolve here is still checked.
-  await checkedAddresses(passage).catch((error) => error.code === 'denied' && Promise.reject(error));
-  const raw = await open(passage, proxy);
-  const socket = proxy.protocol === 'https' ? await secure(passage, raw, proxy.host, ['http/1.1']) : raw;
-  if (plainHttp && proxy.protocol !== 'socks5') return socket;
-  const overdue = setTimeout(() => socket.destroy(), CONNECT_TIMEOUT_MS);
-  try {
-    await passThrough(socket, proxy, passage);
-    return socket;
-  } catch (error) {
-    socket.destroy();
-    throw error;
-  } finally {
-    clearTimeout(overdue);
-  }
-}
-
 /** A connection to the passage's host, which ends with the passage. */
 export async function dial(passage: Passage, wanted: Wanted): Promise<Socket> {
-  const { via, tls } = wanted;
+  const { via } = wanted;
   const proxy = proxyOf(passage, via);
   passage.relyOn(`proxy ${Boolean(via)}`, () => JSON.stringify(proxyOf(passage, via)) === JSON.stringify(proxy));
+  const errand: Errand = {
+    target: passage,
+    dialer: passage.gate.dialer,
+    signal: passage.signal,
+    own: (socket) => passage.own(socket),
+    count: () => passage.gate.upstreamSockets.take(),
+    checkedAddresses: () => checkedAddresses(passage),
+  };
   try {
-    const socket = via
-      ? await open(passage, via)
-      : await (proxy ? openProxied(passage, proxy, wanted) : open(passage, passage, await checkedAddresses(passage)));
-    // A tunnel's two directions end apart.
-    socket.allowHalfOpen = !tls && !wanted.plainHttp;
-    return tls ? await secure(passage, socket, passage.host, tls) : socket;
+    return await reach(errand, wanted, proxy);
   } catch (error) {
     throw unreachable(formatEndpoint(passage), error);
   }

@@ -4,6 +4,7 @@ import { expect, test } from 'vitest';
 import { useSocksProxy } from '../../test/support/outside.ts';
 import { until } from '../../test/support/server.ts';
 import { useAuthority, useListener, useUpstream } from '../../test/support/upstream.ts';
+import { StockadeError } from '../core/errors.ts';
 import { requireSuccess } from '../core/post.ts';
 import { posterFor } from './poster.ts';
 
@@ -66,4 +67,21 @@ test("all but loopback goes through the gate's proxy, whose login no receiver ge
   expect(secure.received.slice(-3).map(({ url, headers }) => [url, headers['proxy-authorization']])).toEqual(
     ['/a?b', '/socks', '/direct'].map((url) => [url, undefined]),
   );
+});
+
+test('a body may be a stream, whose own failure is the one reported', async () => {
+  async function* body(failure) {
+    yield Buffer.from('one ');
+    if (failure) throw failure;
+    yield Buffer.from('two');
+  }
+  await post(`https://${secure.via}/put`, {}, { method: 'PUT', body: body() });
+  expect(secure.received.at(-1)).toMatchObject({ method: 'PUT', body: Buffer.from('one two') });
+  const failure = new StockadeError('disk_full', 'No room');
+  await expect(post(`http://${silent.via}`, {}, { body: body(failure) })).rejects.toBe(failure);
+});
+
+test('a connection that carries nothing is given up', async () => {
+  const limits = { timeoutMs: undefined, idleMs: 50 };
+  await expect(post(`http://${silent.via}`, {}, limits)).rejects.toThrow('no answer within 50ms');
 });

@@ -1,38 +1,39 @@
 import { once } from 'node:events';
 import { type IncomingMessage, request } from 'node:http';
-import { connect, type Socket } from 'node:net';
+import { Readable } from 'node:stream';
 import { StockadeError } from '../core/errors.ts';
-import type { Endpoint } from '../core/hostname.ts';
 import { type Post, type Poster, PostFailure, type PostTarget, postTargetOf } from '../core/post.ts';
 import { formatDuration } from '../core/units.ts';
 import { userInfoOf } from '../core/user-info.ts';
 import { VERSION } from '../core/version.ts';
 import type { GateSettings } from '../policy/gate-settings.ts';
 import { Dialer } from './dialer.ts';
-import { passThrough, proxyHeaders } from './proxy-handshake.ts';
+import { proxyHeaders } from './proxy-handshake.ts';
+import { type Errand, reach } from './reach.ts';
 
-/** The signal closes all that was opened, also after this has resolved. */
-async function send({ url: text, headers, body }: Post, dialer: Dialer, signal: AbortSignal): Promise<IncomingMessage> {
-  const ready = async (socket: Socket, event: string): Promise<Socket> => {
-    signal.addEventListener('abort', () => socket.destroy());
-    socket.on('error', () => {});
-    await once(socket, event, { signal });
-    return socket;
+const silence = (ms: number): PostFailure => new PostFailure(`it gave no answer within ${formatDuration(ms)}`);
+
+/** `ending` closes all that was opened, also after this has resolved. */
+async function send(post: Post, dialer: Dialer, ending: AbortController): Promise<IncomingMessage> {
+  const { method = 'POST', headers, body, via, admit, idleMs } = post;
+  const { signal } = ending;
+  const url = new URL(post.url);
+  const target = postTargetOf(post.url) as PostTarget;
+  const own = (stream: Readable): void => {
+    stream.on('error', () => {});
+    signal.addEventListener('abort', () => stream.destroy());
   };
-  const secure = (socket: Socket, { host }: Endpoint): Promise<Socket> =>
-    ready(dialer.secure(socket, host), 'secureConnect');
-  const url = new URL(text);
-  const target = postTargetOf(text) as PostTarget;
-  const proxy = target.isLocal ? undefined : dialer.proxyFor(target.host);
-  // Many proxies allow CONNECT only to port 443.
+  const checkedAddresses = admit && (async () => admit(await dialer.resolve(target.host), dialer.ownAddresses));
+  const errand: Errand = { target, dialer, signal, own, checkedAddresses };
+  const proxy = target.isLocal || via ? undefined : dialer.proxyFor(target.host);
   const isForwarded = proxy && proxy.protocol !== 'socks5' && !target.tls;
-  const { host, port } = proxy ?? target;
-  let socket = await ready(connect({ host, port }), 'connect');
-  if (proxy?.protocol === 'https') socket = await secure(socket, proxy);
-  if (proxy && !isForwarded) await passThrough(socket, proxy, target);
-  if (target.tls) socket = await secure(socket, target);
+  const wanted = target.tls ? { via, tls: ['http/1.1'] } : { via, plainHttp: true };
+  const socket = await reach(errand, wanted, proxy).catch((error) => {
+    throw error?.code === 'sandbox_gone' ? new PostFailure('it cannot be reached (the proxy refused)') : error;
+  });
+  if (idleMs) socket.setTimeout(idleMs, () => ending.abort(silence(idleMs)));
   const outgoing = request({
-    method: 'POST',
+    method,
     path: (isForwarded ? url.origin : '') + url.pathname + url.search,
     auth: userInfoOf(url),
     headers: {
@@ -42,8 +43,13 @@ async function send({ url: text, headers, body }: Post, dialer: Dialer, signal: 
       ...(isForwarded && proxyHeaders(proxy)),
     },
     createConnection: () => socket,
-  });
-  const [reply] = await once(outgoing.on('error', () => {}).end(body), 'response');
+  }).on('error', () => {});
+  if (typeof body === 'object' && Symbol.asyncIterator in body) {
+    const source = Readable.from(body, { objectMode: false }).once('error', (error) => ending.abort(error));
+    own(source);
+    source.pipe(outgoing);
+  } else outgoing.end(body);
+  const [reply] = await once(outgoing, 'response');
   return reply;
 }
 
@@ -56,18 +62,17 @@ export function posterFor(settings: () => GateSettings): Poster {
     configured = settings();
     const ending = new AbortController();
     const end = (): void => ending.abort();
-    const late = new PostFailure(`it gave no answer within ${formatDuration(post.timeoutMs)}`);
-    const timer = setTimeout(() => ending.abort(late), post.timeoutMs);
+    const { timeoutMs } = post;
+    const timer = timeoutMs && setTimeout(() => ending.abort(silence(timeoutMs)), timeoutMs);
     post.signal?.addEventListener('abort', end);
     try {
-      post.signal?.throwIfAborted();
-      return await read(await send(post, dialer, ending.signal));
+      if (post.signal?.aborted) end();
+      return await read(await send(post, dialer, ending));
     } catch (error) {
-      if (error instanceof PostFailure) throw error;
-      if (ending.signal.reason === late) throw late;
-      const why =
-        error instanceof StockadeError ? 'the proxy refused' : ((error as NodeJS.ErrnoException).code ?? 'cut off');
-      throw new PostFailure(`it cannot be reached (${why})`);
+      for (const cause of [error, ending.signal.reason]) {
+        if (cause instanceof PostFailure || cause instanceof StockadeError) throw cause;
+      }
+      throw new PostFailure(`it cannot be reached (${(error as NodeJS.ErrnoException).code ?? 'cut off'})`);
     } finally {
       clearTimeout(timer);
       post.signal?.removeEventListener('abort', end);

@@ -1,6 +1,6 @@
 import type { IncomingMessage } from 'node:http';
 import { z } from 'zod';
-import { type Poster, PostFailure } from '../core/post.ts';
+import { type Poster, readReply } from '../core/post.ts';
 import { KiB } from '../core/units.ts';
 import type { Contents, Renewal } from './secret.ts';
 import { secretValue } from './secret-input.ts';
@@ -51,22 +51,16 @@ function requestOf({ grant, clientId, clientAuth, scope, audience }: Renewal, co
   return { headers, body: String(body) };
 }
 
-async function readReply(response: IncomingMessage): Promise<TokenReply> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  for await (const chunk of response) {
-    size += chunk.length;
-    if (size > MAX_REPLY_BYTES) throw new PostFailure('it sent too long a reply');
-    chunks.push(chunk);
-  }
+async function readToken(response: IncomingMessage): Promise<TokenReply> {
+  const body = await readReply(response, MAX_REPLY_BYTES);
   const status = response.statusCode ?? 0;
   try {
-    return { ...replySchema.parse(JSON.parse(new TextDecoder().decode(Buffer.concat(chunks)))), status };
+    return { ...replySchema.parse(JSON.parse(new TextDecoder().decode(body))), status };
   } catch {
     return { status };
   }
 }
 
 export function askForToken(renewal: Renewal, contents: Contents, post: Poster): Promise<TokenReply> {
-  return post({ url: renewal.url, ...requestOf(renewal, contents), timeoutMs: TIMEOUT_MS }, readReply);
+  return post({ url: renewal.url, ...requestOf(renewal, contents), timeoutMs: TIMEOUT_MS }, readToken);
 }
