@@ -4,13 +4,12 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { scratchDirectory } from '../../../test/support/scratch.ts';
 import { dir, hardLink, listing, shell, streamOf, symlink, tarWith } from '../../../test/support/trees.ts';
-import { rawName } from '../../core/tree-pack.ts';
 import { MiB } from '../../core/units.ts';
 import { Accounts } from '../accounts.ts';
 import { Copy } from './copy-archive.ts';
 import { parseModeChange } from './mode-change.ts';
 import { packPaths } from './pack-paths.ts';
-import { PathPattern } from './path-pattern.ts';
+import { SourcePattern } from './source-pattern.ts';
 import { Tree } from './tree.ts';
 
 const CONTEXT = [
@@ -169,11 +168,9 @@ test('wildcards match as they do in a shell', () => {
   const part = fc.constantFrom('a', 'b', 'é', '*', '?', '[ab]', '[^a]', '[a-b]', '\\-');
   const pairs = fc.sample(fc.tuple(fc.array(part, { minLength: 1, maxLength: 4 }), name), 1000);
   const script = pairs.map(([parts, text]) => `[[ '${text}' == ${parts.join('')} ]] && echo 1 || echo`).join('\n');
-  const ours = pairs.map(
-    ([parts, text]) => `${new PathPattern(parts.join('')).matchedLength([rawName(text)]) ?? ''}\n`,
-  );
+  const ours = pairs.map(([parts, text]) => `${new SourcePattern(parts.join('')).matchedLength([text]) ?? ''}\n`);
   expect(ours.join('')).toBe(shell('/', `LC_ALL=C.UTF-8\n${script}`).toString());
-  expect(new PathPattern(`${'*a'.repeat(100)}b`).matchedLength(['a'.repeat(255)])).toBeUndefined();
+  expect(new SourcePattern(`${'*a'.repeat(100)}b`).matchedLength(['a'.repeat(255)])).toBeUndefined();
 });
 
 test('symbolic modes mean what they do to chmod', () => {

@@ -11,7 +11,7 @@ import { type Selection, Selector } from './copy-sources.ts';
 import { decompress, holdsTar } from './decompress.ts';
 import { Extractor } from './extractor.ts';
 import { type ModeChange, parseModeChange } from './mode-change.ts';
-import { namesOf } from './path-pattern.ts';
+import { namesOf } from './source-pattern.ts';
 import { type ReadEntry, refused, shown } from './tar-entry.ts';
 import { entryPath } from './tar-fields.ts';
 import { readTar } from './tar-reader.ts';

@@ -1,6 +1,9 @@
 import type { CopyRequest, CopySources } from '../../channel/protocol.ts';
 import { StockadeError } from '../../core/errors.ts';
-import { namesOf, PathPattern } from './path-pattern.ts';
+import { IgnoreRules } from '../../dockerfile/ignore-rules.ts';
+import { hasWildcard } from '../../dockerfile/path-pattern.ts';
+import { namesOf, SourcePattern } from './source-pattern.ts';
+import { textOf } from './tar-entry.ts';
 
 /** One source's claim on a path. */
 export interface Selection {
@@ -24,9 +27,9 @@ function fixedPart(source: string): string {
 
 /** Decides which paths a COPY takes, and where below its destination each goes. */
 export class Selector {
-  readonly sources: { text: string; pattern: PathPattern; pivot: number; matched: boolean }[];
+  readonly sources: { text: string; pattern: SourcePattern; pivot: number; matched: boolean }[];
   readonly #parents: boolean;
-  readonly #exclusions: { pattern: PathPattern; excludes: boolean }[];
+  readonly #exclusions: IgnoreRules;
 
   constructor({ sources, parents = false, exclude = [], dialect }: CopySources & Pick<CopyRequest, 'dialect'>) {
     this.#parents = parents;
@@ -34,35 +37,32 @@ export class Selector {
       text,
       pattern:
         dialect === 'e2b'
-          ? new PathPattern(fixedPart(text), { literal: true })
-          : new PathPattern(text, { deep: parents }),
+          ? new SourcePattern(fixedPart(text), { literal: true })
+          : new SourcePattern(text, { deep: parents }),
       // With --parents, the directories before a "/./" are not kept.
       pivot: namesOf(text.slice(0, Math.max(text.indexOf('/./'), 0))).length,
       matched: false,
     }));
-    this.#exclusions = exclude.map((text) => ({
-      pattern: new PathPattern(text.replace(/^!/, ''), { deep: true }),
-      excludes: !text.startsWith('!'),
-    }));
+    this.#exclusions = IgnoreRules.of(exclude);
   }
 
   select(path: string, isDirectory: boolean): Selection[] {
-    const names = path.split('/').slice(1);
+    const names = textOf(path).split('/').slice(1);
     return this.sources.flatMap((source, rank) => {
       const length = source.pattern.matchedLength(names);
       if (length === undefined) return [];
       source.matched = true;
       const isNamed = length === names.length;
-      const kept = names.slice(this.#parents ? source.pivot : isNamed && !isDirectory ? -1 : length);
-      const verdict = this.#exclusions.findLast(({ pattern }) => pattern.matchedLength(kept) !== undefined);
-      return verdict?.excludes ? [] : [{ rank, isNamed, below: kept.map((name) => `/${name}`).join('') }];
+      const first = this.#parents ? source.pivot : isNamed && !isDirectory ? -1 : length;
+      if (this.#exclusions.ignores(names.slice(first))) return [];
+      return [{ rank, isNamed, below: ['', ...path.split('/').slice(1).slice(first)].join('/') }];
     });
   }
 
   /** A wildcard may match nothing, so long as another source gives something. */
   requireMatches(): void {
     const hasAny = this.sources.some(({ matched }) => matched);
-    const missing = this.sources.find(({ matched, pattern }) => !matched && !(hasAny && pattern.hasWildcards));
+    const missing = this.sources.find(({ matched, text }) => !matched && !(hasAny && hasWildcard(text)));
     if (missing) throw new StockadeError('not_found', `The source ${JSON.stringify(missing.text)} matches no file`);
   }
 }

@@ -5,6 +5,7 @@ import { GUEST_USER } from '../../core/host-paths.ts';
 import type { Owner } from '../../core/tree-unpack.ts';
 import type { ImageFiles } from './image-files.ts';
 import { readXattrs, setXattr } from './inodes.ffi.ts';
+import { textOf } from './tar-entry.ts';
 import { nameOf } from './tree.ts';
 
 const [PASSWD, GROUP, SHADOW] = ['/etc/passwd', '/etc/group', '/etc/shadow'];
@@ -94,12 +95,13 @@ export class ImageAccounts {
     // A build can have made it on the way to a working directory.
     if (existing?.uid === 0 && owner.uid !== 0) files.own(real, owner);
     if (existing || !files.stat('/etc/skel')?.isDirectory()) return;
-    for (const name of files.tree.children(files.tree.resolve('/etc/skel')).map(nameOf)) {
+    for (const raw of files.tree.children(files.tree.resolve('/etc/skel')).map(nameOf)) {
+      const name = textOf(raw);
       // Debian's .bash_logout would clear the screen after every command that calls `exit`.
       const text = name === '.bash_logout' ? undefined : files.read(`/etc/skel/${name}`);
       if (text === undefined) continue;
       files.write(`${home}/${name}`, text);
-      files.own(`${real}/${name}`, owner);
+      files.own(`${real}/${raw}`, owner);
     }
   }
 

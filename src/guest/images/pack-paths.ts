@@ -1,20 +1,21 @@
 import type { CopySources } from '../../channel/protocol.ts';
 import { Selector } from './copy-sources.ts';
 import { Packer } from './packer.ts';
-import type { PathPattern } from './path-pattern.ts';
+import type { SourcePattern } from './source-pattern.ts';
+import { textOf } from './tar-entry.ts';
 import { nameOf, type Tree } from './tree.ts';
 
 /** As in Docker, a link that a source names is followed, inside the tree. One that leads nowhere stays a link. */
-function* matches(tree: Tree, pattern: PathPattern): Generator<{ path: string; real: string }> {
+function* matches(tree: Tree, pattern: SourcePattern): Generator<{ path: string; real: string }> {
   const pending = [{ path: '', real: '', states: pattern.start }];
   for (let next = pending.pop(); next; next = pending.pop()) {
     if (pattern.isMatch(next.states)) yield next;
     else if (tree.stat(next.real)?.isDirectory()) {
       for (const child of tree.children(next.real).reverse()) {
         const name = nameOf(child);
-        const states = pattern.step(next.states, name);
+        const states = pattern.step(next.states, textOf(name));
         if (states.length === 0) continue;
-        const followed = pattern.namesExactly(next.states, name) ? tree.resolve(child) : child;
+        const followed = pattern.namesExactly(next.states, textOf(name)) ? tree.resolve(child) : child;
         const real = tree.isLive(followed) || !tree.stat(followed) ? child : followed;
         pending.push({ path: `${next.path}/${name}`, real, states });
       }

@@ -72,9 +72,11 @@ export function headerChecksum(header: Buffer): number {
   return sum;
 }
 
+export const textOf = (raw: string): string => Buffer.from(raw, 'latin1').toString();
+
 /** A raw name as it is shown in a message. */
 export function shown(raw: string): string {
-  return JSON.stringify(Buffer.from(raw.slice(0, 300) || '/', 'latin1').toString());
+  return JSON.stringify(textOf(raw.slice(0, 300) || '/'));
 }
 
 export function refused(why: string): StockadeError {
