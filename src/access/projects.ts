@@ -10,6 +10,7 @@ export interface ProjectSettings {
   maxSandboxes: number | null;
   maxMemoryBytes: number | null;
   maxCpus: number | null;
+  maxStorageBytes: number | null;
 }
 
 export interface Project extends ProjectSettings {
@@ -17,7 +18,13 @@ export interface Project extends ProjectSettings {
   createdAtMs: number;
 }
 
-const UNSET: ProjectSettings = { defaultPolicy: null, maxSandboxes: null, maxMemoryBytes: null, maxCpus: null };
+const UNSET: ProjectSettings = {
+  defaultPolicy: null,
+  maxSandboxes: null,
+  maxMemoryBytes: null,
+  maxCpus: null,
+  maxStorageBytes: null,
+};
 
 export class Projects {
   readonly #store: Store;
@@ -37,6 +44,7 @@ export class Projects {
         maxSandboxes: row.max_sandboxes,
         maxMemoryBytes: row.max_memory_bytes,
         maxCpus: row.max_cpus,
+        maxStorageBytes: row.max_storage_bytes ?? null,
         createdAtMs: row.created_at,
       });
     }
@@ -73,6 +81,7 @@ export class Projects {
       max_sandboxes: project.maxSandboxes,
       max_memory_bytes: project.maxMemoryBytes,
       max_cpus: project.maxCpus,
+      max_storage_bytes: project.maxStorageBytes,
     };
     await this.#store.db
       .insertInto('projects')

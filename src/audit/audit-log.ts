@@ -110,6 +110,12 @@ export class AuditLog {
     await this.#latest?.catch(() => {});
   }
 
+  /** Like `committed`, with the counts of these sandboxes' floods, which would quote them up to ten seconds later. */
+  settle(sandboxes: ReadonlySet<string>): Promise<void> {
+    this.#repeats.flushWhere(({ sandbox = '' }) => sandboxes.has(sandbox));
+    return this.committed();
+  }
+
   /** The head, once all up to it is on disk. Only that may leave the machine: a power cut must not take it back. */
   async durableHead(): Promise<Head> {
     await this.committed();

@@ -1,25 +1,39 @@
 import { createHash } from 'node:crypto';
 import type { Store } from '../store/store.ts';
 import type { AuditLog } from './audit-log.ts';
-import { faultOf, type Head, shortfallOf, type WholeEntry } from './chain.ts';
+import { ErasureCheck, faultOf, type Head, shortfallOf, type WholeEntry } from './chain.ts';
 import { type Checkpoint, signCheckpoint } from './checkpoint.ts';
 import { type Selection, walkEntries } from './query.ts';
-import type { SigningKey } from './signing-key.ts';
 
 /** The payload comes last, as the very text that was hashed. */
-function entryLine({ writer, seq, at, type, project, sandbox, actor, payload_hash, hash, salt, payload }: WholeEntry) {
-  const fields = JSON.stringify({ writer, seq, at, type, project, sandbox, actor, payload_hash, hash, salt });
+function entryLine(entry: WholeEntry): string {
+  const { writer, seq, at, type, project, sandbox, actor, payload_hash, hash, salt, erased_by, payload } = entry;
+  const fields = JSON.stringify({
+    writer,
+    seq,
+    at,
+    type,
+    project,
+    sandbox,
+    actor,
+    payload_hash,
+    hash,
+    salt,
+    erased_by,
+  });
   return `${fields.slice(0, -1)},"payload":${payload}}\n`;
 }
 
 /** The entries after `from` and up to `to`, between two checkpoints. Both must be heads that the server can vouch for. */
 export async function* signedLines(
   store: Store,
-  key: SigningKey,
+  audit: AuditLog,
   from: Head,
   to: Head,
   start: Pick<Checkpoint, 'filter' | 'continues'>,
 ): AsyncGenerator<string> {
+  const { key } = audit.checkpoints;
+  const erasures = new ErasureCheck();
   const digest = createHash('sha256');
   const digested = (text: string): string => {
     digest.update(text);
@@ -28,10 +42,10 @@ export async function* signedLines(
   yield digested(`${signCheckpoint(key, 'start', from, start)}\n`);
   let head = from;
   let problem: string | undefined;
-  for await (const rows of walkEntries(store, from.seq, to.seq, start.filter)) {
+  for await (const rows of walkEntries(store, audit, from.seq, to.seq, start.filter)) {
     // Whoever gets only some of the entries cannot follow the chain, so it is followed for them.
     for (const row of start.filter ? rows : []) {
-      problem ??= faultOf(head, row, [to]);
+      problem ??= faultOf(head, row, [to], erasures);
       head = row;
     }
     yield digested(rows.map((row) => (row.selected ? entryLine(row) : '')).join(''));
@@ -52,7 +66,6 @@ export function exportAudit(
     const mark = selection.fromMs === undefined ? undefined : await checkpoints.markBefore(selection.fromMs);
     const from = mark && mark.seq > anchor.seq ? mark : anchor;
     const filter = Object.values(selection).some((value) => value !== undefined) ? selection : undefined;
-    for await (const text of signedLines(store, checkpoints.key, from, await audit.durableHead(), { filter }))
-      await write(text);
+    for await (const text of signedLines(store, audit, from, await audit.durableHead(), { filter })) await write(text);
   });
 }

@@ -15,6 +15,8 @@ export interface AuditRecord {
   message: string;
   details: Record<string, unknown>;
   hash: string;
+  /** The entry that records the erasure of its message and details. */
+  erasedBy?: number;
 }
 
 /** Which entries are meant. */
@@ -51,6 +53,18 @@ function selectEntries({ db }: Store) {
     .where('entry.writer', '=', WRITER);
 }
 
+/** These types have an index each, which SQLite uses only if the type is written out. */
+export function entriesOfType(store: Store, type: 'sandbox.end' | 'audit.erase') {
+  return selectEntries(store).where('entry.type', '=', sql.lit(type));
+}
+
+/** An erased payload has no salt, and the place of its erasure for text. A place past `reached` is nobody's word. */
+function readErasure<Row extends WholeEntry>(row: Row, reached = Infinity): Row {
+  if (row.salt !== '' || !/^\d{1,15}$/.test(row.payload ?? '')) return row;
+  const by = Number(row.payload);
+  return { ...row, salt: null, payload: null, erased_by: by <= reached ? by : undefined };
+}
+
 function matches({ project, sandbox, type, actor, text, fromMs, untilMs }: Selection) {
   const inJson = text && JSON.stringify(text).slice(1, -1).replace(/[%_!]/g, '!$&');
   const terms = [
@@ -60,7 +74,7 @@ function matches({ project, sandbox, type, actor, text, fromMs, untilMs }: Selec
     actor !== undefined && sql`actor = ${actor}`,
     fromMs !== undefined && sql`at >= ${fromMs}`,
     untilMs !== undefined && sql`at <= ${untilMs}`,
-    inJson && sql`lower(payload) like lower(${`%${inJson}%`}) escape '!'`,
+    inJson && sql`salt <> '' and lower(payload) like lower(${`%${inJson}%`}) escape '!'`,
   ];
   return sql<SqlBool>`(${sql.join([sql`true`, ...terms.filter(Boolean)], sql` and `)})`;
 }
@@ -71,7 +85,7 @@ const WALK_PAGE = 500;
 const SEARCH_SPAN = 5000;
 
 /** Stops early if the payloads are large. So only an empty page means the end. */
-async function readPage<Row extends { payload: string | null }>(query: { stream(): AsyncIterable<Row> }) {
+export async function readPage<Row extends { payload: string | null }>(query: { stream(): AsyncIterable<Row> }) {
   const rows: Row[] = [];
   let bytes = 0;
   for await (const row of query.stream()) {
@@ -82,14 +96,25 @@ async function readPage<Row extends { payload: string | null }>(query: { stream(
   return rows;
 }
 
+/** The log as its writer knows it. */
+export interface Written {
+  readonly head: Head;
+}
+
 /** Every entry after one place and up to another, a page at a time, each marked with whether it is `selected`. */
-export async function* walkEntries(store: Store, after: number, last: number, selection: Selection = {}) {
+export async function* walkEntries(store: Store, log: Written, after: number, last: number, selection: Selection = {}) {
   const entries = selectEntries(store).select(matches(selection).as('selected')).where('entry.seq', '<=', last);
   for (let seq: number | undefined = after; seq !== undefined; await nextTurn()) {
     const rows = await readPage(entries.where('entry.seq', '>', seq).orderBy('entry.seq').limit(WALK_PAGE));
-    if (rows.length > 0) yield rows;
+    if (rows.length > 0) yield rows.map((row) => readErasure(row, log.head.seq));
     seq = rows.at(-1)?.seq as number | undefined;
   }
+}
+
+/** A page of the entries of one sandbox. With an upper bound, SQLite would pass over the index. */
+export function payloadsOf(store: Store, selection: { project: string; sandbox: string }, after: number) {
+  const entries = selectEntries(store).where(matches(selection));
+  return readPage(entries.where('entry.seq', '>', after).orderBy('entry.seq').limit(WALK_PAGE));
 }
 
 /** The first or the last entry. */
@@ -118,7 +143,7 @@ async function search(store: Store, filter: AuditFilter) {
   }
 }
 
-function parsePayload(payload: string | null): { message: string } & Record<string, unknown> {
+export function parsePayload(payload: string | null): { message: string } & Record<string, unknown> {
   try {
     const parsed = JSON.parse(payload ?? '');
     return { ...parsed, message: String(parsed.message) };
@@ -130,7 +155,8 @@ function parsePayload(payload: string | null): { message: string } & Record<stri
 export async function queryAudit(store: Store, filter: AuditFilter): Promise<AuditRecord[]> {
   const rows = await search(store, filter);
   return rows.map((row) => {
-    const { message, ...details } = parsePayload(row.payload);
+    const { payload, erased_by: erasedBy } = readErasure(row);
+    const { message, ...details } = erasedBy ? { message: `(erased: see entry ${erasedBy})` } : parsePayload(payload);
     const { seq: id, at: atMs } = row;
     return {
       id,
@@ -142,6 +168,7 @@ export async function queryAudit(store: Store, filter: AuditFilter): Promise<Aud
       message,
       details,
       hash: row.hash,
+      erasedBy,
     };
   });
 }

@@ -28,7 +28,14 @@ export class Repeats {
   }
 
   flush(): void {
-    for (const { last, held } of this.#seen.values()) {
+    this.flushWhere(() => true);
+    this.#windowStart = performance.now();
+  }
+
+  flushWhere(isMeant: (event: AuditEvent) => boolean): void {
+    for (const [key, { last, held }] of this.#seen) {
+      if (!isMeant(last)) continue;
+      this.#seen.delete(key);
       if (held > 0)
         this.#write({
           ...last,
@@ -36,7 +43,5 @@ export class Repeats {
           details: { ...last.details, repeats: held },
         });
     }
-    this.#seen.clear();
-    this.#windowStart = performance.now();
   }
 }

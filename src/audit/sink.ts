@@ -88,8 +88,7 @@ export class Sink {
       const mark = await audit.checkpoints.markAfter(from.seq);
       const to = mark && mark.seq < head.seq ? mark : head;
       let body = '';
-      for await (const text of signedLines(store, audit.checkpoints.key, from, to, { continues: cursor && true }))
-        body += text;
+      for await (const text of signedLines(store, audit, from, to, { continues: cursor && true })) body += text;
       return { body, to };
     });
     const headers = {

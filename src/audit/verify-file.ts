@@ -4,6 +4,7 @@ import { formatBytes, MiB } from '../core/units.ts';
 import {
   conflictOf,
   EMPTY_CHAIN,
+  ErasureCheck,
   faultOf,
   type Head,
   requireCheckable,
@@ -81,6 +82,7 @@ interface Batch {
 /** Follows a file line by line. A file is one export, or a sink's batches, of which any may have arrived twice. */
 class FileCheck {
   readonly #terms: Required<FileTerms>;
+  readonly #erasures = new ErasureCheck();
   #first: Checkpoint | undefined;
   #batch: Batch | undefined;
   /** The furthest end so far. */
@@ -117,7 +119,8 @@ class FileCheck {
     const { seq, hash } = this.#end ?? this.#first ?? EMPTY_CHAIN;
     const { seq: after = 0, filter } = this.#first ?? {};
     const head = { seq, hash };
-    return { ok: !problem, entries: this.#entries, after, head, problem, signedAtMs: this.#end?.at, filter };
+    const { erased } = this.#erasures;
+    return { ok: !problem, entries: this.#entries, erased, after, head, problem, signedAtMs: this.#end?.at, filter };
   }
 
   #known(): Head[] {
@@ -146,7 +149,7 @@ class FileCheck {
     const entry = parseEntry(line);
     const batch = this.#batch;
     if (!batch) throw new Fault(NO_START);
-    if (!batch.start.filter) refuseIf(faultOf(batch.head, entry, this.#known()));
+    if (!batch.start.filter) refuseIf(faultOf(batch.head, entry, this.#known(), this.#erasures));
     batch.head = entry;
     batch.digest.update(`${line}\n`);
     if (entry.seq > (this.#end?.seq ?? 0)) batch.entries++;

@@ -1,6 +1,14 @@
 import type { Store } from '../store/store.ts';
 import type { AuditLog } from './audit-log.ts';
-import { conflictOf, faultOf, type Head, requireCheckable, shortfallOf, type Verification } from './chain.ts';
+import {
+  conflictOf,
+  ErasureCheck,
+  faultOf,
+  type Head,
+  requireCheckable,
+  shortfallOf,
+  type Verification,
+} from './chain.ts';
 import { readHeadFile } from './head-file.ts';
 import { outermostEntry, walkEntries } from './query.ts';
 
@@ -12,10 +20,12 @@ export function verifyAudit(store: Store, audit: AuditLog, noted: Head[]): Promi
     const saved = readHeadFile(checkpoints.headPath);
     const isSigned = saved?.key === checkpoints.key.publicText;
     const expected = [audit.head, ...(isSigned ? [saved] : []), ...noted];
+    const erasures = new ErasureCheck();
     let head = anchor;
     const result = (problem?: string): Verification => ({
       ok: !problem,
       entries: head.seq - anchor.seq,
+      erased: erasures.erased,
       after: anchor.seq,
       head,
       problem,
@@ -23,9 +33,9 @@ export function verifyAudit(store: Store, audit: AuditLog, noted: Head[]): Promi
     const first = await outermostEntry(store, 'asc');
     if (first && first.seq <= anchor.seq) return result(`Entry ${first.seq} has been put before the log's beginning`);
     const last = await outermostEntry(store, 'desc');
-    for await (const rows of walkEntries(store, anchor.seq, last?.seq ?? 0)) {
+    for await (const rows of walkEntries(store, audit, anchor.seq, last?.seq ?? 0)) {
       for (const row of rows) {
-        const fault = faultOf(head, row, expected);
+        const fault = faultOf(head, row, expected, erasures);
         if (fault) return result(fault);
         head = { seq: row.seq, hash: row.hash };
       }

@@ -27,8 +27,9 @@ export interface LogFilter {
 
 const PAGE = 500;
 
-function levelOf({ type, details }: AuditRecord): LogLevel {
-  if (type === 'sandbox.end') return ['killed', 'lifetime'].includes(details.reason as string) ? 'info' : 'error';
+function levelOf({ type, details, erasedBy }: AuditRecord): LogLevel {
+  if (type === 'sandbox.end' && !erasedBy)
+    return ['killed', 'lifetime'].includes(details.reason as string) ? 'info' : 'error';
   if (/^(refusal|alert|sandbox\.(limit|freeze)|network\.(deny|violation|limit|close)|approval\.deny)$/.test(type))
     return 'warn';
   return ['file.inspect', 'command.input', 'network.end'].includes(type) ? 'debug' : 'info';
@@ -51,7 +52,8 @@ export async function sandboxLogs(
   for (let after = range.after; entries.length < limit; await nextTurn()) {
     const records = await queryAudit(store, { ...scope, ...range, after, limit: PAGE });
     for (const record of records) {
-      const { id, atMs, type, message } = record;
+      const { id, atMs, type } = record;
+      const message = record.erasedBy ? `(${type}: erased)` : record.message;
       const level = levelOf(record);
       if (LOG_LEVELS.indexOf(level) >= LOG_LEVELS.indexOf(minLevel) && message.includes(search))
         entries.push({ id, atMs, level, type, message });

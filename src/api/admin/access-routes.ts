@@ -36,6 +36,7 @@ const projectSettings = z.strictObject({
   maxSandboxes: z.int32().min(0).nullable(),
   maxMemoryBytes: z.int().min(0).nullable(),
   maxCpus: z.number().min(0).nullable(),
+  maxStorageBytes: z.int().min(0).nullable(),
 });
 
 const projectSchema = projectSettings.extend({

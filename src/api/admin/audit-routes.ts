@@ -75,6 +75,7 @@ export const AUDIT_ROUTES: Route[] = [
         message: z.string(),
         details: z.record(z.string(), z.unknown()),
         hash: z.string(),
+        erasedBy: z.int().optional(),
       }),
     ),
     async handle({ services: { store, audit }, caller, query: { order, after, limit, ...wanted } }) {
@@ -126,7 +127,14 @@ export const AUDIT_ROUTES: Route[] = [
     path: '/audit/verify',
     summary: 'Check the whole hash chain, and that it passes through heads that were noted before',
     body: z.strictObject({ heads: z.array(head).max(100).default([]) }),
-    reply: z.object({ ok: z.boolean(), entries: z.int(), after: z.int(), head, problem: z.string().optional() }),
+    reply: z.object({
+      ok: z.boolean(),
+      entries: z.int(),
+      erased: z.int().optional(),
+      after: z.int(),
+      head,
+      problem: z.string().optional(),
+    }),
     handle({ services: { auditServices }, caller, body }) {
       requireOperator(caller);
       return auditServices.verify(body.heads);

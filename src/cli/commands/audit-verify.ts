@@ -55,13 +55,14 @@ async function checkServer(options: Options, heads: Head[]): Promise<FileVerific
   return (await connect(options)).call('POST', `${ADMIN}/audit/verify`, { json: { heads } });
 }
 
-function describe({ ok, problem, entries, after, head, filter, signedAtMs }: FileVerification): string[] {
+function describe({ ok, problem, entries, erased, after, head, filter, signedAtMs }: FileVerification): string[] {
   if (!ok) return [`BROKEN: ${problem}.${entries > 0 ? ` The first ${entries} entries hold.` : ''}`];
   const time = (ms: number): string => shortTime(new Date(ms).toISOString());
   const { fromMs, untilMs, ...rest } = filter ?? {};
   const terms = { ...rest, since: fromMs && time(fromMs), until: untilMs && time(untilMs) };
   return [
     `OK: all ${entries} entries hold. Head: ${head.seq}:${head.hash}`,
+    ...(erased ? [`The payloads of ${erased} have been erased, on record.`] : []),
     ...(filter ? [`They are only those that match ${JSON.stringify(terms)}.`] : []),
     ...(after > 0 && !filter ? [`They follow entry ${after}, where a signed checkpoint lets them begin.`] : []),
     ...(signedAtMs ? [`Signed at ${time(signedAtMs)}.`] : []),
