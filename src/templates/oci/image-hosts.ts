@@ -1,10 +1,11 @@
 import type { IncomingMessage } from 'node:http';
 import type { ImageHost } from '../../config/images-section.ts';
 import { StockadeError } from '../../core/errors.ts';
-import { formatEndpoint, type Host, isAddress } from '../../core/hostname.ts';
+import { type Endpoint, formatEndpoint, type Host, isAddress } from '../../core/hostname.ts';
 import { DOCKER_HUB, DOCKER_HUB_HOST } from '../../core/image-reference.ts';
 import { type Post, type Poster, PostFailure, type PostTarget, postTargetOf } from '../../core/post.ts';
 import { decide } from '../../policy/decide.ts';
+import type { Rule } from '../../policy/network.ts';
 import { DEFAULT_POLICY, openPolicy, type Policy } from '../../policy/policy.ts';
 import { spaceOf } from '../../policy/reserved.ts';
 
@@ -14,8 +15,13 @@ const IDLE_MS = 60_000;
 
 /** What a pull may dial: all public addresses. */
 const PUBLIC: Policy = { ...openPolicy(DEFAULT_POLICY, {}), name: 'images' };
-/** For a host that the operator has listed. Link-local and metadata addresses stay closed. */
-const LISTED: Policy = { ...PUBLIC, network: PUBLIC.network.map((rule) => ({ ...rule, mayBePrivate: true })) };
+
+/** A host that the operator has listed may lie at a private address, though not at a link-local or metadata one. */
+export function mayDial({ host, port }: Endpoint, address: Host, own: Host[], isListed: boolean): boolean {
+  const listing: Rule = { verdict: 'allow', label: 'images.hosts', host, ports: [[port, port]], mayBePrivate: true };
+  const policy = isListed ? { ...PUBLIC, network: [listing] } : PUBLIC;
+  return decide(policy, { type: 'dial', caller: {}, host, port, address, own }).verdict === 'allow';
+}
 
 export interface Asking extends Pick<Post, 'method' | 'headers' | 'body' | 'timeoutMs'> {
   /** It goes to the first URL's origin, and no further. */
@@ -120,14 +126,10 @@ export class ImageHosts {
     const entry = this.#entryOf(target);
     if (!target.tls && !entry?.plainHttp) throw this.#closed(url, target, 'speaks plain HTTP');
     const admit = (found: Host[], own: Host[]): Host[] => {
-      const { host, port } = target;
-      const decisions = found.map((address) =>
-        decide(entry ? LISTED : PUBLIC, { type: 'dial', caller: {}, host, port, address, own }),
-      );
-      const allowed = found.filter((_, index) => decisions[index]?.verdict === 'allow');
+      const allowed = found.filter((address) => mayDial(target, address, own, entry !== undefined));
       if (allowed.length > 0) return allowed;
       // What a private name leads to is not the caller's to learn.
-      throw this.#closed(url, target, `${isAddress(host) ? 'is' : 'leads to'} a private or reserved address`);
+      throw this.#closed(url, target, `${isAddress(target.host) ? 'is' : 'leads to'} a private or reserved address`);
     };
     const post = {
       method: 'GET',
@@ -150,7 +152,8 @@ export class ImageHosts {
     const name = isRegistry ? this.#registry : formatEndpoint(target, 443);
     const who = isRegistry ? `The registry ${name}` : `The registry ${this.#registry} leads on to ${name}, which`;
     const message = `${who} ${why}, and pulls go there only on the operator's word`;
-    if (spaceOf(target.host) === 'sealed' || (target.tls && this.#entryOf(target))) {
+    const entry = this.#entryOf(target);
+    if (spaceOf(target.host) === 'sealed' || (entry && (target.tls || entry.plainHttp))) {
       return new StockadeError('denied', message, { hint: 'Only "via" leads to a link-local or metadata address.' });
     }
     // As Docker assumes of a registry on loopback.
