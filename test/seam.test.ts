@@ -1,11 +1,11 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { BuiltIns } from '../src/catalogue/built-ins.ts';
 import { GuestCall } from '../src/channel/guest-call.ts';
 import { parseConfig } from '../src/config/load.ts';
 import { newSandboxId } from '../src/core/ids.ts';
 import { DEFAULT_POLICY } from '../src/policy/policy.ts';
-import { BASE_IMAGE } from '../src/setup/base-recipe.ts';
 import { LocalWorker } from '../src/worker/local-worker.ts';
 import { connectWorker, serveWorker } from '../src/worker/socket-seam.ts';
 import { ownServer } from './support/fixtures.ts';
@@ -29,7 +29,9 @@ describe.each(['direct', 'socket'])('a worker, reached %s', (transport) => {
     });
     const spec = (changes) => {
       const terms = {
-        image: BASE_IMAGE,
+        image: { base: new BuiltIns().current().get('base'), layers: [] },
+        volumes: [],
+        pauseAtDeadline: false,
         policy: DEFAULT_POLICY,
         limits: DEFAULT_POLICY.limits,
         timeoutMs: 60_000,
@@ -46,7 +48,7 @@ describe.each(['direct', 'socket'])('a worker, reached %s', (transport) => {
     const sandbox = spec();
     await worker.start(sandbox);
     const stale = { id: sandbox.id, epoch: 1, deadlineMs: 1 };
-    for (const method of ['open', 'usage', 'strain', 'setDeadline', 'setTerms', 'dial', 'stop']) {
+    for (const method of ['open', 'usage', 'strain', 'setLife', 'setTerms', 'dial', 'stop']) {
       await expect(worker[method](stale), method).rejects.toMatchObject({ code: 'denied' });
     }
     const call = new GuestCall(await worker.open(sandbox), 'env', {}, { signal: AbortSignal.timeout(10_000) });

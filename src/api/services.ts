@@ -2,15 +2,24 @@ import type { Keys } from '../access/keys.ts';
 import type { Projects } from '../access/projects.ts';
 import type { Approvals } from '../approvals/approvals.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
+import type { BuiltIns } from '../catalogue/built-ins.ts';
+import type { Catalogue } from '../catalogue/catalogue.ts';
+import type { Storage } from '../catalogue/storage.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import type { Logger } from '../core/logger.ts';
 import type { Commands } from '../sandboxes/commands.ts';
+import type { Creation } from '../sandboxes/creation.ts';
 import type { Guests } from '../sandboxes/guests.ts';
+import type { LayerArchives } from '../sandboxes/layer-archives.ts';
+import type { Lives } from '../sandboxes/lives.ts';
 import type { Metrics } from '../sandboxes/metrics.ts';
+import type { Pools } from '../sandboxes/pools.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
+import type { Snapshots } from '../sandboxes/snapshots.ts';
+import type { StartCommands } from '../sandboxes/start-command.ts';
+import type { Workbenches } from '../sandboxes/workbenches.ts';
 import type { Secrets } from '../secrets/secrets.ts';
 import type { Store } from '../store/store.ts';
-import type { WorkerStatus } from '../worker/seam.ts';
 import type { PublicAddress } from './address.ts';
 import type { ArchiveServices } from './admin/archive-routes.ts';
 import type { AuditServices } from './admin/audit-routes.ts';
@@ -23,7 +32,24 @@ import type { Passes } from './previews/passes.ts';
 /** All that the routes translate to. */
 export type Services = CoreServices & VolumeServices & BuildServices & ArchiveServices & StorageServices;
 
-export interface CoreServices {
+export interface SandboxServices {
+  storage: Storage;
+  builtIns: BuiltIns;
+  catalogue: Catalogue;
+  sandboxes: Sandboxes;
+  creation: Creation;
+  lives: Lives;
+  snapshots: Snapshots;
+  pools: Pools;
+  guests: Guests;
+  commands: Commands;
+  startCommands: StartCommands;
+  workbenches: Workbenches;
+  layerArchives: LayerArchives;
+  metrics: Metrics;
+}
+
+export interface CoreServices extends SandboxServices {
   stateDir: string;
   config: LiveConfig;
   address: PublicAddress;
@@ -36,16 +62,11 @@ export interface CoreServices {
   approvals: Approvals;
   keys: Keys;
   projects: Projects;
-  sandboxes: Sandboxes;
-  guests: Guests;
-  commands: Commands;
-  metrics: Metrics;
   log: Logger;
   server: {
     version: string;
     startedAtMs: number;
     exitsWhenIdle: boolean;
-    status(): Promise<WorkerStatus>;
     stop(actor: string, killSandboxes: boolean): void;
   };
 }

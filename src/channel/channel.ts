@@ -37,6 +37,7 @@ export class Channel {
   #allowance = 0;
   #reconnects: number[] = [];
   #closed = false;
+  #usedAtMs = Date.now();
 
   constructor(socketPath: string, egress: Egress, onFault: (fault: Fault) => void) {
     this.#path = socketPath;
@@ -46,6 +47,12 @@ export class Channel {
 
   get closed(): boolean {
     return this.#closed;
+  }
+
+  /** When a call or a connection was last open. */
+  get usedAtMs(): number {
+    const { call, inbound, outbound } = this.#streams;
+    return call + inbound + outbound > 0 ? Date.now() : this.#usedAtMs;
   }
 
   /** A stream for one call. */
@@ -133,7 +140,12 @@ export class Channel {
     this.#allowance += 2 * HTTP2_SETTINGS.initialWindowSize;
     // Paused first, so that this listener counts what is read and causes no reading itself.
     stream.pause().on('data', (chunk: Buffer) => (this.#allowance += 3 * chunk.length + FRAME_OVERHEAD_BYTES));
-    return stream.on('error', () => {}).once('close', () => this.#streams[kind]--);
+    return stream
+      .on('error', () => {})
+      .once('close', () => {
+        this.#streams[kind]--;
+        this.#usedAtMs = Date.now();
+      });
   }
 
   #fail(fault: Fault): void {

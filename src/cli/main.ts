@@ -14,13 +14,16 @@ import { addKeys } from './commands/keys.ts';
 import { addKill } from './commands/kill.ts';
 import { addLogs } from './commands/logs.ts';
 import { addLs } from './commands/ls.ts';
+import { addPause } from './commands/pause.ts';
 import { addPolicy } from './commands/policy.ts';
+import { addPools } from './commands/pools.ts';
 import { addProjects } from './commands/projects.ts';
 import { addReload } from './commands/reload.ts';
 import { addRun } from './commands/run.ts';
 import { addSecrets } from './commands/secrets.ts';
 import { addServe } from './commands/serve.ts';
 import { addSetup } from './commands/setup.ts';
+import { addSnapshots } from './commands/snapshots.ts';
 import { addStop } from './commands/stop.ts';
 import { addStorage } from './commands/storage.ts';
 import { addVolumes } from './commands/volumes.ts';
@@ -48,6 +51,9 @@ const commands = [
   addCp,
   addLogs,
   addKill,
+  addPause,
+  addSnapshots,
+  addPools,
   addForward,
   addBuild,
   addVolumes,

@@ -6,10 +6,14 @@ import { libcCall } from './libc.ffi.ts';
 const flock = libcCall('flock', 'int', 'int, int');
 const LOCK_EX_NB = 2 | 4;
 
+export function tryLockOpen(fd: number): boolean {
+  return tolerating(['EAGAIN'], () => flock(fd, LOCK_EX_NB)) === 0;
+}
+
 /** The descriptor that now holds the lock, or undefined if it is taken. The kernel frees it when its holder dies. */
 export function tryLock(path: string): number | undefined {
   const fd = openSync(path, 'a', 0o600);
-  if (tolerating(['EAGAIN'], () => flock(fd, LOCK_EX_NB)) === 0) return fd;
+  if (tryLockOpen(fd)) return fd;
   closeSync(fd);
   return undefined;
 }

@@ -12,6 +12,7 @@ const NUMBERS = {
   open_tree: 428,
   move_mount: 429,
   pidfd_open: 434,
+  openat2: 437,
   mount_setattr: 442,
   ...(process.arch === 'arm64'
     ? { setresuid: 147, setresgid: 149, setgroups: 159, sched_setattr: 274 }
@@ -43,6 +44,19 @@ export function libcCall(name: string, result: string, parameters: string): (...
     bound ??= libc.func(`${result} ${name}(${parameters})`);
     return checked(name, bound(...args));
   };
+}
+
+/** Like `libcCall`, for calls that wait on a disk: they run on the thread pool, and the process goes on answering. */
+export function offThread(name: string, result: string, parameters: string): (...args: Word[]) => Promise<number> {
+  let bound: ReturnType<typeof libc.func> | undefined;
+  return (...args) =>
+    new Promise((resolve, reject) => {
+      bound ??= libc.func(`${result} ${name}(${parameters})`);
+      bound.async(...args, (error: Error | null, value: number) => {
+        if (error || value < 0) reject(error ?? systemError(name, koffi.errno()));
+        else resolve(value);
+      });
+    });
 }
 
 export const O_CLOEXEC = 0o2000000;

@@ -90,10 +90,28 @@ export class Cgroups {
 
   setFrozen(slot: string, frozen: boolean): void {
     const group = groupOf(this.#instance, slot);
-    const freezer = this.#layout.all.find((root) => root.endsWith('/freezer'));
+    const freezer = this.#freezerRoot();
     if (this.#layout.version === 2) this.#write('pids', group, 'cgroup.freeze', Number(frozen));
     else if (freezer) writeFileSync(`${freezer}${group}/freezer.state`, frozen ? 'FROZEN' : 'THAWED', { flag: 'r+' });
     else if (frozen) throw new StockadeError('unsupported', 'The freezer cgroup controller is not available');
+  }
+
+  /** Whether each process has stopped, which one that is waiting on the disk does only afterwards. */
+  hasFrozen(slot: string): boolean {
+    const group = groupOf(this.#instance, slot);
+    const path =
+      this.#layout.version === 2
+        ? this.#path('pids', group, 'cgroup.events')
+        : `${this.#freezerRoot()}${group}/freezer.state`;
+    return /^(frozen 1|FROZEN)$/m.test(readFileSync(path, 'utf8'));
+  }
+
+  /** Takes back the slot's share of the file cache. Sandboxes have no swap, so what their processes hold stays. */
+  async reclaim(slot: string): Promise<void> {
+    const [file, amount] = this.#layout.version === 2 ? ['memory.reclaim', totalmem()] : ['memory.force_empty', 0];
+    const path = this.#path('memory', groupOf(this.#instance, slot), file);
+    // It reports an error whenever it gets less than was asked for.
+    await writeFile(path, String(amount), { flag: 'r+' }).catch(() => {});
   }
 
   pids(slot: string): number[] {
@@ -142,6 +160,10 @@ export class Cgroups {
       if (error && errnoOf(error) !== 'ENOENT') throw error;
     }
     return true;
+  }
+
+  #freezerRoot(): string | undefined {
+    return this.#layout.all.find((root) => root.endsWith('/freezer'));
   }
 
   #setIdle(slot: string, idle: 0 | 1): void {

@@ -12,6 +12,7 @@ import { RpcPeer } from '../core/rpc.ts';
 import { findCgroupLayout } from './cgroup-layout.ts';
 import { CgroupMeter } from './cgroup-meter.ts';
 import { Cgroups } from './cgroups.ts';
+import { Disks } from './disks.ts';
 import {
   type Intervention,
   JAILER_REQUESTS,
@@ -20,12 +21,13 @@ import {
   type JailerRequest,
 } from './requests.ts';
 import { ReserveGuard } from './reserve-guard.ts';
+import { Shelf } from './shelf.ts';
 import { type JailerSettings, SlotBuilder } from './slot-builder.ts';
 import { Slots } from './slots.ts';
 
 /** How long a new jailer waits for its server before it takes itself to be abandoned. */
 const FIRST_CONNECTION_MS = 60_000;
-const MAX_REQUEST_BYTES = 4096;
+const MAX_REQUEST_BYTES = 32_768;
 
 type Handlers = { [M in JailerMethod]: (request: JailerRequest<M>) => JailerReplies[M] | Promise<JailerReplies[M]> };
 
@@ -38,7 +40,11 @@ async function main(settings: JailerSettings): Promise<void> {
   const layout = findCgroupLayout();
   const cgroups = new Cgroups(layout, settings.instance);
   cgroups.prepare();
-  const slots = new Slots(settings.instance, new SlotBuilder(settings, cgroups), cgroups, log);
+  const disks = new Disks(paths.run);
+  await disks.thawAll();
+  const shelf = new Shelf(settings.instance, disks);
+  const builder = new SlotBuilder(settings, cgroups, disks, shelf);
+  const slots = new Slots({ instance: settings.instance, builder, cgroups, disks, shelf, log });
   const servers = new Set<RpcPeer>();
   const announce = (intervention: Intervention): void => {
     for (const server of servers) server.call('intervention', intervention).catch(() => {});
@@ -46,6 +52,7 @@ async function main(settings: JailerSettings): Promise<void> {
   const guard = new ReserveGuard({
     instance: settings.instance,
     slots,
+    shelf,
     cgroups,
     meter: new CgroupMeter(layout),
     announce,
@@ -54,7 +61,11 @@ async function main(settings: JailerSettings): Promise<void> {
     create: (request) => slots.create(request),
     claim: (request) => slots.claim(request),
     destroy: (request) => slots.destroy(request),
-    freeze: (request) => slots.freeze(request),
+    rest: (request) => slots.rest(request),
+    capture: (request) => slots.capture(request),
+    createVolume: ({ id, diskBytes }) => shelf.createVolume(id, diskBytes),
+    stored: () => shelf.list(),
+    remove: ({ id }) => shelf.remove(id),
     list: () => slots.list(),
     disk: (request) => slots.disk(request),
     budget: (request) => guard.setBudget(request),
@@ -71,6 +82,7 @@ async function main(settings: JailerSettings): Promise<void> {
   const tick = async (): Promise<void> => {
     const abandoned = servers.size === 0 && Date.now() > waitUntil;
     slots.sweep({ abandoned });
+    await shelf.mounts.trim();
     if (!abandoned || leaving) return;
     await slots.settle();
     if (!slots.idle || servers.size > 0 || leaving) return;
@@ -79,6 +91,7 @@ async function main(settings: JailerSettings): Promise<void> {
     // Whoever starts a jailer holds this lock, and so never sees these directories half removed.
     await lock(hostPaths.setupLock);
     await cgroups.removeInstance();
+    await shelf.close();
     for (const dir of [paths.disks, paths.run]) rmSync(dir, { recursive: true, force: true });
     process.exit(0);
   };

@@ -4,12 +4,27 @@ import { JAILER_REQUESTS } from './requests.ts';
 
 const slot = '0123456789ab';
 const limits = { cpus: 1, memoryBytes: GiB, processes: 512 };
-const shape = { image: 'base-1', readOnlyRoot: false, sudo: true, diskBytes: GiB, sharedMemoryBytes: GiB };
+const stored = slot + slot;
+const image = { base: 'base-1', layers: [stored] };
+const volumes = [{ volume: { stored }, path: '/data', readOnly: true }];
+const shape = {
+  image,
+  volumes,
+  shown: { layer: stored },
+  readOnlyRoot: false,
+  sudo: true,
+  diskBytes: GiB,
+  sharedMemoryBytes: GiB,
+};
 const VALID = {
-  create: { shape, limits, spare: true },
-  claim: { slot, limits, deadlineMs: 1 },
+  create: { shape, limits, spare: true, disk: stored },
+  claim: { slot, limits, deadlineMs: 1, freezeAtDeadline: true, frozen: true, keepAs: stored },
   destroy: { slot },
-  freeze: { slot, frozen: true },
+  rest: { slot },
+  capture: { source: { slot }, layer: stored },
+  createVolume: { id: stored, diskBytes: GiB },
+  stored: null,
+  remove: { id: stored },
   list: null,
   disk: { slot },
   budget: { memoryBytes: GiB, reserveDiskBytes: GiB },
@@ -19,11 +34,21 @@ const VALID = {
 const BAD_NAMES = ['', '.', '..', `../${slot}`, `${slot}/..`, `/${slot}`, `${slot}\n`, `${slot}\0`, '--help', 'a,b:c'];
 const BAD = { string: [...BAD_NAMES, [slot]], number: [-1, 0, 1e300, '512'], boolean: ['false', 0] };
 
+const ALSO_GOOD = {
+  reserveDiskBytes: [0],
+  deadlineMs: [null],
+  base: [undefined],
+  disk: [undefined],
+  keepAs: [undefined],
+  path: [`/${slot}`],
+};
+
 /** Every request that differs from a valid one in one place. */
 function spoilt(value) {
   if (value === null) return [{ path: 'x' }, 'x'];
   if (typeof value !== 'object') return [...BAD[typeof value], null, undefined];
-  const badFor = (key) => spoilt(value[key]).filter((bad) => !(key === 'reserveDiskBytes' && bad === 0));
+  if (Array.isArray(value)) return [...spoilt(value[0]).map((bad) => [bad]), Array(1000).fill(value[0])];
+  const badFor = (key) => spoilt(value[key]).filter((bad) => !ALSO_GOOD[key]?.includes(bad));
   const changed = Object.keys(value).flatMap((key) => badFor(key).map((bad) => ({ ...value, [key]: bad })));
   return [{ ...value, path: 'x' }, ...changed];
 }

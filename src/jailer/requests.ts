@@ -1,8 +1,28 @@
 import { z } from 'zod';
+import { MAX_LAYERS, MAX_VOLUME_MOUNTS, type Stored } from '../core/image.ts';
+import { mountPathsProblem } from '../core/mount-paths.ts';
 import { GiB, MiB } from '../core/units.ts';
 
-/** All that a server can ask of root. Requests name slots and sizes, never a path or a command line. */
+/** All that a server can ask of root. Requests name slots, stored files and sizes, never a path of the host or a command line. */
 const slot = z.string().regex(/^[0-9a-f]{12}$/);
+
+const stored = z.string().regex(/^[0-9a-f]{24}$/);
+const base = z.string().regex(/^[a-z0-9][a-z0-9-]{0,63}$/);
+const diskBytes = z
+  .int()
+  .min(16 * MiB)
+  .max(8192 * GiB);
+
+const volumes = z
+  .array(
+    z.strictObject({
+      volume: z.union([z.strictObject({ stored }), z.strictObject({ host: z.string().regex(/^\w[\w-]{0,127}$/) })]),
+      path: z.string(),
+      readOnly: z.boolean(),
+    }),
+  )
+  .max(MAX_VOLUME_MOUNTS)
+  .refine((mounts) => !mountPathsProblem(mounts.map(({ path }) => path)));
 
 const limits = z.strictObject({
   cpus: z.number().min(0.01).max(4096),
@@ -12,13 +32,12 @@ const limits = z.strictObject({
 
 /** What cannot change once a slot has booted. */
 const shape = z.strictObject({
-  image: z.string().regex(/^[a-z0-9][a-z0-9-]{0,63}$/),
+  image: z.strictObject({ base: base.optional(), layers: z.array(stored).max(2 * MAX_LAYERS) }),
+  volumes,
+  shown: z.union([z.strictObject({ layer: stored }), z.strictObject({ base })]).optional(),
   readOnlyRoot: z.boolean(),
   sudo: z.boolean(),
-  diskBytes: z
-    .int()
-    .min(16 * MiB)
-    .max(8192 * GiB),
+  diskBytes,
   sharedMemoryBytes: z
     .int()
     .min(MiB)
@@ -26,12 +45,25 @@ const shape = z.strictObject({
 });
 
 export const JAILER_REQUESTS = {
-  /** Nobody is waiting for a `spare` one. */
-  create: z.strictObject({ shape, limits, spare: z.boolean() }),
-  /** A claimed slot outlives its server, until the deadline. */
-  claim: z.strictObject({ slot, limits, deadlineMs: z.int().positive() }),
+  /** Nobody is waiting for a `spare` one. With `disk` it boots on that kept disk, and not a blank one. */
+  create: z.strictObject({ shape, limits, spare: z.boolean(), disk: stored.optional() }),
+  /** A claimed slot outlives its server, until its deadline, if it has one. With `keepAs`, its disk outlives it. */
+  claim: z.strictObject({
+    slot,
+    limits,
+    deadlineMs: z.int().positive().nullable(),
+    freezeAtDeadline: z.boolean(),
+    frozen: z.boolean(),
+    keepAs: stored.optional(),
+  }),
+  /** For a frozen slot: answers when all that it has written is on the host's disk. */
+  rest: z.strictObject({ slot }),
   destroy: z.strictObject({ slot }),
-  freeze: z.strictObject({ slot, frozen: z.boolean() }),
+  /** Makes a layer of a slot's disk, a kept disk or a volume. */
+  capture: z.strictObject({ source: z.union([z.strictObject({ slot }), z.strictObject({ stored })]), layer: stored }),
+  createVolume: z.strictObject({ id: stored, diskBytes }),
+  stored: z.null(),
+  remove: z.strictObject({ id: base }),
   list: z.null(),
   disk: z.strictObject({ slot }),
   budget: z.strictObject({ memoryBytes: z.int().min(32 * MiB), reserveDiskBytes: z.int().min(0) }),
@@ -43,7 +75,11 @@ export interface JailerReplies {
   create: { slot: string };
   claim: undefined;
   destroy: undefined;
-  freeze: undefined;
+  rest: undefined;
+  capture: { bytes: number };
+  createVolume: undefined;
+  stored: Stored[];
+  remove: undefined;
   list: { slot: string; alive: boolean }[];
   disk: { usedBytes: number; freeBytes: number; freeFiles: number };
   budget: undefined;

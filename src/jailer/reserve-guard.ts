@@ -5,6 +5,7 @@ import type { CgroupMeter } from './cgroup-meter.ts';
 import type { Cgroups } from './cgroups.ts';
 import { DiskGuard, freeDiskBytes } from './disk-guard.ts';
 import { type Intervention, type JailerRequest, SHED_AT } from './requests.ts';
+import type { Shelf } from './shelf.ts';
 import type { Slots } from './slots.ts';
 
 const CALM_INTERVAL_MS = 200;
@@ -15,6 +16,7 @@ const AFTER_SHEDDING_MS = 300;
 export interface ReserveGuardParts {
   instance: string;
   slots: Slots;
+  shelf: Shelf;
   cgroups: Cgroups;
   meter: CgroupMeter;
   /** Called before the guard acts, so that the server knows why when it sees the effect. */
@@ -41,6 +43,7 @@ export class ReserveGuard {
   }
 
   #adopt(budget: JailerRequest<'budget'>): void {
+    this.#parts.shelf.reserveBytes = budget.reserveDiskBytes;
     this.#budget = { memoryBytes: budget.memoryBytes, disk: new DiskGuard(budget.reserveDiskBytes) };
   }
 
@@ -70,7 +73,8 @@ export class ReserveGuard {
       .sort((a, b) => b.bytes - a.bytes);
     if (largest) {
       const { slot } = largest;
-      const commands = cgroups.pids(slot).filter((pid) => pid !== largest.pid);
+      // A frozen process may not die until it is thawed.
+      const commands = largest.frozen ? [] : cgroups.pids(slot).filter((pid) => pid !== largest.pid);
       // With no command left, what it holds is in /dev/shm, and goes only with the sandbox.
       announce({ slot, resource: 'memory', ends: commands.length === 0 });
       if (commands.length > 0) cgroups.signal(slot, commands);

@@ -1,58 +1,130 @@
-import { closeSync, mkdirSync, openSync, realpathSync } from 'node:fs';
-import { StockadeError } from '../core/errors.ts';
-import { GUEST_USER, hostPaths } from '../core/host-paths.ts';
-import { attachLoop, bindIdMapped, MS, makeReadOnly, mount, mountOffThread } from './mounts.ffi.ts';
+import * as fs from 'node:fs';
+import { errnoOf, StockadeError, tolerating } from '../core/errors.ts';
+import { GUEST_USER, type HostDirectories } from '../core/host-paths.ts';
+import { SHOWN, type VolumeMount } from '../core/image.ts';
+import type { Disks } from './disks.ts';
+import { openHostDirectory } from './host-directories.ts';
+import { attach, locateInside, MOUNT_ATTR, MS, makeReadOnly, mount, openIdMapped } from './mounts.ffi.ts';
 import { actingAs } from './process.ffi.ts';
 import type { SlotShape } from './requests.ts';
+import type { Shelf } from './shelf.ts';
 
 const WRITABLE_UNDER_READ_ONLY = [GUEST_USER.home, '/tmp', '/var/tmp'];
 
 export interface RootRequest {
-  /** An empty directory that the caller unmounts, with all under it, once the container holds its own copy. */
+  /** It has the slot's disk at `disk`. The caller unmounts it, with all under it, once the container holds its own copy. */
   stage: string;
-  diskFile: number;
   shape: SlotShape;
   idBase: number;
   userNamespace: number;
+  shelf: Shelf;
+  disks: Disks;
+  hostDirectories: HostDirectories;
 }
 
-/** `discard` gives the space of deleted files back to the host. */
-const DISK_OPTIONS = 'discard,noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro';
-
-/** A blank disk has nothing to protect yet, so the flush that mounting would wait for is left to `makeDurable`. */
-async function mountDisk(diskFile: number, target: string): Promise<void> {
-  const { device, fd } = await attachLoop(diskFile);
-  try {
-    await mountOffThread(device, target, 'ext4', MS.NODEV, `${DISK_OPTIONS},nobarrier`);
-  } finally {
-    closeSync(fd);
-  }
-}
-
-/** Lets the guest's `fsync` reach the host's disk. It waits on that disk, so run it beside the container's start. */
-export function makeDurable(stage: string): Promise<void> {
-  return mountOffThread(null, `${stage}/disk`, null, MS.NODEV | MS.REMOUNT, `${DISK_OPTIONS},barrier`);
-}
-
-/** Mounts the image under a private disk at `stage/rootfs`. Gives a descriptor on the disk's own filesystem. */
-export async function mountRoot({ stage, diskFile, shape, idBase, userNamespace }: RootRequest): Promise<number> {
-  for (const name of ['disk', 'layer', 'image', 'rootfs']) mkdirSync(`${stage}/${name}`);
-  await mountDisk(diskFile, `${stage}/disk`);
-  // Both layers are id-mapped, so the disk holds the guest's ids and can later serve in another range.
-  bindIdMapped(`${stage}/disk`, `${stage}/layer`, userNamespace);
-  bindIdMapped(`${hostPaths.images}/${shape.image}/rootfs`, `${stage}/image`, userNamespace);
+/** Mounts the image under the slot's disk at `stage/rootfs`, and the volumes on that. */
+export async function mountRoot(request: RootRequest): Promise<void> {
+  const { stage, shape, shelf, userNamespace } = request;
   const rootfs = `${stage}/rootfs`;
-  const layers = `lowerdir=${stage}/image,upperdir=${stage}/layer/upper,workdir=${stage}/layer/work`;
-  // An overlay writes as whoever mounted it. Plain root has no id in the range, and would get a read-only mount.
-  actingAs(idBase, () => mount('overlay', rootfs, 'overlay', MS.NODEV | (shape.sudo ? 0 : MS.NOSUID), layers));
-  if (shape.readOnlyRoot) {
-    for (const path of WRITABLE_UNDER_READ_ONLY) {
-      if (realpathSync(rootfs + path) !== rootfs + path) {
-        throw new StockadeError('invalid_argument', `${path} is a link in this image, and must be a directory`);
-      }
-      mount(rootfs + path, rootfs + path, null, MS.BIND, null);
-    }
-    makeReadOnly(rootfs);
+  await mountOverlay(request);
+  for (const path of shape.readOnlyRoot ? WRITABLE_UNDER_READ_ONLY : []) {
+    const place = makePlace(request, path);
+    mount(place, place, null, MS.BIND, null);
   }
-  return openSync(`${stage}/disk`, 'r');
+  for (const [index, volume] of shape.volumes.entries()) {
+    const place = makePlace(request, volume.path);
+    attach(await openVolume(request, volume, `${stage}/volume${index}`), place);
+  }
+  if (shape.shown) {
+    const place = makePlace(request, SHOWN);
+    const source = 'base' in shape.shown ? shelf.openBase(shape.shown.base) : await shelf.openLayer(shape.shown.layer);
+    attach(openIdMapped(source, userNamespace, MOUNT_ATTR.RDONLY | MOUNT_ATTR.NOSUID | MOUNT_ATTR.NODEV), place);
+  }
+  if (shape.readOnlyRoot) makeReadOnly(rootfs);
+  requirePlainAccounts(rootfs);
+}
+
+async function mountOverlay({ stage, shape, idBase, userNamespace, shelf }: RootRequest): Promise<void> {
+  const { base, layers } = shape.image;
+  const sources = [
+    ...(base ? [shelf.openBase(base)] : []),
+    ...(await Promise.all(layers.map((id) => shelf.openLayer(id)))),
+  ];
+  for (const name of ['layer', 'rootfs', 'empty', ...sources.keys()]) fs.mkdirSync(`${stage}/${name}`);
+  // All layers are id-mapped, so the disk holds the guest's ids and can later serve in another range.
+  attach(openIdMapped(`${stage}/disk`, userNamespace), `${stage}/layer`);
+  for (const [index, source] of sources.entries()) attach(openIdMapped(source, userNamespace), `${stage}/${index}`);
+  const options = [
+    // Mount options must fit in a page, so these are relative.
+    `lowerdir=${[...sources.keys()].reverse().join(':') || 'empty'}`,
+    `upperdir=${stage}/layer/upper,workdir=${stage}/layer/work`,
+    // Deletions are then marked where a sandbox that packs the layer can see them, and a layer refers to no other.
+    'userxattr,index=off',
+  ];
+  process.chdir(stage);
+  try {
+    // An overlay writes as whoever mounted it. Plain root has no id in the range, and would get a read-only mount.
+    actingAs(idBase, () =>
+      mount('overlay', 'rootfs', 'overlay', MS.NODEV | (shape.sudo ? 0 : MS.NOSUID), options.join()),
+    );
+  } finally {
+    process.chdir('/');
+  }
+}
+
+async function openVolume(request: RootRequest, { volume, readOnly }: VolumeMount, scratch: string): Promise<number> {
+  const { shelf, disks, userNamespace, hostDirectories, idBase } = request;
+  if ('host' in volume) return openHostDirectory(hostDirectories, { name: volume.host, readOnly, idBase });
+  fs.mkdirSync(scratch);
+  await disks.mount(shelf.find(volume.stored, 'volume'), scratch);
+  return openIdMapped(`${scratch}/upper`, userNamespace, MOUNT_ATTR.NOSUID | (readOnly ? MOUNT_ATTR.RDONLY : 0));
+}
+
+/** A directory to mount on. No link is followed, and nothing that runs can yet change what is looked at. */
+function makePlace({ stage, idBase }: RootRequest, path: string): string {
+  let place = `${stage}/rootfs`;
+  for (const name of path.split('/').slice(1)) {
+    const { uid, gid } = fs.lstatSync(place);
+    place += `/${name}`;
+    const stats = fs.lstatSync(place, { throwIfNoEntry: false });
+    if (stats?.isDirectory()) continue;
+    if (stats) {
+      const found = `${place.slice(`${stage}/rootfs`.length)} is ${stats.isSymbolicLink() ? 'a link' : 'a file'}`;
+      throw new StockadeError('invalid_argument', `Nothing can be mounted at ${path}, since ${found} in this image`, {
+        hint: 'Use a path of directories.',
+      });
+    }
+    actingAs(idBase, () => fs.mkdirSync(place));
+    fs.chownSync(place, uid, gid);
+  }
+  return place;
+}
+
+/** runc reads these. A pipe or a terminal in their place would hold it, and a turn to boot, for minutes. */
+function requirePlainAccounts(rootfs: string): void {
+  const root = fs.openSync(rootfs, 'r');
+  const typeOf = (path: string, flags?: number): fs.Stats | undefined => {
+    const fd = tolerating(['ENOENT', 'ENOTDIR'], () => locateInside(root, path, flags));
+    if (fd === undefined) return undefined;
+    const stats = fs.fstatSync(fd);
+    fs.closeSync(fd);
+    return stats;
+  };
+  const isPlain = (path: string, test: 'isFile' | 'isDirectory'): boolean => {
+    try {
+      return typeOf(path)?.[test]() ?? !typeOf(path, fs.constants.O_NOFOLLOW);
+    } catch (error) {
+      if (['EXDEV', 'ELOOP'].includes(errnoOf(error) ?? '')) return false;
+      throw error;
+    }
+  };
+  try {
+    if (isPlain('/etc', 'isDirectory') && isPlain('/etc/passwd', 'isFile') && isPlain('/etc/group', 'isFile')) return;
+    throw new StockadeError(
+      'invalid_argument',
+      '/etc/passwd and /etc/group must be ordinary files of the image, or absent',
+    );
+  } finally {
+    fs.closeSync(root);
+  }
 }

@@ -1,22 +1,22 @@
 import * as fs from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { promisify } from 'node:util';
-import { StockadeError } from '../core/errors.ts';
-import { type HostDirectories, hostPaths, type InstancePaths, instancePaths } from '../core/host-paths.ts';
+import { type HostDirectories, type InstancePaths, instancePaths } from '../core/host-paths.ts';
 import { withUndo } from '../core/undo-stack.ts';
-import { BlankDisks } from './blank-disks.ffi.ts';
+import { BlankDisks, seedRoot } from './blank-disks.ts';
 import { captureRules, openCapture } from './capture.ffi.ts';
 import { groupOf } from './cgroup-layout.ts';
 import type { Cgroups } from './cgroups.ts';
+import { closeOffThread, type Disks } from './disks.ts';
 import { IdRanges } from './id-ranges.ts';
 import { listenFor } from './listener.ffi.ts';
-import { abandonFilesystem, detach, MS, mount } from './mounts.ffi.ts';
+import { detach, MS, mount } from './mounts.ffi.ts';
 import { ociSpec } from './oci-spec.ts';
 import { inNewNamespaces, openUserNamespace, setInheritedLimits } from './process.ffi.ts';
-import type { SlotLimits, SlotShape } from './requests.ts';
-import { makeDurable, mountRoot } from './root-filesystem.ts';
+import type { JailerRequest } from './requests.ts';
+import { mountRoot } from './root-filesystem.ts';
 import { startContainer } from './runc.ts';
+import type { Shelf } from './shelf.ts';
 
 export interface JailerSettings {
   instance: string;
@@ -36,15 +36,19 @@ export class SlotBuilder {
   readonly #paths: InstancePaths;
   readonly #cgroups: Cgroups;
   readonly #ranges: IdRanges;
-  readonly #disks: BlankDisks;
+  readonly #blanks: BlankDisks;
+  readonly #disks: Disks;
+  readonly #shelf: Shelf;
   readonly #loadCaptureRules = captureRules();
 
-  constructor(settings: JailerSettings, cgroups: Cgroups) {
+  constructor(settings: JailerSettings, cgroups: Cgroups, disks: Disks, shelf: Shelf) {
     this.#settings = settings;
     this.#paths = instancePaths(settings.instance);
     this.#cgroups = cgroups;
     this.#ranges = new IdRanges(settings.instance);
-    this.#disks = new BlankDisks(this.#paths.run);
+    this.#blanks = new BlankDisks(this.#paths.run, seedRoot);
+    this.#disks = disks;
+    this.#shelf = shelf;
     setInheritedLimits();
     fs.mkdirSync(this.#paths.slots, { recursive: true, mode: 0o711 });
     // Others may see that an instance has disks, and no more.
@@ -54,11 +58,12 @@ export class SlotBuilder {
   }
 
   /** Gives the agent's pid and a descriptor on the slot's disk. After a failure, the caller dismantles the slot. */
-  async build(slot: string, shape: SlotShape, limits: SlotLimits): Promise<{ pid: number; disk: number }> {
-    if (!fs.existsSync(`${hostPaths.images}/${shape.image}`)) {
-      throw new StockadeError('not_found', `The image ${shape.image} is not built`, { hint: 'Run "stockade setup".' });
-    }
-    const { instance, serverUid, programDir } = this.#settings;
+  async build(
+    slot: string,
+    { shape, limits, disk: kept }: JailerRequest<'create'>,
+  ): Promise<{ pid: number; disk: number }> {
+    const { instance, serverUid, programDir, hostDirectories } = this.#settings;
+    const [shelf, disks] = [this.#shelf, this.#disks];
     const stage = `${this.#paths.slots}/${slot}/stage`;
     fs.mkdirSync(stage, { recursive: true, mode: 0o711 });
     const idBase = this.#ranges.acquire(slot);
@@ -71,9 +76,15 @@ export class SlotBuilder {
     try {
       return await withUndo(async (undo) => {
         const userNamespace = using(openUserNamespace(idBase));
-        const diskFile = using(await this.#disks.create(this.diskPath(slot), shape.diskBytes));
-        const disk = await mountRoot({ stage, diskFile, shape, idBase, userNamespace });
+        const [path, target] = [this.diskPath(slot), `${stage}/disk`];
+        fs.mkdirSync(target);
+        if (kept) {
+          fs.linkSync(shelf.find(kept, 'disk'), path);
+          await disks.mount(path, target, { alone: true });
+        } else await disks.mountBlank(using(await this.#blanks.create(path, shape.diskBytes)), target);
+        const disk = fs.openSync(target, 'r');
         undo(() => fs.closeSync(disk));
+        await mountRoot({ stage, shape, idBase, userNamespace, shelf, disks, hostDirectories });
         // From 1.1.11, runc takes any path under /proc/PID to mean that process's own namespace, and reads its maps.
         fs.symlinkSync(`/proc/${process.pid}/fd/${userNamespace}`, `${stage}/userns`);
         const spec = ociSpec({
@@ -92,7 +103,7 @@ export class SlotBuilder {
           // This runs while runc starts, and so costs a create no time.
           return [started, (async () => this.#loadCaptureRules())()] as const;
         });
-        const all = [...steps, makeDurable(stage)] as const;
+        const all = [...steps, disks.makeDurable(target)] as const;
         // None may still be using the stage when it is taken down.
         await Promise.allSettled(all);
         const [pid] = await Promise.all(all);
@@ -106,13 +117,13 @@ export class SlotBuilder {
 
   /** Stops a slot's disk from writing, and waits until its processes are gone. */
   async halt(slot: string, disk: number | undefined): Promise<void> {
-    if (disk !== undefined) await abandonFilesystem(disk);
+    await this.#disks.abandon({ path: this.diskPath(slot), filesystem: disk });
     await this.#cgroups.empty(slot);
   }
 
   /** Removes whatever exists of a slot. The id range goes last, when nothing that it owns is left. */
   async dismantle(slot: string, disk: number | undefined): Promise<void> {
-    if (disk !== undefined) await promisify(fs.close)(disk);
+    if (disk !== undefined) await closeOffThread(disk);
     await this.#cgroups.remove(slot);
     await rm(this.diskPath(slot), { force: true });
     for (const dir of [this.#paths.runcState, this.#paths.slots])

@@ -1,5 +1,6 @@
 import { statfsSync, statSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { StockadeError } from '../core/errors.ts';
 import { instancePaths } from '../core/host-paths.ts';
@@ -9,19 +10,44 @@ import type { Logger } from '../core/logger.ts';
 import { identify, isAlive, type ProcessIdentity } from '../core/process-identity.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import type { Cgroups } from './cgroups.ts';
+import type { Disk, Disks } from './disks.ts';
 import { favour } from './process.ffi.ts';
 import type { JailerReplies, JailerRequest, SlotLimits } from './requests.ts';
+import type { Shelf } from './shelf.ts';
 import type { SlotBuilder } from './slot-builder.ts';
 
 /** A live server ends its sandboxes itself, and records why. The jailer steps in only after this. */
 const DEADLINE_GRACE_MS = 2000;
+/** A sandbox that is resumed sooner finds its files still cached. */
+const RECLAIM_AFTER_MS = 5000;
+const FREEZE_PATIENCE_MS = 5000;
 
 /** Saved beside the slot, for the next jailer. */
 interface SlotRecord {
   agent: ProcessIdentity;
   limits: SlotLimits;
+  /** The files of the volumes that it can write to. */
+  volumes: string[];
   /** Set once the slot is claimed. */
-  deadlineMs?: number;
+  deadlineMs?: number | null;
+  freezeAtDeadline?: boolean;
+  frozen?: boolean;
+}
+
+interface LiveSlot {
+  record: SlotRecord;
+  disk?: number;
+  /** When to take back its memory, if it is still frozen then. */
+  reclaimAt?: number;
+}
+
+export interface SlotsParts {
+  instance: string;
+  builder: SlotBuilder;
+  cgroups: Cgroups;
+  disks: Disks;
+  shelf: Shelf;
+  log: Logger;
 }
 
 /** The slots of one instance, from their making to the end of their clean-up. */
@@ -29,14 +55,18 @@ export class Slots {
   readonly #dir: string;
   readonly #builder: SlotBuilder;
   readonly #cgroups: Cgroups;
+  readonly #disks: Disks;
+  readonly #shelf: Shelf;
   readonly #log: Logger;
-  readonly #live = new Map<string, { record: SlotRecord; disk?: number }>();
+  readonly #live = new Map<string, LiveSlot>();
   /** Leaves processors, and threads of ours, for requests when many slots end at once. */
   readonly #cleanUps = new Semaphore(Math.min(Math.ceil(availableParallelism() / 2), 6));
   readonly #inFlight = new Set<Promise<unknown>>();
 
   /** Takes over the sandboxes that are running, and sweeps up everything else. */
-  constructor(instance: string, builder: SlotBuilder, cgroups: Cgroups, log: Logger) {
+  constructor({ instance, builder, cgroups, disks, shelf, log }: SlotsParts) {
+    this.#disks = disks;
+    this.#shelf = shelf;
     this.#dir = instancePaths(instance).slots;
     this.#builder = builder;
     this.#cgroups = cgroups;
@@ -52,14 +82,18 @@ export class Slots {
     return this.#live.size === 0 && this.#inFlight.size === 0;
   }
 
-  create({ shape, limits, spare }: JailerRequest<'create'>): Promise<JailerReplies['create']> {
+  create(request: JailerRequest<'create'>): Promise<JailerReplies['create']> {
+    const { shape, limits, spare } = request;
     const slot = randomHex(12);
     const building = async (): Promise<{ slot: string }> => {
       try {
-        const { pid, disk } = await this.#builder.build(slot, shape, limits);
+        const { pid, disk } = await this.#builder.build(slot, request);
         // The agent has yet to boot, which is most of the work.
         if (spare) this.#cgroups.giveWay(slot);
-        const record = { agent: identify(pid), limits };
+        const volumes = shape.volumes.flatMap(({ volume, readOnly }) =>
+          'stored' in volume && !readOnly ? this.#shelf.find(volume.stored, 'volume') : [],
+        );
+        const record = { agent: identify(pid), limits, volumes };
         this.#live.set(slot, { record, disk });
         writeJsonFile(this.#recordPath(slot), record);
         return { slot };
@@ -71,14 +105,32 @@ export class Slots {
     return this.#track(building());
   }
 
-  claim({ slot, limits, deadlineMs }: JailerRequest<'claim'>): undefined {
-    const record = this.#record(slot);
+  claim({ slot, keepAs, ...terms }: JailerRequest<'claim'>): undefined {
+    const { record } = this.#find(slot);
+    const { limits, frozen } = terms;
     if (record.deadlineMs === undefined) {
       this.#cgroups.takeTurns(slot);
       if (isAlive(record.agent)) favour(record.agent.pid);
     }
     if (!isDeepStrictEqual(limits, record.limits)) this.#cgroups.limit(slot, limits);
-    writeJsonFile(this.#recordPath(slot), Object.assign(record, { limits, deadlineMs }));
+    if (keepAs) this.#shelf.keep(this.#builder.diskPath(slot), keepAs);
+    // The last jailer may have died between this and the record.
+    if (frozen || record.deadlineMs !== undefined) this.#cgroups.setFrozen(slot, frozen);
+    writeJsonFile(this.#recordPath(slot), Object.assign(record, terms));
+  }
+
+  async rest({ slot }: JailerRequest<'rest'>): Promise<undefined> {
+    const live = this.#find(slot);
+    const isFreezing = (): boolean => this.#live.has(slot) && !this.#cgroups.hasFrozen(slot);
+    for (const giveUpAt = Date.now() + FREEZE_PATIENCE_MS; isFreezing() && Date.now() < giveUpAt; ) await sleep(1);
+    await this.#track(Promise.all([this.#disks.sync(this.#diskOf(slot)), this.#shelf.syncNames()]));
+    live.reclaimAt = Date.now() + RECLAIM_AFTER_MS;
+  }
+
+  capture({ source, layer }: JailerRequest<'capture'>): Promise<JailerReplies['capture']> {
+    const disk =
+      'slot' in source ? this.#diskOf(source.slot) : { path: this.#shelf.find(source.stored, 'disk', 'volume') };
+    return this.#track(this.#shelf.capture(disk, layer));
   }
 
   /** When this returns, the slot's processes have been killed. The rest is cleaned up in the background. */
@@ -91,28 +143,27 @@ export class Slots {
     if (this.#live.has(slot)) this.#dismantle(slot, { urgent: true });
   }
 
-  freeze({ slot, frozen }: JailerRequest<'freeze'>): undefined {
-    this.#record(slot);
-    this.#cgroups.setFrozen(slot, frozen);
-  }
-
   list(): JailerReplies['list'] {
     return [...this.#live].map(([slot, { record }]) => ({ slot, alive: isAlive(record.agent) }));
   }
 
   disk({ slot }: JailerRequest<'disk'>): JailerReplies['disk'] {
-    const { blocks, bfree, bavail, bsize, ffree } = statfsSync(`/proc/${this.#record(slot).agent.pid}/root`);
+    const { blocks, bfree, bavail, bsize, ffree } = statfsSync(`/proc/${this.#find(slot).record.agent.pid}/root`);
     return { usedBytes: (blocks - bfree) * bsize, freeBytes: bavail * bsize, freeFiles: ffree };
   }
 
-  agents(): { slot: string; pid: number }[] {
-    return [...this.#live].map(([slot, { record }]) => ({ slot, pid: record.agent.pid }));
+  agents(): { slot: string; pid: number; frozen?: boolean }[] {
+    return [...this.#live].map(([slot, { record }]) => ({ slot, pid: record.agent.pid, frozen: record.frozen }));
   }
 
-  /** What each slot's disk takes on the host. */
+  /** What each slot's disk, and the volumes that it can write to, take on the host. */
   footprints(): Record<string, number> {
+    const bytesOf = (path: string): number => (statSync(path, { throwIfNoEntry: false })?.blocks ?? 0) * 512;
     return Object.fromEntries(
-      [...this.#live.keys()].map((slot) => [slot, statSync(this.#builder.diskPath(slot)).blocks * 512]),
+      [...this.#live].map(([slot, { record }]) => [
+        slot,
+        [this.#builder.diskPath(slot), ...record.volumes].reduce((sum, path) => sum + bytesOf(path), 0),
+      ]),
     );
   }
 
@@ -120,12 +171,20 @@ export class Slots {
     while (this.#inFlight.size > 0) await Promise.allSettled(this.#inFlight);
   }
 
-  /** Ends slots that are past their deadline and, with no server, those that nobody will come back for. */
+  /** Ends or freezes slots that are past their deadline and, with no server, ends those that nobody will come back for. */
   sweep({ abandoned }: { abandoned: boolean }): void {
-    for (const [slot, { record }] of this.#live) {
-      const { deadlineMs, agent } = record;
-      const expired = deadlineMs !== undefined && Date.now() > deadlineMs + DEADLINE_GRACE_MS;
-      if (expired || (abandoned && (deadlineMs === undefined || !isAlive(agent)))) this.#dismantle(slot);
+    for (const [slot, live] of this.#live) {
+      const { deadlineMs, freezeAtDeadline, frozen, agent, limits } = live.record;
+      const expired = Date.now() > (deadlineMs ?? Infinity) + DEADLINE_GRACE_MS;
+      if ((expired && !freezeAtDeadline) || (abandoned && (deadlineMs === undefined || !isAlive(agent)))) {
+        this.#dismantle(slot);
+      } else if (expired) {
+        this.claim({ slot, limits, deadlineMs: null, freezeAtDeadline: true, frozen: true });
+        this.rest({ slot }).catch((error) => this.#log(`the disk of slot ${slot} was not synced`, error));
+      } else if (Date.now() > (live.reclaimAt ?? Infinity)) {
+        live.reclaimAt = undefined;
+        if (frozen) void this.#cleanUps.run(() => this.#cgroups.reclaim(slot));
+      }
     }
   }
 
@@ -148,10 +207,14 @@ export class Slots {
     return work;
   }
 
-  #record(slot: string): SlotRecord {
+  #find(slot: string): LiveSlot {
     const live = this.#live.get(slot);
     if (!live) throw new StockadeError('sandbox_gone', 'The sandbox has ended');
-    return live.record;
+    return live;
+  }
+
+  #diskOf(slot: string): Disk {
+    return { path: this.#builder.diskPath(slot), filesystem: this.#find(slot).disk };
   }
 
   #recordPath(slot: string): string {

@@ -2,7 +2,6 @@ import { once } from 'node:events';
 import { rmSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
 import { Keys } from '../access/keys.ts';
-import { findPolicy } from '../access/policy-choice.ts';
 import { Projects } from '../access/projects.ts';
 import { PublicAddress } from '../api/address.ts';
 import { SandboxNotices } from '../api/admin/sandbox-notices.ts';
@@ -15,13 +14,8 @@ import { LiveConfig } from '../config/live-config.ts';
 import type { Logger } from '../core/logger.ts';
 import { redacted } from '../core/sensitive.ts';
 import { VERSION } from '../core/version.ts';
-import { Commands } from '../sandboxes/commands.ts';
 import { gateControl } from '../sandboxes/gate-control.ts';
-import { Guests } from '../sandboxes/guests.ts';
-import { Metrics } from '../sandboxes/metrics.ts';
-import { Sandboxes } from '../sandboxes/sandboxes.ts';
 import { Secrets } from '../secrets/secrets.ts';
-import { BASE_IMAGE } from '../setup/base-recipe.ts';
 import { openStore } from '../store/store.ts';
 import { LocalWorker } from '../worker/local-worker.ts';
 import type { Control, Worker } from '../worker/seam.ts';
@@ -30,6 +24,7 @@ import { composeArchive } from './compose-archive.ts';
 import { composeAudit } from './compose-audit.ts';
 import { composeBuilds } from './compose-builds.ts';
 import { composeRetention } from './compose-retention.ts';
+import { composeSandboxes } from './compose-sandboxes.ts';
 import { composeVolumes } from './compose-volumes.ts';
 
 export interface ServerSettings {
@@ -79,10 +74,9 @@ export async function compose(
   const config = new LiveConfig(settings.config);
   const address = new PublicAddress(settings.config.serve);
   const publicUrl = (): string => address.url;
-  const images = new Map([['base', BASE_IMAGE]]);
-  const worker = await joinWorker(
+  const worker: Worker = await joinWorker(
     settings,
-    gateControl(() => ({ sandboxes, audit, secrets, approvals })),
+    gateControl(() => ({ sandboxes, lives, audit, secrets, approvals })),
     log,
   );
   await worker.setGate(config.current.gate);
@@ -101,35 +95,14 @@ export async function compose(
   await projects.load();
   const keys = new Keys(store, audit, projects, config);
   await keys.load(settings.operatorKeyHashes);
-  const sandboxes: Sandboxes = new Sandboxes({
-    config,
-    store,
-    audit,
-    projects,
-    secrets,
-    approvals,
-    worker,
-    images,
-    log,
-  });
-  const fillPools = (): Promise<void> =>
-    worker.setPools(
-      config.current.pools.map(({ template, policy, size }) => ({
-        image: images.get(template) as string,
-        policy: findPolicy(config.current, policy),
-        size,
-      })),
-    );
+  const inner = await composeSandboxes({ config, store, audit, projects, secrets, approvals, worker, log });
+  const { sandboxes, lives, metrics, pools, storage } = inner.services;
   config.onChange(({ gate }) => worker.setGate(gate));
-  config.onChange(fillPools);
   secrets.gateAuthority.onRotate(() => worker.setGate(config.current.gate));
-  const guests = new Guests(sandboxes, worker, audit);
-  const metrics = new Metrics(sandboxes, worker);
   const server: Services['server'] = {
     version: VERSION,
     startedAtMs: Date.now(),
     exitsWhenIdle: settings.idleExitMs !== undefined,
-    status: () => worker.status(),
     stop,
   };
   const core: CoreServices = {
@@ -145,12 +118,9 @@ export async function compose(
     approvals,
     keys,
     projects,
-    sandboxes,
-    guests,
-    metrics,
+    ...inner.services,
     server,
     log,
-    commands: new Commands(guests, worker, audit),
   };
   const volumes = await composeVolumes(core);
   const builds = await composeBuilds(core);
@@ -160,12 +130,14 @@ export async function compose(
   const features = [volumes, builds, archive, retention];
   await sandboxes.recover();
   for (const feature of features) await feature.start?.();
+  await storage.sweep();
   return {
     services: { ...lower, ...archive.services, ...retention.services },
-    fillPools,
+    fillPools: () => pools.fill(),
     async close(killSandboxes) {
       for (const feature of features.toReversed()) await feature.close?.();
       metrics.close();
+      lives.close();
       approvals.close();
       await sandboxes.settle();
       const ending = { reason: 'killed', detail: 'the server was stopped' } as const;
@@ -174,7 +146,11 @@ export async function compose(
       await secrets.close();
       // The log comes first, since the jailer's clean-up may outlast the time that a stop is given.
       await closeAudit();
-      await worker.close().catch((error) => log('the warm pool was not emptied', error));
+      await worker
+        .setPools([])
+        .then(inner.close)
+        .then(() => worker.close())
+        .catch((error) => log('the warm pool was not emptied', error));
       await store.close();
     },
   };

@@ -8,6 +8,7 @@ import { errnoOf, StockadeError } from '../core/errors.ts';
 import { writeJsonFile } from '../core/json-file.ts';
 import { stderrLogger } from '../core/logger.ts';
 import { identify } from '../core/process-identity.ts';
+import { isReachable } from '../sandboxes/sandbox.ts';
 import { compose, type ServerSettings } from './compose.ts';
 
 const STOP_TIMEOUT_MS = 30_000;
@@ -90,7 +91,7 @@ async function main(settings: ServerSettings): Promise<void> {
     whenIdle(
       http,
       idleExitMs,
-      () => services.sandboxes.all().length > 0,
+      () => services.sandboxes.all().some(({ record }) => isReachable(record) && !record.purpose),
       () => stop({ why: 'it was idle' }),
     );
 

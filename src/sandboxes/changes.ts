@@ -1,6 +1,6 @@
 import type { Caller } from '../access/caller.ts';
 import type { Config } from '../config/config.ts';
-import { Semaphore } from '../core/semaphore.ts';
+import type { Turns } from '../core/turns.ts';
 import type { CallerNetwork } from '../policy/network.ts';
 import { NO_GRANTS, type Policy } from '../policy/policy.ts';
 import { describeNetwork, requireNetwork } from './network-request.ts';
@@ -23,9 +23,10 @@ export function asConfigured({ name, tier, limits, filesystem }: Policy, { polic
 export class Changes {
   readonly #parts: SandboxesParts;
   readonly #rows: SandboxRows;
-  readonly #turns = new WeakMap<Sandbox, Semaphore>();
+  readonly #turns: Turns<Sandbox>;
 
-  constructor(parts: SandboxesParts, rows: SandboxRows) {
+  constructor(parts: SandboxesParts, rows: SandboxRows, turns: Turns<Sandbox>) {
+    this.#turns = turns;
     this.#parts = parts;
     this.#rows = rows;
   }
@@ -71,6 +72,7 @@ export class Changes {
 
   async #apply(sandbox: Sandbox, change: Partial<SandboxRecord>): Promise<void> {
     sandbox.change(change);
+    if (!sandbox.record.slot) return;
     const { policy, network, frozen } = termsOf(sandbox.record);
     // One that has ended meanwhile has no connection left.
     await this.#parts.worker
@@ -79,8 +81,6 @@ export class Changes {
   }
 
   #inTurn(sandbox: Sandbox, task: (sandbox: Sandbox) => Promise<void>): Promise<void> {
-    const turns = this.#turns.get(sandbox) ?? new Semaphore(1);
-    this.#turns.set(sandbox, turns);
-    return turns.run(() => task(sandbox));
+    return this.#turns.run(sandbox, () => task(sandbox));
   }
 }

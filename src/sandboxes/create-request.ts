@@ -1,6 +1,8 @@
 import { z } from 'zod';
+import { MAX_VOLUME_MOUNTS } from '../core/image.ts';
+import { mountPathsProblem } from '../core/mount-paths.ts';
 import { KiB } from '../core/units.ts';
-import type { SandboxRecord } from './sandbox.ts';
+import type { Lifecycle, SandboxRecord } from './sandbox.ts';
 
 export interface CreateRequest {
   template: string;
@@ -16,9 +18,35 @@ export interface CreateRequest {
   held?: boolean;
   env: Record<string, string>;
   metadata: Record<string, string>;
-  network: SandboxRecord['network'];
+  /** Of these three, a snapshot has its own, which apply unless they are given. */
+  network?: SandboxRecord['network'];
   tokens?: SandboxRecord['tokens'];
+  volumes?: WantedMount[];
+  lifecycle?: Lifecycle;
 }
+
+export interface WantedMount {
+  name: string;
+  path: string;
+  readOnly?: boolean;
+}
+
+export const wantedMounts = z
+  .array(
+    z.strictObject({
+      name: z.string().max(128),
+      path: z
+        .string()
+        .max(1024)
+        .transform((path) => path.replace(/(?<=.)\/+$/, '')),
+      readOnly: z.boolean().optional(),
+    }),
+  )
+  .max(MAX_VOLUME_MOUNTS)
+  .superRefine((mounts, context) => {
+    const message = mountPathsProblem(mounts.map(({ path }) => path));
+    if (message) context.addIssue({ code: 'custom', message });
+  });
 
 /** A string that can be handed to the kernel. */
 export const cString = z.string().refine((text) => !text.includes('\0'), { error: 'must not hold a NUL character' });

@@ -3,12 +3,14 @@ import type { AuditLog } from '../audit/audit-log.ts';
 import { StockadeError } from '../core/errors.ts';
 import type { Secrets } from '../secrets/secrets.ts';
 import type { Control, SandboxRef } from '../worker/seam.ts';
+import type { Lives } from './lives.ts';
 import type { SandboxRecord } from './sandbox.ts';
 import { eventOf } from './sandbox-events.ts';
 import type { Sandboxes } from './sandboxes.ts';
 
 export interface ControlParts {
   sandboxes: Sandboxes;
+  lives: Lives;
   audit: AuditLog;
   secrets: Secrets;
   approvals: Approvals;
@@ -19,13 +21,16 @@ export function gateControl(parts: () => ControlParts): Control {
   const recordOf = ({ id, epoch }: SandboxRef, { orEnded = false } = {}): SandboxRecord => {
     const { sandboxes } = parts();
     const sandbox = sandboxes.find(id) ?? (orEnded ? sandboxes.justEnded(id) : undefined);
-    if (sandbox?.record.epoch === epoch) return sandbox.record;
+    if (sandbox && (sandbox.record.epoch === epoch || (orEnded && sandbox.record.epoch === epoch + 1)))
+      return sandbox.record;
     throw new StockadeError('sandbox_gone', 'The sandbox was not found');
   };
   return {
     ended: ({ id, epoch, ...ending }) => parts().sandboxes.ended({ id, epoch }, ending),
+    expired: (ref) => parts().lives.expired(ref),
+    idle: (ref) => parts().lives.idle(ref),
     async record({ type, message, details, repeat, ...ref }) {
-      // The byte counts of its last connections come after a sandbox's end.
+      // The byte counts of its last connections come after a sandbox's end, or its reset.
       const event = eventOf(recordOf(ref, { orEnded: type === 'network.end' }), type, undefined, message, details);
       if (repeat) await parts().audit.recordRepeatable(event, repeat.kind, repeat.allowance);
       else parts().audit.noteLazily(event);

@@ -7,16 +7,19 @@ import { abort } from '../core/splice.ts';
 import { TokenBucket } from '../core/token-bucket.ts';
 import { enforce } from '../policy/decide.ts';
 import type { Worker } from '../worker/seam.ts';
-import type { Sandbox } from './sandbox.ts';
+import { requireThawed, type Sandbox } from './sandbox.ts';
 import { CALL_EVENTS, eventOf } from './sandbox-events.ts';
 import type { Sandboxes } from './sandboxes.ts';
 
 /** Someone who has shown that they may use a sandbox, for the length of one request. */
 export interface Visit {
   sandbox: Sandbox;
-  actor: string;
+  /** Unset for the server itself. */
+  actor: string | undefined;
   /** Fires when the client hangs up. */
   signal: AbortSignal;
+  /** The call is part of a boot, and so does not wait for that. */
+  booting?: true;
 }
 
 /** How fast one sandbox may add to the audit log. An entry counts once, and once more for each KiB of its details. */
@@ -31,21 +34,20 @@ export class Guests {
   readonly #sandboxes: Sandboxes;
   readonly #worker: Worker;
   readonly #audit: AuditLog;
+  readonly #wake: (visit: Visit) => Promise<void>;
   readonly #buckets = new WeakMap<Sandbox, TokenBucket>();
 
-  constructor(sandboxes: Sandboxes, worker: Worker, audit: AuditLog) {
+  constructor(sandboxes: Sandboxes, worker: Worker, audit: AuditLog, wake: (visit: Visit) => Promise<void>) {
+    this.#wake = wake;
     this.#sandboxes = sandboxes;
     this.#worker = worker;
     this.#audit = audit;
   }
 
-  async call<O extends Operation>(
-    { sandbox, actor, signal }: Visit,
-    operation: O,
-    request: Requests[O],
-  ): Promise<GuestCall<O>> {
+  async call<O extends Operation>(visit: Visit, operation: O, request: Requests[O]): Promise<GuestCall<O>> {
+    const { sandbox, actor, signal } = visit;
+    if (this.#mustWait(visit)) await this.#wake(visit);
     const { record, ref } = sandbox;
-    requireThawed(sandbox);
     const decision =
       'user' in request ? enforce(record.policy, { type: 'act-as', user: request.user as string }) : undefined;
     const described = CALL_EVENTS[operation]?.(request);
@@ -66,19 +68,20 @@ export class Guests {
       explainCut: () => whyEnded(sandbox),
       onClose: () => stopObserving?.(),
     });
-    if (!signal.aborted) stopObserving = sandbox.onEnd((gone) => call.close(gone));
+    if (!signal.aborted) stopObserving = sandbox.onStop((why) => call.close(why));
     return call;
   }
 
   /** A connection to a port inside. It is the caller that decides and records this. */
-  async dial({ sandbox, signal }: Visit, port: number): Promise<Duplex> {
-    requireThawed(sandbox);
+  async dial(visit: Visit, port: number): Promise<Duplex> {
+    const { sandbox, signal } = visit;
+    if (this.#mustWait(visit)) await this.#wake(visit);
     const stream = await this.#worker
       .dial({ ...sandbox.ref, port })
       .catch((error: unknown) => Promise.reject(sandbox.gone ?? error));
     const cut = (): void => abort(stream);
     const stops = [
-      sandbox.onEnd(cut),
+      sandbox.onStop(cut),
       sandbox.onTerms(() => sandbox.frozen && cut()),
       () => signal.removeEventListener('abort', cut),
     ];
@@ -87,6 +90,12 @@ export class Guests {
     return stream.once('close', () => {
       for (const stop of stops) stop();
     });
+  }
+
+  #mustWait({ sandbox, booting }: Visit): boolean {
+    requireThawed(sandbox.record);
+    sandbox.usedAtMs = Date.now();
+    return !booting && (sandbox.rebooting || sandbox.record.paused !== undefined);
   }
 
   #spend(sandbox: Sandbox, events: number): void {
@@ -102,16 +111,9 @@ export class Guests {
   }
 }
 
-function requireThawed({ frozen, record }: Sandbox): void {
-  if (frozen === undefined) return;
-  throw new StockadeError('denied', `The sandbox was frozen because ${frozen}`, {
-    hint: `An admin can let it go on with: stockade thaw ${record.id}`,
-  });
-}
-
 function whyEnded(sandbox: Sandbox): Promise<StockadeError | undefined> {
   return new Promise((resolve) => {
-    const stopObserving = sandbox.onEnd(resolve);
+    const stopObserving = sandbox.onStop(resolve);
     setTimeout(() => resolve(void stopObserving()), EXPLANATION_TIMEOUT_MS).unref();
   });
 }

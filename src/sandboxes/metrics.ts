@@ -28,7 +28,7 @@ export class Metrics {
 
   /** Oldest first. The last is at most a second old. */
   async of(sandbox: Sandbox): Promise<Sample[]> {
-    if (Date.now() - this.#lastAt(sandbox) > FRESH_MS) await this.#sample(sandbox);
+    if (sandbox.record.slot && Date.now() - this.#lastAt(sandbox) > FRESH_MS) await this.#sample(sandbox);
     return this.#series.get(sandbox) ?? [];
   }
 
@@ -37,7 +37,10 @@ export class Metrics {
   }
 
   async #round(): Promise<void> {
-    const stalest = this.#sandboxes.all().sort((a, b) => this.#lastAt(a) - this.#lastAt(b));
+    const stalest = this.#sandboxes
+      .all()
+      .filter(({ record }) => !record.paused && !record.purpose)
+      .sort((a, b) => this.#lastAt(a) - this.#lastAt(b));
     // A sandbox may end while it waits its turn.
     for (const sandbox of stalest.slice(0, SAMPLES_PER_ROUND)) await this.#sample(sandbox).catch(() => {});
   }
@@ -52,7 +55,7 @@ export class Metrics {
     const atMs = Date.now();
     const last = series.at(-1) ?? { atMs: sandbox.record.startedAtMs, cpuMs: 0 };
     const share = (cpuMs - last.cpuMs) / Math.max(atMs - last.atMs, FRESH_MS) / sandbox.record.limits.cpus;
-    const cpuPercent = Math.min(100, Math.round(share * 1e4) / 100);
+    const cpuPercent = Math.min(100, Math.max(0, Math.round(share * 1e4) / 100));
     series.push({ atMs, cpuMs, memoryBytes, cacheBytes, diskBytes, cpuPercent });
     if (series.length > KEPT_SAMPLES) series.shift();
     this.#series.set(sandbox, series);

@@ -17,8 +17,15 @@ export function eventOf(
   return { type, project, sandbox: id, actor, message, details };
 }
 
-export function endEvent(sandbox: Identity, ending: Ending, actor?: string): AuditEvent {
-  return eventOf(sandbox, 'sandbox.end', actor, describeEnding(ending), { reason: ending.reason });
+export function endEvent(
+  sandbox: Identity & Pick<SandboxRecord, 'policy'>,
+  ending: Ending,
+  actor?: string,
+): AuditEvent {
+  return eventOf(sandbox, 'sandbox.end', actor, describeEnding(ending), {
+    reason: ending.reason,
+    policy: sandbox.policy.name,
+  });
 }
 
 /** How a call to the guest is recorded. With `repeatable`, a flood of it is counted past the first few. */

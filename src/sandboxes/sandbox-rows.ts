@@ -22,31 +22,35 @@ export class SandboxRows {
     await this.#store.insertAll([{ table: 'sandboxes', row }]);
   }
 
-  async update(record: SandboxRecord): Promise<void> {
+  async update(record: SandboxRecord, deadlineMs?: number): Promise<void> {
     await this.#store.db
       .updateTable('sandboxes')
-      .set({ record: this.#write(record) })
+      .set({ record: this.#write(record), deadline_at: deadlineMs })
       .where('id', '=', record.id)
       .execute();
-  }
-
-  async setDeadline(id: string, deadlineMs: number): Promise<void> {
-    await this.#store.db.updateTable('sandboxes').set({ deadline_at: deadlineMs }).where('id', '=', id).execute();
   }
 
   async delete(id: string): Promise<void> {
     await this.#store.db.deleteFrom('sandboxes').where('id', '=', id).execute();
   }
 
-  /** A policy's grants are the config's to say, and are not stored. A caller's rules may hold credentials. */
-  #write({ policy: { name, tier, limits, filesystem }, network, ...record }: SandboxRecord): string {
-    const sealed = (network.rules ?? network.egressProxy) && this.#secrets.seal(JSON.stringify(network), record.id);
-    return JSON.stringify({ ...record, policy: { name, tier, limits, filesystem }, network: sealed ?? network });
+  /** A policy's grants are the config's to say, and are not stored. Variables and a caller's rules may hold credentials. */
+  #write({ policy: { name, tier, limits, filesystem }, network, env, environment, ...record }: SandboxRecord): string {
+    const secret = { network, env, inherited: environment.env };
+    const isSensitive =
+      (network.rules ?? network.egressProxy) || Object.keys({ ...env, ...environment.env }).length > 0;
+    return JSON.stringify({
+      ...record,
+      policy: { name, tier, limits, filesystem },
+      environment: { ...environment, env: undefined },
+      secret: isSensitive ? this.#secrets.seal(JSON.stringify(secret), record.id) : secret,
+    });
   }
 
   #read(text: string): SandboxRecord {
-    const record = JSON.parse(text);
-    const { id, network } = record;
-    return typeof network === 'string' ? { ...record, network: JSON.parse(this.#secrets.unseal(network, id)) } : record;
+    const { secret, ...record } = JSON.parse(text);
+    const { network, env, inherited } =
+      typeof secret === 'string' ? JSON.parse(this.#secrets.unseal(secret, record.id)) : secret;
+    return { ...record, network, env, environment: { ...record.environment, env: inherited } };
   }
 }

@@ -1,18 +1,50 @@
+import type { Environment, NamedMount } from '../catalogue/template.ts';
 import { StockadeError } from '../core/errors.ts';
+import { GUEST_USER } from '../core/host-paths.ts';
 import type { SandboxId } from '../core/ids.ts';
+import { partsOf, type Shown } from '../core/image.ts';
 import type { CallerNetwork } from '../policy/network.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
 import type { Holder } from '../secrets/secrets.ts';
-import type { Ending, SandboxRef, SandboxSpec } from '../worker/seam.ts';
+import type { Ending, Life, SandboxRef, SandboxSpec } from '../worker/seam.ts';
 
-/** What is stored of a sandbox, besides its deadline. The values of its variables are only in the sandbox itself. */
+export interface Pause {
+  atMs: number;
+  /** `lost` is for one whose processes ended while it ran. It and an `idle` one keep their deadlines. */
+  cause: 'request' | 'timeout' | 'idle' | 'lost';
+  memory: 'kept' | 'dropped' | 'lost';
+}
+
+export interface Lifecycle {
+  onTimeout: 'kill' | 'pause' | 'pause-files';
+  /** Any request to it resumes it. */
+  autoResume: boolean;
+}
+
+export const KILL_ON_TIMEOUT: Lifecycle = { onTimeout: 'kill', autoResume: false };
+
+/** What is stored of a sandbox, besides its deadline. */
 export interface SandboxRecord {
   id: SandboxId;
   epoch: number;
   project: string;
+  /** The id of the template or snapshot, its name, and the id of its version. */
   template: string;
-  image: string;
-  slot: string;
+  alias?: string;
+  version: string;
+  /** A fork's has a layer more than its version's. */
+  environment: Environment;
+  env: Record<string, string>;
+  volumes: NamedMount[];
+  shown?: Shown;
+  /** Unset while it has no processes. */
+  slot?: string;
+  /** Set once it has been, or is to be, paused. */
+  disk?: string;
+  paused?: Pause;
+  lifecycle: Lifecycle;
+  /** Set for a workbench, which lists leave out. */
+  purpose?: string;
   policy: Policy;
   limits: Limits;
   metadata: Record<string, string>;
@@ -23,35 +55,96 @@ export interface SandboxRecord {
   frozen?: string;
   accessToken: string;
   trafficToken: string;
+  /** When it last booted or was resumed. Its lifetime counts from here. */
   startedAtMs: number;
   /** It lasts only as long as a client's connection, and so not past its server. */
   held: boolean;
 }
 
+/** One that has yet to boot. */
+export type Draft = Omit<SandboxRecord, 'slot' | 'startedAtMs'>;
+
 /** What a worker is told of a sandbox. */
-export function termsOf(record: Omit<SandboxRecord, 'slot' | 'startedAtMs'>): Omit<SandboxSpec, 'deadlineMs'> {
-  const { id, epoch, image, policy, limits, network, frozen } = record;
-  return { id, epoch, image, policy, limits, network, frozen: frozen !== undefined };
+export function termsOf(record: Draft): Omit<SandboxSpec, 'deadlineMs' | 'paused'> {
+  const { id, epoch, environment, volumes, shown, policy, limits, network, frozen, disk, lifecycle } = record;
+  return {
+    ...{ id, epoch, volumes, shown, policy, limits, network, disk },
+    image: environment.image,
+    frozen: frozen !== undefined,
+    pauseAtDeadline: lifecycle.onTimeout !== 'kill',
+  };
+}
+
+export function hasDeadline({ paused }: SandboxRecord): boolean {
+  return !paused || paused.cause === 'idle' || paused.cause === 'lost';
+}
+
+export function lifeOf({ record, deadlineMs }: Pick<Sandbox, 'record' | 'deadlineMs'>): SandboxRef & Life {
+  const { id, epoch, disk, pauseAtDeadline } = termsOf(record);
+  return {
+    id,
+    epoch,
+    disk,
+    pauseAtDeadline,
+    deadlineMs: hasDeadline(record) ? deadlineMs : null,
+    paused: record.paused !== undefined,
+  };
+}
+
+/** Whether a request to it is served, if need be by waking it. */
+export function isReachable({ paused, lifecycle }: SandboxRecord): boolean {
+  return !paused || (paused.memory === 'kept' && (paused.cause === 'idle' || lifecycle.autoResume));
+}
+
+/** A policy without sudo has only the ordinary user, whatever the template says. */
+export function defaultUserOf({ environment, policy }: SandboxRecord): string {
+  return (policy.filesystem.sudo && environment.user) || GUEST_USER.name;
+}
+
+/** All that it needs kept in storage. */
+export function storedFor({ environment, disk, volumes, shown }: Draft): string[] {
+  const mounted = volumes.flatMap(({ volume }) => ('stored' in volume ? volume.stored : []));
+  return [...partsOf(environment.image), ...(disk ? [disk] : []), ...mounted, ...Object.values(shown ?? {})];
 }
 
 export const ABANDONED: Ending = { reason: 'killed', detail: 'the client that held it went away' };
 
-/** A sandbox that was acknowledged. It is running until `end`, and nothing follows that. */
+/** A sandbox that was acknowledged. It is running or paused until `end`, and nothing follows that. */
 export class Sandbox {
   readonly record: SandboxRecord;
-  readonly ref: SandboxRef;
   deadlineMs: number;
   /** The size of the requests to it that the server is holding. */
   requestBytes = 0;
   /** What calls fail with once it has ended. */
   gone: StockadeError | undefined;
+  /** When a call to it last began. */
+  usedAtMs = 0;
+  /** Set while it is being resumed or reset. Calls wait for that. */
+  rebooting = false;
+  readonly #stopObservers = new Set<(why: StockadeError) => void>();
   readonly #termsObservers = new Set<() => void>();
   readonly #observers = new Set<(gone: StockadeError) => void>();
 
   constructor(record: SandboxRecord, deadlineMs: number) {
     this.record = record;
-    this.ref = { id: record.id, epoch: record.epoch };
     this.deadlineMs = deadlineMs;
+  }
+
+  get ref(): SandboxRef {
+    return { id: this.record.id, epoch: this.record.epoch };
+  }
+
+  /** Tells when what is open to its processes is cut: by its end, a pause or a reset. */
+  onStop(observer: (why: StockadeError) => void): () => void {
+    const why = this.gone ?? (this.record.paused && pausedError(this.record));
+    if (why) observer(why);
+    else this.#stopObservers.add(observer);
+    return () => void this.#stopObservers.delete(observer);
+  }
+
+  interrupt(why: StockadeError): void {
+    for (const observer of this.#stopObservers) observer(why);
+    this.#stopObservers.clear();
   }
 
   /** Gives the function that stops observing. */
@@ -78,6 +171,7 @@ export class Sandbox {
 
   end(ending: Ending): void {
     this.gone = new StockadeError('sandbox_gone', describeEnding(ending));
+    this.interrupt(this.gone);
     for (const observer of this.#observers) observer(this.gone);
     this.#observers.clear();
   }
@@ -85,4 +179,15 @@ export class Sandbox {
 
 export function describeEnding({ detail }: Ending): string {
   return `The sandbox ended because ${detail}`;
+}
+
+export function pausedError({ id }: SandboxRecord, code: 'sandbox_gone' | 'conflict' = 'sandbox_gone'): StockadeError {
+  return new StockadeError(code, 'The sandbox is paused', { hint: `Connect to it, or run: stockade resume ${id}` });
+}
+
+export function requireThawed({ frozen, id }: SandboxRecord): void {
+  if (frozen === undefined) return;
+  throw new StockadeError('denied', `The sandbox was frozen because ${frozen}`, {
+    hint: `An admin can let it go on with: stockade thaw ${id}`,
+  });
 }

@@ -1,25 +1,37 @@
 import { type Caller, requireRole } from '../access/caller.ts';
-import { choosePolicy } from '../access/policy-choice.ts';
 import type { Projects } from '../access/projects.ts';
 import type { Approvals } from '../approvals/approvals.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
+import type { Catalogue } from '../catalogue/catalogue.ts';
+import type { Storage } from '../catalogue/storage.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
-import { newSandboxId, randomHex } from '../core/ids.ts';
 import type { Logger } from '../core/logger.ts';
 import { isOperator } from '../core/roles.ts';
+import { Turns } from '../core/turns.ts';
 import { withUndo } from '../core/undo-stack.ts';
 import { enforce } from '../policy/decide.ts';
 import type { CallerNetwork } from '../policy/network.ts';
+import type { Policy } from '../policy/policy.ts';
 import type { Secrets } from '../secrets/secrets.ts';
 import type { Store } from '../store/store.ts';
-import { type Ending, type SandboxRef, TIMED_OUT, type Worker } from '../worker/seam.ts';
+import { type Ending, type SandboxRef, type Started, TIMED_OUT, type Worker } from '../worker/seam.ts';
 import { Admission } from './admission.ts';
 import { asConfigured, Changes } from './changes.ts';
-import type { CreateRequest } from './create-request.ts';
-import { describeNetwork, requireNetwork } from './network-request.ts';
+import type { WantedMount } from './create-request.ts';
+import { describeNetwork } from './network-request.ts';
 import { Quotas } from './quotas.ts';
-import { ABANDONED, Sandbox, termsOf } from './sandbox.ts';
+import {
+  ABANDONED,
+  type Draft,
+  hasDeadline,
+  lifeOf,
+  pausedError,
+  Sandbox,
+  type SandboxRecord,
+  storedFor,
+  termsOf,
+} from './sandbox.ts';
 import { endEvent, eventOf } from './sandbox-events.ts';
 import { SandboxRows } from './sandbox-rows.ts';
 
@@ -31,140 +43,175 @@ export interface SandboxesParts {
   secrets: Secrets;
   approvals: Approvals;
   worker: Worker;
-  /** The image of each template. */
-  images: ReadonlyMap<string, string>;
+  catalogue: Catalogue;
+  storage: Storage;
   log: Logger;
+}
+
+export interface Boot {
+  timeoutMs: number;
+  signal: AbortSignal;
+  fromDisk?: boolean;
 }
 
 /** How long after a sandbox's end its worker may still send records of it. */
 const LAST_RECORDS_MS = 5000;
+/** The name of the policy of a workbench that was given none. No operator's policy can have it. */
+export const ERRAND_POLICY = '(errand)';
 const KILLED: Ending = { reason: 'killed', detail: 'it was killed' };
 const LOST: Ending = { reason: 'lost', detail: 'it was lost while the server was down' };
 
-/** The lifecycle: starting, running, ended. Each step is recorded before it is taken, and stored before it is acknowledged. */
+/** The sandboxes that exist, from their launch to their end. Each step is recorded before it is taken, and stored before it is acknowledged. */
 export class Sandboxes {
+  /** A sandbox counts for as long as it has processes, frozen ones too. */
   readonly quotas = new Quotas();
+  readonly rows: SandboxRows;
+  /** Throws unless the policy lets the project mount these. */
+  mountsFor: (request: { project: string; policy: Policy; wanted: WantedMount[] }) => SandboxRecord['volumes'] =
+    () => [];
   readonly #parts: SandboxesParts;
-  readonly #rows: SandboxRows;
+  readonly #turns = new Turns<Sandbox>();
   readonly #admission: Admission;
   readonly #changes: Changes;
   readonly #ending = new Map<string, Sandbox>();
-  readonly #running = new Map<string, Sandbox>();
-  readonly #creating = new Set<Promise<Sandbox>>();
+  readonly #live = new Map<string, Sandbox>();
+  readonly #starting = new Set<Draft>();
+  readonly #launches = new Set<Promise<Sandbox>>();
+  readonly #counted = new WeakSet<Sandbox>();
 
   constructor(parts: SandboxesParts) {
     this.#parts = parts;
-    this.#rows = new SandboxRows(parts.store, parts.secrets);
-    this.#changes = new Changes(parts, this.#rows);
+    this.rows = new SandboxRows(parts.store, parts.secrets);
+    this.#changes = new Changes(parts, this.rows, this.#turns);
     parts.config.onChange(() => Promise.all(this.all().map((sandbox) => this.#changes.followConfig(sandbox))));
     this.#admission = new Admission(parts.config.current.host.queue);
+    parts.storage.addRoots(() => this.records().flatMap(storedFor));
+    parts.catalogue.users = () => this.records();
   }
 
   /** Finds the sandboxes that the last server left, and records the end of those that are gone. */
   async recover(): Promise<void> {
-    const stored = await this.#rows.all();
+    const stored = await this.rows.all();
     for (const sandbox of stored) {
-      sandbox.change({ policy: asConfigured(sandbox.record.policy, this.#parts.config.current) });
-      this.#running.set(sandbox.record.id, sandbox);
-      this.quotas.count(sandbox.record.project, sandbox.record.limits);
+      const { record } = sandbox;
+      sandbox.change({ policy: asConfigured(record.policy, this.#parts.config.current) });
+      this.#live.set(record.id, sandbox);
+      if (!record.slot) continue;
+      this.quotas.count(record.project, record.limits);
+      this.#counted.add(sandbox);
     }
-    const kept = stored.filter(({ record }) => !record.held);
-    const specs = kept.map(({ record, deadlineMs }) => ({ ...termsOf(record), deadlineMs, slot: record.slot }));
+    const specs = stored.flatMap((sandbox) => {
+      const { held, slot } = sandbox.record;
+      return held || !slot ? [] : { ...termsOf(sandbox.record), ...lifeOf(sandbox), slot };
+    });
     const alive = new Set(await this.#parts.worker.recover(specs));
     for (const { ref, record, deadlineMs } of stored) {
-      if (!alive.has(ref.id))
-        await this.ended(ref, record.held ? ABANDONED : deadlineMs <= Date.now() ? TIMED_OUT : LOST);
+      const isOverdue = hasDeadline(record) && record.lifecycle.onTimeout === 'kill' && deadlineMs <= Date.now();
+      if (record.held) await this.ended(ref, ABANDONED);
+      else if (record.slot && !alive.has(ref.id)) await this.ended(ref, isOverdue ? TIMED_OUT : LOST);
     }
   }
 
-  create(caller: Caller, request: CreateRequest, signal: AbortSignal): Promise<Sandbox> {
-    const creating = this.#create(caller, request, signal);
-    this.#creating.add(creating);
-    return creating.finally(() => this.#creating.delete(creating));
+  /** Starts a sandbox that its policy has allowed. `details` go in the record of that. */
+  launch(draft: Draft, actor: string | undefined, boot: Boot, details: object): Promise<Sandbox> {
+    const launching = this.#launch(draft, actor, boot, details);
+    this.#launches.add(launching);
+    return launching.finally(() => this.#launches.delete(launching));
   }
 
-  /** Resolves when every create has either been stored or undone. */
+  /** Resolves when every launch has either been stored or undone. */
   async settle(): Promise<void> {
-    await Promise.allSettled(this.#creating);
+    await Promise.allSettled(this.#launches);
   }
 
-  async #create(caller: Caller, request: CreateRequest, signal: AbortSignal): Promise<Sandbox> {
-    const { audit, config, projects, secrets, worker } = this.#parts;
+  #launch(draft: Draft, actor: string | undefined, boot: Boot, more: object): Promise<Sandbox> {
+    const { audit, config, projects, storage, worker } = this.#parts;
+    const { id, project, template, alias, version, environment, policy, limits, metadata, purpose, lifecycle } = draft;
     const configured = config.current;
-    requireRole(caller, 'runner', 'admin');
-    const project = projects.get(caller.project);
-    const policy = choosePolicy(configured, project, caller, request.policy);
-    const { metadata, network, env, cpus = policy.limits.cpus, memoryBytes = policy.limits.memoryBytes } = request;
-    const template = request.template.replace(/:default$/, '');
-    const image = this.#imageOf(template);
-    const limits = { ...policy.limits, cpus, memoryBytes };
-    const timeoutMs = request.timeoutMs ?? Math.min(request.defaultTimeoutMs, limits.lifetimeMs);
-    const decision = enforce(policy, {
-      type: 'use',
-      limits: { ...limits, lifetimeMs: Math.max(timeoutMs, request.minTimeoutMs ?? 0) },
-    });
-    const access = { accessToken: randomHex(40), trafficToken: randomHex(40) };
-    const draft = {
-      id: newSandboxId(),
-      epoch: 1,
-      project: project.id,
-      template,
-      image,
-      policy,
-      limits,
-      metadata,
-      network,
-      held: request.held ?? false,
-      owner: { id: caller.id, role: caller.role },
-      tokens: request.tokens ?? {},
-      ...access,
-    };
-    requireNetwork(secrets, draft);
-    const e2bVariables = { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: draft.id, E2B_TEMPLATE_ID: template };
-
+    // The server's own errands, such as reading a volume, must work when a project is at its quota.
+    const counts = !purpose || policy.name !== ERRAND_POLICY;
     return withUndo(async (undo) => {
-      this.quotas.take(project, limits);
-      undo(() => this.quotas.release(project.id, limits));
+      this.#starting.add(draft);
+      undo(() => storage.release(storedFor(draft)));
+      undo(() => this.#starting.delete(draft));
+      if (counts) this.quotas.take(projects.get(project), limits);
+      undo(() => counts && this.quotas.release(project, limits));
       const details = {
-        template,
-        image,
-        limits,
-        timeoutMs,
-        metadata,
-        envNames: Object.keys(env),
-        network: describeNetwork(network),
-        tokens: request.tokens,
-        decision,
+        ...{ template, version, limits, metadata, lifecycle, purpose },
+        image: environment.image,
+        timeoutMs: boot.timeoutMs,
+        envNames: Object.keys(draft.env),
+        network: describeNetwork(draft.network),
+        tokens: draft.tokens,
+        volumes: draft.volumes.map(({ name, path, readOnly }) => ({ name, path, readOnly })),
+        ...more,
       };
+      const what = purpose ? `for ${purpose}` : `from ${alias ?? template}`;
       await audit.record(
-        eventOf(
-          draft,
-          'sandbox.create',
-          caller.id,
-          `Creating a sandbox from ${template} under the policy ${policy.name}`,
-          details,
-        ),
+        eventOf(draft, 'sandbox.create', actor, `Creating a sandbox ${what} under the policy ${policy.name}`, details),
       );
       undo(() => audit.note(endEvent(draft, { reason: 'failed', detail: 'it could not be started' })));
-      const start = async (): Promise<Sandbox> => {
-        const started = await worker.start({ ...termsOf(draft), timeoutMs, env: { ...e2bVariables, ...env } });
-        return new Sandbox({ ...draft, ...started }, started.startedAtMs + timeoutMs);
-      };
-      const sandbox = await this.#admission.run(project.id, start, signal);
+      const started = await this.boot(draft, boot);
+      const sandbox = new Sandbox({ ...draft, ...started }, started.startedAtMs + boot.timeoutMs);
       undo(() => worker.stop(sandbox.ref));
       // A caller that has hung up will never learn the id.
-      signal.throwIfAborted();
-      this.#running.set(draft.id, sandbox);
-      undo(() => this.#running.delete(draft.id));
-      await this.#rows.insert(sandbox);
+      boot.signal.throwIfAborted();
+      this.#live.set(id, sandbox);
+      this.#starting.delete(draft);
+      undo(() => this.#live.delete(id));
+      await this.rows.insert(sandbox);
       if (config.current !== configured) await this.#changes.followConfig(sandbox);
+      if (counts) this.#counted.add(sandbox);
       return sandbox;
     });
   }
 
+  /** Starts the processes of one epoch, when the host has room. The caller stops them if it then fails. */
+  async boot(draft: Draft, { timeoutMs, signal, fromDisk }: Boot): Promise<Started> {
+    const { id, project, template, environment, policy } = draft;
+    enforce(policy, { type: 'use-image', origins: environment.origins });
+    const e2bVariables = { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: id, E2B_TEMPLATE_ID: template };
+    const request = {
+      ...termsOf(draft),
+      timeoutMs,
+      fromDisk,
+      env: { ...environment.env, ...e2bVariables, ...draft.env },
+    };
+    return this.#admission.run(project, () => this.#parts.worker.start(request), signal);
+  }
+
+  /** All that changes a sandbox takes its turn. Only its end does not wait, and what it cuts short fails with that. */
+  change<T>(sandbox: Sandbox, task: () => Promise<T>): Promise<T> {
+    const gone = (): StockadeError | undefined => sandbox.gone && new StockadeError('not_found', sandbox.gone.message);
+    return this.#turns.run(sandbox, () =>
+      sandbox.gone ? Promise.reject(gone()) : task().catch((error) => Promise.reject(gone() ?? error)),
+    );
+  }
+
+  /** For one that is about to boot from its files. */
+  takeQuota(sandbox: Sandbox): void {
+    this.quotas.take(this.#parts.projects.get(sandbox.record.project), sandbox.record.limits);
+    this.#counted.add(sandbox);
+  }
+
+  releaseQuota(sandbox: Sandbox): void {
+    if (this.#counted.delete(sandbox)) this.quotas.release(sandbox.record.project, sandbox.record.limits);
+  }
+
+  /** Ends the processes of one epoch. */
+  async halt(ref: SandboxRef): Promise<void> {
+    await this.#parts.worker.stop(ref);
+    this.#admission.pump();
+  }
+
+  /** Those that exist, and those that are starting. */
+  records(): Draft[] {
+    return [...this.#starting, ...this.all().map(({ record }) => record)];
+  }
+
   /** Whatever the project. Only for callers that go on to check a token. */
   find(id: string): Sandbox | undefined {
-    return this.#running.get(id);
+    return this.#live.get(id);
   }
 
   /** One that ended moments ago. */
@@ -173,14 +220,14 @@ export class Sandboxes {
   }
 
   all(): Sandbox[] {
-    return [...this.#running.values()];
+    return [...this.#live.values()];
   }
 
   /** Another project's sandbox looks just like one that does not exist. */
   get(caller: Caller, id: string): Sandbox {
     requireRole(caller, 'runner', 'admin');
-    const sandbox = this.#running.get(id);
-    if (sandbox?.record.project === caller.project) return sandbox;
+    const sandbox = this.#live.get(id);
+    if (sandbox?.record.project === caller.project && !sandbox.record.purpose) return sandbox;
     // Under no project, so that only operators learn that the id exists.
     const attempt = {
       type: 'refusal' as const,
@@ -188,7 +235,7 @@ export class Sandboxes {
       actor: caller.id,
       message: 'The sandbox belongs to another project',
     };
-    if (sandbox) this.#parts.audit.noteRepeatable(attempt, '', 20);
+    if (sandbox && !sandbox.record.purpose) this.#parts.audit.noteRepeatable(attempt, '', 20);
     throw new StockadeError('not_found', `The sandbox ${id.slice(0, 64)} was not found`, {
       hint: 'It may have been killed, or reached its timeout.',
     });
@@ -196,26 +243,7 @@ export class Sandboxes {
 
   list(caller: Caller): Sandbox[] {
     requireRole(caller, 'runner', 'admin');
-    return this.all().filter(({ record }) => record.project === caller.project);
-  }
-
-  /** Makes the sandbox last at least `timeoutMs` more. A default is cut to the policy's lifetime; a wish is refused. */
-  async connect(caller: Caller, id: string, timeout: { ms: number; isDefault: boolean }): Promise<Sandbox> {
-    const sandbox = this.get(caller, id);
-    const { startedAtMs, limits } = sandbox.record;
-    const wanted = Math.min(Date.now() + timeout.ms, timeout.isDefault ? startedAtMs + limits.lifetimeMs : Infinity);
-    await this.#parts.audit.recordRepeatable(
-      eventOf(sandbox.record, 'sandbox.connect', caller.id, 'Connected'),
-      '',
-      100,
-    );
-    if (wanted > sandbox.deadlineMs) await this.#setDeadline(caller, sandbox, wanted);
-    return sandbox;
-  }
-
-  /** The deadline may move either way. */
-  setTimeout(caller: Caller, id: string, timeoutMs: number): Promise<void> {
-    return this.#setDeadline(caller, this.get(caller, id), Date.now() + timeoutMs);
+    return this.all().filter(({ record }) => record.project === caller.project && !record.purpose);
   }
 
   setNetwork(caller: Caller, id: string, network: CallerNetwork): Promise<void> {
@@ -251,44 +279,43 @@ export class Sandboxes {
 
   /** For ends that nobody asked for, which happen even if they cannot be recorded. */
   async ended({ id, epoch }: SandboxRef, ending: Ending): Promise<void> {
-    const sandbox = this.#running.get(id);
+    const sandbox = this.#live.get(id);
     if (sandbox?.record.epoch !== epoch) return;
+    const failed = (error: unknown): void => this.#parts.log(`the end of ${id} was not stored`, error);
+    const { disk, held } = sandbox.record;
+    if (disk && !held && ['lost', 'host-memory'].includes(ending.reason)) {
+      return this.#turns.run(sandbox, () => this.#keepFiles(sandbox, epoch, ending)).catch(failed);
+    }
     this.#parts.audit.note(endEvent(sandbox.record, ending));
-    await this.#finish(sandbox, ending).catch((error) => this.#parts.log(`${id} was not removed`, error));
+    await this.#finish(sandbox, ending).catch(failed);
+  }
+
+  /** It has lost its processes, and not its disk. */
+  async #keepFiles(sandbox: Sandbox, epoch: number, { detail }: Ending): Promise<void> {
+    const { record } = sandbox;
+    if (sandbox.gone || !record.slot || record.epoch !== epoch) return;
+    const cause = !record.paused || hasDeadline(record) ? 'lost' : record.paused.cause;
+    const message = `The sandbox is paused with only its files, because ${detail}`;
+    this.#parts.audit.note(eventOf(record, 'sandbox.pause', undefined, message, { cause, memory: 'lost' }));
+    sandbox.change({ slot: undefined, paused: { atMs: record.paused?.atMs ?? Date.now(), cause, memory: 'lost' } });
+    sandbox.interrupt(pausedError(record));
+    this.releaseQuota(sandbox);
+    await this.rows.update(record);
   }
 
   async #finish(sandbox: Sandbox, ending: Ending): Promise<void> {
-    const { id, project, limits } = sandbox.record;
-    if (!this.#running.delete(id)) return;
+    const { approvals, storage, store } = this.#parts;
+    const { id, slot, disk } = sandbox.record;
+    if (!this.#live.delete(id)) return;
+    const release = storage.hold(storedFor(sandbox.record));
     sandbox.end(ending);
-    this.quotas.release(project, limits);
-    this.#parts.approvals.withdraw(id);
+    this.releaseQuota(sandbox);
+    approvals.withdraw(id);
     this.#ending.set(id, sandbox);
     setTimeout(() => this.#ending.delete(id), LAST_RECORDS_MS).unref();
-    await Promise.all([this.#parts.worker.stop(sandbox.ref), this.#rows.delete(id)]);
-    this.#admission.pump();
-  }
-
-  async #setDeadline(caller: Caller, sandbox: Sandbox, deadlineMs: number): Promise<void> {
-    const { record, ref } = sandbox;
-    const decision = enforce(record.policy, { type: 'use', limits: { lifetimeMs: deadlineMs - record.startedAtMs } });
-    const message = `Moving the deadline to ${new Date(deadlineMs).toISOString()}`;
-    await this.#parts.audit.recordRepeatable(
-      eventOf(record, 'sandbox.deadline', caller.id, message, { deadlineMs, decision }),
-      '',
-      100,
-    );
-    await this.#rows.setDeadline(record.id, deadlineMs);
-    sandbox.deadlineMs = deadlineMs;
-    await this.#parts.worker.setDeadline({ ...ref, deadlineMs });
-  }
-
-  #imageOf(template: string): string {
-    const { images } = this.#parts;
-    const image = images.get(template);
-    if (image) return image;
-    throw new StockadeError('not_found', `The template "${template}" was not found`, {
-      hint: `This server has ${[...images.keys()].join(', ')}.`,
-    });
+    await Promise.all([slot && this.halt(sandbox.ref), this.rows.delete(id)]);
+    // Or a power cut could bring back a paused sandbox without its files.
+    if (disk) await store.sync();
+    await release();
   }
 }

@@ -1,9 +1,10 @@
 import { availableParallelism } from 'node:os';
 import type { Duplex } from 'node:stream';
 import type { HostSettings } from '../config/config.ts';
-import { StockadeError } from '../core/errors.ts';
+import { StockadeError, tolerating } from '../core/errors.ts';
 import { type InstancePaths, instancePaths } from '../core/host-paths.ts';
 import type { SandboxId } from '../core/ids.ts';
+import type { Stored } from '../core/image.ts';
 import type { Logger } from '../core/logger.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import { MiB } from '../core/units.ts';
@@ -16,10 +17,13 @@ import type { GateSettings } from '../policy/gate-settings.ts';
 import type { Limits } from '../policy/policy.ts';
 import { Capacity } from './capacity.ts';
 import { Gates, type SandboxGate } from './gates.ts';
+import { IdleWatch } from './idle-watch.ts';
 import { Pool } from './pool.ts';
 import {
+  type CaptureSource,
   type Control,
   type Ending,
+  type Life,
   type PoolSpec,
   type SandboxRef,
   type SandboxSpec,
@@ -49,7 +53,13 @@ interface Held {
   slot: Slot;
   gate: SandboxGate;
   sheddings: number;
+  idle: IdleWatch;
 }
+
+const keyOf = ({ id, epoch }: SandboxRef): string => `${id}.${epoch}`;
+const isStill = ({ frozen, paused }: SandboxSpec): boolean => frozen || paused;
+/** Nothing passes the gate of a sandbox that is not running. */
+const gateTerms = (spec: SandboxSpec): SandboxSpec => ({ ...spec, frozen: isStill(spec) });
 
 /** This machine's sandboxes. */
 export class LocalWorker implements Worker {
@@ -65,7 +75,7 @@ export class LocalWorker implements Worker {
   readonly #gates: Gates;
   /** More boots at once would only make each slower. A boot waits on the disk for part of its time. */
   readonly #boots = new Semaphore(2 * availableParallelism());
-  readonly #held = new Map<SandboxId, Held>();
+  readonly #held = new Map<string, Held>();
   readonly #patrol = setInterval(() => this.#makeRound(), PATROL_INTERVAL_MS).unref();
   #starting = 0;
   #booting = 0;
@@ -101,16 +111,17 @@ export class LocalWorker implements Worker {
     const bySlot = new Map(sandboxes.map((sandbox) => [sandbox.slot, sandbox]));
     for (const { slot, alive } of await this.#jailer.call('list', null)) {
       const spec = bySlot.get(slot);
-      if (alive && spec && spec.deadlineMs > Date.now()) {
-        await this.#claim(slot, spec);
+      const isOverdue = Date.now() >= (spec?.deadlineMs ?? Infinity);
+      if (alive && spec && (spec.pauseAtDeadline || !isOverdue)) {
         const found = new Slot(slot, this.#paths.channel(slot));
-        const held = this.#hold(spec, found, this.#gates.open(spec, found));
-        await this.#applyFrozen(held);
+        const taken = { ...spec, paused: spec.paused || isOverdue };
+        const held = this.#hold(taken, found, this.#gates.open(gateTerms(taken), found));
+        await this.#apply(held);
         // The config may have changed while no server ran.
         void held.gate.refreshGuest();
       } else await this.#jailer.call('destroy', { slot });
     }
-    return [...this.#held.keys()];
+    return [...this.#held.values()].map(({ spec }) => spec.id);
   }
 
   setPools(pools: PoolSpec[]): Promise<void> {
@@ -124,31 +135,37 @@ export class LocalWorker implements Worker {
       throw new StockadeError('exhausted', `The host is full: ${shortage}`, {
         hint: 'Kill a sandbox, or try again later.',
       });
-    const shape = shapeOf(spec.image, spec.policy, spec.limits);
+    const shape = shapeOf(spec, spec.policy, spec.limits);
     this.#starting++;
     try {
-      const warm = this.#pool.take(shape);
+      const disk = spec.fromDisk ? spec.disk : undefined;
+      const warm = disk ? undefined : this.#pool.take(shape);
       const taken = await (warm &&
         this.#assign(warm, spec).catch((error) => this.#log('a warm slot had failed', error)));
       if (taken) return taken;
-      return await this.#whileBooting(async () => this.#assign(await this.#boot(shape, spec.limits), spec));
+      return await this.#whileBooting(async () => this.#assign(await this.#boot(shape, spec.limits, { disk }), spec));
     } finally {
       this.#starting--;
     }
   }
 
-  async setDeadline({ deadlineMs, ...ref }: SandboxRef & { deadlineMs: number }): Promise<void> {
+  async setLife({ deadlineMs, pauseAtDeadline, paused, disk, ...ref }: SandboxRef & Life): Promise<void> {
     const held = this.#find(ref);
-    held.spec = { ...held.spec, deadlineMs };
-    await this.#claim(held.slot.id, held.spec);
+    const wasPaused = held.spec.paused;
+    held.spec = { ...held.spec, deadlineMs, pauseAtDeadline, paused, disk };
+    if (paused !== wasPaused) held.gate.setTerms(gateTerms(held.spec));
+    await this.#apply(held);
+    if (paused) await this.#jailer.call('rest', { slot: held.slot.id });
+    // Its policy may have changed while it slept.
+    else if (wasPaused) await held.gate.refreshGuest();
   }
 
   async setTerms({ policy, network, frozen, ...ref }: SandboxRef & Terms): Promise<void> {
     const held = this.#find(ref);
     const wasFrozen = held.spec.frozen;
     held.spec = { ...held.spec, policy, network, frozen };
-    held.gate.setTerms(held.spec);
-    if (frozen !== wasFrozen) await this.#applyFrozen(held);
+    held.gate.setTerms(gateTerms(held.spec));
+    if (frozen !== wasFrozen) await this.#apply(held);
     await held.gate.refreshGuest();
   }
 
@@ -156,18 +173,18 @@ export class LocalWorker implements Worker {
     this.#gates.configure(settings);
     await Promise.all(
       [...this.#held.values()].map(({ gate, spec }) => {
-        gate.setTerms(spec);
+        gate.setTerms(gateTerms(spec));
         return gate.refreshGuest();
       }),
     );
   }
 
   async stop(ref: SandboxRef): Promise<void> {
-    if (!this.#held.has(ref.id)) return;
-    const { slot, gate } = this.#find(ref);
-    this.#held.delete(ref.id);
-    gate.close();
-    await this.#destroy(slot);
+    const held = this.#held.get(keyOf(ref));
+    if (!held) return this.#refuseOtherEpoch(ref);
+    this.#held.delete(keyOf(ref));
+    held.gate.close();
+    await this.#destroy(held.slot);
   }
 
   async usage(ref: SandboxRef): Promise<Usage> {
@@ -192,6 +209,23 @@ export class LocalWorker implements Worker {
 
   async status(): Promise<WorkerStatus> {
     return { sandboxes: this.#held.size, pools: this.#pool.status() };
+  }
+
+  async capture({ source, layer }: { source: CaptureSource; layer: string }): Promise<{ bytes: number }> {
+    const named = 'sandbox' in source ? { slot: this.#find(source.sandbox).slot.id } : source;
+    return this.#jailer.call('capture', { source: named, layer });
+  }
+
+  createVolume(volume: { id: string; diskBytes: number }): Promise<void> {
+    return this.#jailer.call('createVolume', volume);
+  }
+
+  stored(): Promise<Stored[]> {
+    return this.#jailer.call('stored', null);
+  }
+
+  remove(id: string): Promise<void> {
+    return this.#jailer.call('remove', { id });
   }
 
   async open(ref: SandboxRef): Promise<Duplex> {
@@ -225,8 +259,12 @@ export class LocalWorker implements Worker {
     }
   }
 
-  async #boot(shape: SlotShape, limits: Limits, { spare = false } = {}): Promise<Slot> {
-    const { slot } = await this.#jailer.call('create', { shape, limits: slotLimits(limits), spare });
+  async #boot(
+    shape: SlotShape,
+    limits: Limits,
+    { spare = false, disk }: { spare?: boolean; disk?: string },
+  ): Promise<Slot> {
+    const { slot } = await this.#jailer.call('create', { shape, limits: slotLimits(limits), spare, disk });
     const booted = new Slot(slot, this.#paths.channel(slot));
     await booted.greet().catch((cause: unknown) => {
       this.#discard(booted);
@@ -239,9 +277,9 @@ export class LocalWorker implements Worker {
     return booted;
   }
 
-  async #assign(slot: Slot, { env, timeoutMs, ...terms }: StartRequest): Promise<Started> {
+  async #assign(slot: Slot, { env, timeoutMs, fromDisk: _, ...terms }: StartRequest): Promise<Started> {
     const startedAtMs = Date.now();
-    const spec = { ...terms, deadlineMs: startedAtMs + timeoutMs };
+    const spec = { ...terms, deadlineMs: startedAtMs + timeoutMs, paused: false };
     const gate = this.#gates.open(spec, slot);
     try {
       await Promise.all([this.#claim(slot.id, spec), slot.bind(env), gate.configureGuest()]);
@@ -256,21 +294,31 @@ export class LocalWorker implements Worker {
     return { slot: slot.id, startedAtMs };
   }
 
-  #claim(slot: string, { limits, deadlineMs }: SandboxSpec): Promise<void> {
-    return this.#jailer.call('claim', { slot, limits: slotLimits(limits), deadlineMs });
+  #claim(slot: string, spec: SandboxSpec): Promise<void> {
+    const { limits, deadlineMs, pauseAtDeadline: freezeAtDeadline, disk: keepAs } = spec;
+    return this.#jailer.call('claim', {
+      slot,
+      limits: slotLimits(limits),
+      deadlineMs,
+      freezeAtDeadline,
+      frozen: isStill(spec),
+      keepAs,
+    });
   }
 
   #hold(spec: SandboxSpec, slot: Slot, gate: SandboxGate): Held {
-    const held = { spec, slot, gate, sheddings: 0 };
-    this.#held.set(spec.id, held);
+    const idle = new IdleWatch(() => this.#meter.cpuMs(groupOf(this.#instance, slot.id)));
+    const held = { spec, slot, gate, sheddings: 0, idle };
+    this.#held.set(keyOf(spec), held);
     slot.onFault = (fault): void => this.#end(held, fault);
     return held;
   }
 
   /** A frozen agent accepts no connection, so one that was frozen under the last server is attached when it thaws. */
-  async #applyFrozen({ slot, spec: { frozen } }: Held): Promise<void> {
-    await this.#jailer.call('freeze', { slot: slot.id, frozen });
-    if (!frozen) slot.channel.attach();
+  async #apply({ slot, spec, idle }: Held): Promise<void> {
+    await this.#claim(slot.id, spec);
+    if (isStill(spec)) idle.restart();
+    else slot.channel.attach();
   }
 
   async #destroy({ id, channel }: Slot): Promise<void> {
@@ -283,7 +331,7 @@ export class LocalWorker implements Worker {
   }
 
   #end({ spec: { id, epoch }, slot, gate }: Held, ending: Ending): void {
-    if (!this.#held.delete(id)) return;
+    if (!this.#held.delete(keyOf({ id, epoch }))) return;
     gate.close();
     this.#discard(slot);
     this.#control
@@ -291,20 +339,43 @@ export class LocalWorker implements Worker {
       .catch((error) => this.#log(`the end of ${id} was not reported`, error));
   }
 
-  #find({ id, epoch }: SandboxRef): Held {
-    const held = this.#held.get(id);
-    if (!held) throw new StockadeError('sandbox_gone', 'The sandbox was not found');
-    if (held.spec.epoch !== epoch)
-      throw new StockadeError('denied', `The call is for epoch ${epoch} of ${id}, which is in ${held.spec.epoch}`);
-    return held;
+  #find(ref: SandboxRef): Held {
+    const held = this.#held.get(keyOf(ref));
+    if (held) return held;
+    this.#refuseOtherEpoch(ref);
+    throw new StockadeError('sandbox_gone', 'The sandbox was not found');
+  }
+
+  #refuseOtherEpoch({ id, epoch }: SandboxRef): void {
+    const other = [...this.#held.values()].find(({ spec }) => spec.id === id);
+    if (other)
+      throw new StockadeError('denied', `The call is for epoch ${epoch} of ${id}, which is in ${other.spec.epoch}`);
   }
 
   #makeRound(): void {
     const now = Date.now();
     for (const held of this.#held.values()) {
-      if (held.spec.deadlineMs <= now) this.#end(held, TIMED_OUT);
-      else held.slot.channel.checkForFlood();
+      if (now >= (held.spec.deadlineMs ?? Infinity)) this.#expire(held);
+      else this.#watch(held, now);
     }
+  }
+
+  #expire(held: Held): void {
+    const { id, epoch, pauseAtDeadline, disk } = held.spec;
+    if (!pauseAtDeadline) this.#end(held, TIMED_OUT);
+    else
+      this.setLife({ id, epoch, pauseAtDeadline, disk, deadlineMs: null, paused: true })
+        .finally(() => this.#control.expired({ id, epoch }))
+        .catch((error) => this.#log(`${id} was not paused at its deadline`, error));
+  }
+
+  #watch({ spec, slot: { channel }, idle }: Held, now: number): void {
+    const { id, epoch, policy } = spec;
+    channel.checkForFlood();
+    if (policy.idleMs === undefined || isStill(spec)) return;
+    // The jailer may have taken its group away a moment ago.
+    if (!tolerating(['ENOENT', 'ENODEV'], () => idle.isIdle(policy.idleMs as number, channel.usedAtMs, now))) return;
+    this.#control.idle({ id, epoch }).catch((error) => this.#log(`${id} is idle, and was not paused`, error));
   }
 
   #onIntervention({ slot, resource, ends }: Intervention): void {

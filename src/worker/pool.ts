@@ -10,6 +10,8 @@ const PATIENCE_MS = 1500;
 const RETRY_MS = 2000;
 
 interface Shelf {
+  project?: string;
+  template: string;
   policy: string;
   shape: SlotShape;
   limits: Limits;
@@ -46,12 +48,11 @@ export class Pool {
   async configure(pools: PoolSpec[]): Promise<void> {
     const old = this.#shelves;
     this.#shelves = new Map();
-    for (const { image, policy, size } of pools) {
-      const shape = shapeOf(image, policy, policy.limits);
+    for (const { project, template, image, policy, limits, size } of pools) {
+      const shape = shapeOf({ image, volumes: [] }, policy, limits);
       const shelf = this.#shelves.get(keyOf(shape)) ?? {
+        ...{ project, template, shape, limits },
         policy: policy.name,
-        shape,
-        limits: policy.limits,
         size: 0,
         ready: [],
       };
@@ -82,7 +83,13 @@ export class Pool {
   }
 
   status(): WorkerStatus['pools'] {
-    return [...this.#shelves.values()].map(({ policy, size, ready }) => ({ policy, size, ready: ready.length }));
+    return [...this.#shelves.values()].map(({ project, template, policy, size, ready }) => ({
+      project,
+      template,
+      policy,
+      size,
+      ready: ready.length,
+    }));
   }
 
   #refillIn(delayMs: number): void {

@@ -1,10 +1,11 @@
 import type { Duplex } from 'node:stream';
 import type { SandboxId } from '../core/ids.ts';
+import type { Image, Shown, Stored, VolumeMount } from '../core/image.ts';
 import type { Answer, CredentialRequest, GateEvent, GateTerms, Leaf, Question } from '../gate/outside.ts';
 import type { GateSettings } from '../policy/gate-settings.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
 
-/** The epoch rises whenever a sandbox changes hands. A call that carries another is refused. */
+/** The epoch rises whenever a sandbox boots anew or changes hands. A call that carries another is refused. */
 export interface SandboxRef {
   id: SandboxId;
   epoch: number;
@@ -16,18 +17,37 @@ export interface Terms extends GateTerms {
   frozen: boolean;
 }
 
+/** Whether a sandbox runs, and until when. */
+export interface Life {
+  deadlineMs: number | null;
+  pauseAtDeadline: boolean;
+  /** As with `frozen`, and all that it has written is on disk. */
+  paused: boolean;
+  /** Under this id its disk outlasts its processes, and a reboot, until it is removed. */
+  disk?: string;
+}
+
+/** What a sandbox's files are made of. */
+export interface Mounts {
+  image: Image;
+  volumes: VolumeMount[];
+  shown?: Shown;
+}
+
 /** All that a worker needs to hold a sandbox to its terms, even when it is cut off. */
-export interface SandboxSpec extends SandboxRef, Terms {
-  image: string;
+export interface SandboxSpec extends SandboxRef, Terms, Life, Mounts {
   limits: Limits;
-  deadlineMs: number;
 }
 
 /** The timeout runs from when the sandbox is up, so waiting and booting are not part of its life. */
-export interface StartRequest extends Omit<SandboxSpec, 'deadlineMs'> {
+export interface StartRequest extends Omit<SandboxSpec, 'deadlineMs' | 'paused'> {
   timeoutMs: number;
   env: Record<string, string>;
+  /** It boots on the kept `disk`, and not a blank one. */
+  fromDisk?: boolean;
 }
+
+export type CaptureSource = { sandbox: SandboxRef } | { stored: string };
 
 export interface Started {
   slot: string;
@@ -35,8 +55,12 @@ export interface Started {
 }
 
 export interface PoolSpec {
-  image: string;
+  /** Unset for a built-in template, whose slots serve all projects. */
+  project?: string;
+  template: string;
+  image: Image;
   policy: Policy;
+  limits: Limits;
   size: number;
 }
 
@@ -67,7 +91,7 @@ export const TIMED_OUT: Ending = { reason: 'lifetime', detail: 'it reached its t
 
 export interface WorkerStatus {
   sandboxes: number;
-  pools: { policy: string; size: number; ready: number }[];
+  pools: { project?: string; template: string; policy: string; size: number; ready: number }[];
 }
 
 /** What the control plane asks of a machine. Everything is plain data, but for the byte streams of `open` and `dial`. */
@@ -75,9 +99,9 @@ export interface Worker {
   /** Takes back the sandboxes that are still running, gives their ids, and destroys all others. Call it first. */
   recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]>;
   setPools(pools: PoolSpec[]): Promise<void>;
-  /** Fails with `exhausted`, having done nothing, if the machine has no room. */
+  /** Fails with `exhausted`, having done nothing, if the machine has no room. An earlier epoch runs on until it is stopped. */
   start(sandbox: StartRequest): Promise<Started>;
-  setDeadline(change: SandboxRef & { deadlineMs: number }): Promise<void>;
+  setLife(change: SandboxRef & Life): Promise<void>;
   /** Resolves once the connections that the new terms do not allow have been closed. */
   setTerms(change: SandboxRef & Terms): Promise<void>;
   /** Call it before `recover`, and again when the settings or the gate's CA have changed. */
@@ -87,6 +111,11 @@ export interface Worker {
   usage(sandbox: SandboxRef): Promise<Usage>;
   strain(sandbox: SandboxRef): Promise<Strain>;
   status(): Promise<WorkerStatus>;
+  /** Makes a layer of a disk or a volume as it is at one moment. It is on disk when this resolves. */
+  capture(request: { source: CaptureSource; layer: string }): Promise<{ bytes: number }>;
+  createVolume(volume: { id: string; diskBytes: number }): Promise<void>;
+  stored(): Promise<Stored[]>;
+  remove(id: string): Promise<void>;
   /** A stream to the sandbox's agent, for one call. What comes out of it is the guest's. */
   open(sandbox: SandboxRef): Promise<Duplex>;
   /** A connection to a port on the sandbox's loopback. */
@@ -101,6 +130,10 @@ export interface Worker {
 export interface Control {
   /** The worker has ended a sandbox, or found it ended. */
   ended(event: SandboxRef & Ending): Promise<void>;
+  /** The worker has paused a sandbox at its deadline. */
+  expired(sandbox: SandboxRef): Promise<void>;
+  /** It has done nothing for as long as its policy's `idle`. */
+  idle(sandbox: SandboxRef): Promise<void>;
   record(event: SandboxRef & GateEvent): Promise<void>;
   ask(question: SandboxRef & Question): Promise<Answer>;
   withdraw(question: SandboxRef & { question: string }): Promise<void>;

@@ -7,13 +7,16 @@ import { GUEST_USER } from '../core/host-paths.ts';
 import { MiB } from '../core/units.ts';
 import type { SlotLimits, SlotShape } from '../jailer/requests.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
+import type { Mounts } from './seam.ts';
 
 const WARM_UP_TIMEOUT_MS = 60_000;
 
 /** What is fixed at boot. A warm slot serves any sandbox of the same shape. */
-export function shapeOf(image: string, { filesystem }: Policy, limits: Limits): SlotShape {
+export function shapeOf({ image, volumes, shown }: Mounts, { filesystem }: Policy, limits: Limits): SlotShape {
   return {
-    image,
+    image: { base: image.base, layers: image.layers },
+    volumes: volumes.map(({ volume, path, readOnly }) => ({ volume, path, readOnly })),
+    shown,
     readOnlyRoot: filesystem.root !== 'writable',
     sudo: filesystem.sudo,
     diskBytes: limits.diskBytes,
@@ -64,7 +67,12 @@ export class Slot {
   async warmUp(): Promise<void> {
     const config = { cmd: '/bin/bash', args: ['-l', '-c', 'echo'], envs: {} };
     const call = this.#call('start', { user: GUEST_USER.name, config, stdin: false, timeoutMs: WARM_UP_TIMEOUT_MS });
-    while ((await call.next()).kind !== 'done');
+    try {
+      while ((await call.next()).kind !== 'done');
+    } catch (error) {
+      // An image with no shell still serves its own programs.
+      if (['sandbox_gone', 'timeout'].includes(StockadeError.from(error).code)) throw error;
+    }
   }
 
   #call<O extends Operation>(operation: O, request: Requests[O]): GuestCall<O> {

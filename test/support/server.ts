@@ -38,6 +38,7 @@ export class TestServer {
   key = `e2b_${randomBytes(20).toString('hex')}`;
   instance = createHash('sha256').update(`${process.getuid()} ${this.dataDir}`).digest('hex').slice(0, 12);
   runDir = `/run/stockade/${this.instance}`;
+  storeDir = `/var/lib/stockade/stores/${this.instance}`;
   port = 0;
   /** All that the server has printed. */
   log = '';
@@ -129,6 +130,7 @@ export class TestServer {
     await this.exited;
     await until(() => !existsSync(this.runDir), 'the jailer to leave', 50_000);
     rmSync(this.home, { recursive: true });
+    rmSync(this.storeDir, { recursive: true, force: true });
     if (this.log.includes('went unhandled')) throw new Error(this.log);
   }
 }

@@ -15,6 +15,7 @@ import { PREVIEW_ROUTES } from './preview-routes.ts';
 import { SANDBOX_ROUTES } from './sandbox-routes.ts';
 import { SECRET_ROUTES } from './secret-routes.ts';
 import { SERVER_ROUTES } from './server-routes.ts';
+import { SNAPSHOT_ROUTES } from './snapshot-routes.ts';
 import { STORAGE_ROUTES } from './storage-routes.ts';
 import { VOLUME_ROUTES } from './volume-routes.ts';
 
@@ -23,6 +24,7 @@ export const ADMIN_PREFIX = '/stockade/v1';
 const ROUTES = [
   ...SERVER_ROUTES,
   ...SANDBOX_ROUTES,
+  ...SNAPSHOT_ROUTES,
   ...ACCESS_ROUTES,
   ...AUDIT_ROUTES,
   ...SECRET_ROUTES,

@@ -2,12 +2,11 @@ import { z } from 'zod';
 import { StockadeError } from '../../core/errors.ts';
 import { send } from '../../core/frame-stream.ts';
 import { encodeFrame, jsonFrame } from '../../core/frames.ts';
-import { GUEST_USER } from '../../core/host-paths.ts';
 import { formatBytes } from '../../core/units.ts';
 import { cpus, MIN_MEMORY_BYTES } from '../../policy/schema.ts';
-import { environment, metadata } from '../../sandboxes/create-request.ts';
+import { environment, metadata, wantedMounts } from '../../sandboxes/create-request.ts';
 import { LOG_LEVELS, sandboxLogs } from '../../sandboxes/logs.ts';
-import { ABANDONED, type Sandbox } from '../../sandboxes/sandbox.ts';
+import { ABANDONED, defaultUserOf, hasDeadline, type Sandbox } from '../../sandboxes/sandbox.ts';
 import { userName } from '../envd/envd.ts';
 import { guestPath } from '../envd/filesystem-service.ts';
 import { bodyChunks, hangUpSignal } from '../request-body.ts';
@@ -19,14 +18,20 @@ import { type Route, route, time } from './route.ts';
 /** What an entry of a tree counts as, whatever its size: ext4 has one inode for each 16 KiB. */
 const ENTRY_BYTES = 4096;
 
-const sandboxSchema = z.object({
+export const sandboxSchema = z.object({
   id: z.string(),
   template: z.string(),
   policy: z.string(),
-  state: z.enum(['running', 'frozen']),
+  state: z.enum(['running', 'paused', 'frozen']),
+  paused: z
+    .object({ at: time, cause: z.enum(['request', 'timeout', 'idle', 'lost']), memoryKept: z.boolean() })
+    .optional(),
+  volumes: z.array(z.object({ name: z.string(), path: z.string(), readOnly: z.boolean() })),
+  user: z.string(),
+  workdir: z.string().optional(),
   frozenBecause: z.string().optional(),
   startedAt: time,
-  endAt: time,
+  endAt: time.nullable(),
   limits: z.object({
     cpus: z.number(),
     memoryBytes: z.int(),
@@ -37,22 +42,33 @@ const sandboxSchema = z.object({
   metadata: z.record(z.string(), z.string()),
 });
 
-function sandboxJson({ record, deadlineMs, frozen }: Sandbox): z.infer<typeof sandboxSchema> {
-  const { id, template, policy, limits, startedAtMs } = record;
+export function sandboxJson({ record, deadlineMs, frozen }: Sandbox): z.infer<typeof sandboxSchema> {
+  const { id, template, alias, policy, limits, startedAtMs, paused, volumes, environment } = record;
   return {
     id,
-    template,
+    template: alias ?? template,
     policy: policy.name,
-    state: frozen === undefined ? 'running' : 'frozen',
+    state: frozen !== undefined ? 'frozen' : paused ? 'paused' : 'running',
+    paused: paused && { at: isoTime(paused.atMs), cause: paused.cause, memoryKept: paused.memory === 'kept' },
+    volumes: volumes.map(({ name, path, readOnly }) => ({ name, path, readOnly })),
+    user: defaultUserOf(record),
+    workdir: environment.workdir,
     frozenBecause: frozen,
     startedAt: isoTime(startedAtMs),
-    endAt: isoTime(deadlineMs),
+    endAt: hasDeadline(record) ? isoTime(deadlineMs) : null,
     limits,
     metadata: record.metadata,
   };
 }
 
-const treeQuery = z.strictObject({ path: guestPath, user: userName.default(GUEST_USER.name) });
+const treeQuery = z.strictObject({ path: guestPath, user: userName.optional() });
+
+/** As for a command, a relative path starts at the template's working directory, if it has one. */
+function inSandbox<T extends z.infer<typeof treeQuery>>({ record }: Sandbox, query: T): T & { user: string } {
+  const { workdir } = record.environment;
+  const path = workdir && !/^[/~]/.test(query.path) ? `${workdir}/${query.path}` : query.path;
+  return { ...query, path, user: query.user ?? defaultUserOf(record) };
+}
 
 export const SANDBOX_ROUTES: Route[] = [
   route({
@@ -78,12 +94,13 @@ export const SANDBOX_ROUTES: Route[] = [
       minTimeoutMs: z.int().positive().optional(),
       env: environment.default({}),
       metadata: metadata.default({}),
+      volumes: wantedMounts.optional(),
       network: z.strictObject({ allowOut: z.array(z.string().max(300)).max(1000).optional() }).default({}),
     }),
     frames: 'reply',
-    async handle({ services: { sandboxes, notices }, caller, body, c }) {
+    async handle({ services: { sandboxes, creation, notices }, caller, body, c }) {
       const response = c.env.outgoing;
-      const sandbox = await sandboxes.create(
+      const sandbox = await creation.create(
         caller,
         { ...body, defaultTimeoutMs: Infinity, held: true },
         hangUpSignal(response),
@@ -137,7 +154,7 @@ export const SANDBOX_ROUTES: Route[] = [
       const call = await services.guests.call(
         { sandbox, actor: caller.id, signal: hangUpSignal(response) },
         'packTree',
-        query,
+        inSandbox(sandbox, query),
       );
       let reply = await call.next();
       beginFrames(response);
@@ -178,7 +195,9 @@ export const SANDBOX_ROUTES: Route[] = [
         actor: caller.id,
         signal: hangUpSignal(c.env.outgoing),
       };
-      await (await services.guests.call(visit, 'unpackTree', query)).uploadFrames(bodyChunks(c.env.incoming));
+      await (await services.guests.call(visit, 'unpackTree', inSandbox(visit.sandbox, query))).uploadFrames(
+        bodyChunks(c.env.incoming),
+      );
     },
   }),
 ];

@@ -14,16 +14,16 @@ export const SERVER_ROUTES: Route[] = [
       url: z.string(),
       previewDomain: z.string(),
       exitsWhenIdle: z.boolean(),
-      pools: z.array(z.object({ policy: z.string(), size: z.int(), ready: z.int() })),
+      pools: z.array(z.object({ template: z.string(), policy: z.string(), size: z.int(), ready: z.int() })),
       key: keySchema,
     }),
-    async handle({ services: { server, address }, caller, c }) {
+    async handle({ services: { server, address, pools }, caller, c }) {
       return {
         version: server.version,
         url: address.urlFor(c.env.incoming),
         previewDomain: address.previewDomain(c.env.incoming),
         exitsWhenIdle: server.exitsWhenIdle,
-        pools: (await server.status()).pools,
+        pools: await pools.status(caller),
         key: keyJson(caller),
       };
     },

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { StockadeError } from '../../core/errors.ts';
 import type { Sandbox } from '../../sandboxes/sandbox.ts';
+import { stateOf } from './replies.ts';
 
 export const listQuery = z.object({
   metadata: z.string().optional(),
@@ -49,9 +50,10 @@ export function matching(sandboxes: Sandbox[], query: ListQuery): Sandbox[] {
     .filter(({ record }) => pairs.every(([key, value]) => record.metadata[key] === value))
     .filter(
       ({ record }) =>
-        (query.template ?? record.template) === record.template && record.startedAtMs >= (query.startedAfter ?? 0),
+        [record.template, record.alias].includes(query.template ?? record.template) &&
+        record.startedAtMs >= (query.startedAfter ?? 0),
     )
-    .filter(() => query.state?.includes('running') ?? true)
+    .filter((sandbox) => query.state?.includes(stateOf(sandbox)) ?? true)
     .sort((a, b) => (position(a) < position(b) ? -sign : sign));
 }
 

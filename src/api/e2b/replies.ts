@@ -25,7 +25,7 @@ function identity({ record }: Sandbox) {
   return {
     sandboxID: record.id,
     templateID: record.template,
-    alias: record.template,
+    alias: record.alias,
     clientID: 'stockade',
     envdVersion: ENVD_VERSION,
   };
@@ -53,14 +53,24 @@ export function connection(sandbox: Sandbox, domain: string): Schemas['Sandbox']
   };
 }
 
+export const stateOf = ({ record }: Sandbox): 'running' | 'paused' => (record.paused ? 'paused' : 'running');
+
 export function listed(sandbox: Sandbox): Schemas['ListedSandbox'] {
-  const { startedAtMs, limits, metadata } = sandbox.record;
+  const { startedAtMs, limits, metadata, volumes } = sandbox.record;
   const times = { startedAt: isoTime(startedAtMs), endAt: isoTime(sandbox.deadlineMs) };
-  return { ...identity(sandbox), ...resources(limits), ...times, state: 'running', metadata, volumeMounts: [] };
+  return {
+    ...identity(sandbox),
+    ...resources(limits),
+    ...times,
+    state: stateOf(sandbox),
+    metadata,
+    volumeMounts: volumes.map(({ name, path }) => ({ name, path })),
+  };
 }
 
 export function detail(sandbox: Sandbox, domain: string): Schemas['SandboxDetail'] {
   const { allowInternetAccess = null, egressProxy, ...rest } = sandbox.record.network;
+  const { onTimeout, autoResume } = sandbox.record.lifecycle;
   const network = { ...rest, egressProxy: egressProxy && { ...egressProxy, password: undefined } };
   return {
     ...listed(sandbox),
@@ -68,7 +78,7 @@ export function detail(sandbox: Sandbox, domain: string): Schemas['SandboxDetail
     envdAccessToken: sandbox.record.accessToken,
     allowInternetAccess,
     network: Object.values(network).some((value) => value !== undefined) ? network : undefined,
-    lifecycle: { onTimeout: 'kill', autoResume: false },
+    lifecycle: { onTimeout: onTimeout === 'kill' ? 'kill' : 'pause', autoResume },
   };
 }
 

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { StockadeError } from '../../core/errors.ts';
 import { CAPTURE } from '../../core/host-paths.ts';
 import type { CallerNetwork } from '../../policy/network.ts';
-import { type CreateRequest, environment, metadata } from '../../sandboxes/create-request.ts';
+import { type CreateRequest, environment, metadata, wantedMounts } from '../../sandboxes/create-request.ts';
 import { destinations } from '../../sandboxes/network-request.ts';
 
 export const POLICY_METADATA_KEY = 'stockade.policy';
@@ -77,19 +77,15 @@ export const newSandbox = z.looseObject({
   secure: z.boolean().nullish(),
   // Older SDKs always send true, so it opens nothing.
   allow_internet_access: z.boolean().nullish(),
+  autoPause: z.boolean().nullish(),
   autoPauseMemory: z.boolean().nullish(),
+  autoResume: z.strictObject({ enabled: z.boolean().nullish() }).nullish(),
+  volumeMounts: wantedMounts.nullish(),
   network: network.nullish(),
   iam: iam.nullish(),
 });
 
-const NO_PAUSE = 'this version of Stockade cannot pause a sandbox';
-
-const REASONS = new Map([
-  ['autoPause', NO_PAUSE],
-  ['autoResume', NO_PAUSE],
-  ['volumeMounts', 'this version of Stockade has no volumes'],
-  ['mcp', 'this version of Stockade has no MCP gateway'],
-]);
+const REASONS = new Map([['mcp', 'this version of Stockade has no MCP gateway']]);
 
 function asksNothing(value: unknown, depth = 0): boolean {
   if (value === null || value === false || value === '') return true;
@@ -123,13 +119,22 @@ export function toCreateRequest(body: z.infer<typeof newSandbox>, defaultTimeout
     envVars,
     secure: _,
     allow_internet_access,
+    autoPause,
     autoPauseMemory,
+    autoResume,
+    volumeMounts,
     network,
     iam,
     ...extras
   } = body;
   refuseExtras(extras);
-  if (autoPauseMemory === false) refuseField('autoPauseMemory', NO_PAUSE);
+  if (autoPauseMemory === false && (!autoPause || autoResume?.enabled)) {
+    throw new StockadeError(
+      'invalid_argument',
+      'autoPauseMemory: false needs autoPause, and cannot go with autoResume',
+    );
+  }
+  const onTimeout = !autoPause ? 'kill' : autoPauseMemory === false ? 'pause-files' : 'pause';
   for (const key of Object.keys(metadata ?? {})) {
     if (/^stockade\./i.test(key) && key !== POLICY_METADATA_KEY)
       refuseField(`metadata.${key}`, `Stockade's only key is "${POLICY_METADATA_KEY}"`);
@@ -142,6 +147,8 @@ export function toCreateRequest(body: z.infer<typeof newSandbox>, defaultTimeout
     env: envVars ?? {},
     metadata: metadata ?? {},
     network: { ...network, allowInternetAccess: allow_internet_access ?? undefined },
+    volumes: volumeMounts ?? undefined,
+    lifecycle: { onTimeout, autoResume: autoResume?.enabled ?? false },
     tokens: iam?.tokens,
   };
 }

@@ -8,8 +8,9 @@ import type { Services } from '../services.ts';
 import { listQuery, matching, pageOf } from './listing.ts';
 import type { Documented } from './replies.ts';
 import * as reply from './replies.ts';
-import { networkUpdate, newSandbox, refuseExtras, refuseField, seconds, toCreateRequest } from './requests.ts';
+import { networkUpdate, newSandbox, refuseExtras, seconds, toCreateRequest } from './requests.ts';
 import { addSecretRoutes } from './secret-routes.ts';
+import { addSnapshotRoutes } from './snapshot-routes.ts';
 import { addTemplateRoutes } from './template-routes.ts';
 import { addVolumeRoutes } from './volume-routes.ts';
 
@@ -17,6 +18,7 @@ const DEFAULT_TIMEOUT_SECONDS = 300;
 const V1_DEFAULT_TIMEOUT_SECONDS = 15;
 
 const connectBody = z.looseObject({ timeout: seconds.nullish(), memory: z.boolean().nullish() });
+const pauseBody = z.looseObject({ memory: z.boolean().nullish() });
 const timeoutBody = z.object({ timeout: seconds });
 const refreshBody = z.object({ duration: seconds.nullish() });
 const rangeQuery = z.object({ start: wholeParameter.optional(), end: wholeParameter.optional() });
@@ -35,25 +37,29 @@ const logsQuery = z.object({
   search: z.string().optional(),
 });
 
-/** Routes of E2B's for which nothing is built, by what they would need. */
-const NOT_BUILT = {
-  'pausing and resuming': ['/sandboxes/:id/pause', '/sandboxes/:id/resume'],
-  'snapshots and forks': ['/sandboxes/:id/fork', '/sandboxes/:id/snapshots', '/snapshots'],
-  volumes: ['/volumes/*', '/volumecontent/*'],
-  'custom templates': ['/templates/*', '/v2/templates/*', '/v3/templates/*'],
-  teams: ['/teams/*'],
-};
-
 const idOf = (c: RestContext): string => c.req.param('id') as string;
 
-function addLifecycle(app: Hono<RestEnv>, { sandboxes, address }: Services): void {
+function addLifecycle(app: Hono<RestEnv>, { sandboxes, creation, lives, address }: Services): void {
+  const connect = async (c: RestContext): Promise<Response> => {
+    const { timeout, memory, ...extras } = await bodyOf(c, connectBody);
+    refuseExtras(extras);
+    // Older SDKs send the default as if it had been asked for.
+    const wanted = timeout ?? DEFAULT_TIMEOUT_SECONDS;
+    const { sandbox, resumed } = await lives.connect(c.var.caller, idOf(c), {
+      timeout: { ms: wanted * 1000, isDefault: wanted === DEFAULT_TIMEOUT_SECONDS },
+      filesOnly: memory === false,
+      signal: hangUpSignal(c.env.outgoing),
+    });
+    const body = reply.connection(sandbox, address.previewDomain(c.env.incoming));
+    return c.json(body satisfies Documented<'/v2/sandboxes/{sandboxID}/connect', 'post', 200>, resumed ? 201 : 200);
+  };
   for (const [prefix, defaultSeconds] of [
     ['', V1_DEFAULT_TIMEOUT_SECONDS],
     ['/v2', DEFAULT_TIMEOUT_SECONDS],
   ] as const) {
     app.post(`${prefix}/sandboxes`, async (c) => {
       const request = toCreateRequest(await bodyOf(c, newSandbox), defaultSeconds * 1000);
-      const sandbox = await sandboxes.create(c.var.caller, request, hangUpSignal(c.env.outgoing));
+      const sandbox = await creation.create(c.var.caller, request, hangUpSignal(c.env.outgoing));
       return c.json(
         reply.connection(sandbox, address.previewDomain(c.env.incoming)) satisfies Documented<
           '/v2/sandboxes',
@@ -63,32 +69,25 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes, address }: Services): voi
         201,
       );
     });
-    app.post(`${prefix}/sandboxes/:id/connect`, async (c) => {
-      const { timeout, memory, ...extras } = await bodyOf(c, connectBody);
-      refuseExtras(extras);
-      if (memory === false) refuseField('memory', 'this version of Stockade cannot boot a sandbox from its disk');
-      // Older SDKs send the default as if it had been asked for.
-      const wanted = timeout ?? DEFAULT_TIMEOUT_SECONDS;
-      const sandbox = await sandboxes.connect(c.var.caller, idOf(c), {
-        ms: wanted * 1000,
-        isDefault: wanted === DEFAULT_TIMEOUT_SECONDS,
-      });
-      return c.json(
-        reply.connection(sandbox, address.previewDomain(c.env.incoming)) satisfies Documented<
-          '/v2/sandboxes/{sandboxID}/connect',
-          'post',
-          200
-        >,
-      );
-    });
+    app.post(`${prefix}/sandboxes/:id/connect`, connect);
   }
+  app.post('/sandboxes/:id/resume', (c) => {
+    if (sandboxes.get(c.var.caller, idOf(c)).record.paused) return connect(c);
+    throw new StockadeError('conflict', 'The sandbox is already running');
+  });
+  app.post('/sandboxes/:id/pause', async (c) => {
+    const { memory, ...extras } = await bodyOf(c, pauseBody);
+    refuseExtras(extras);
+    await lives.pause(c.var.caller, idOf(c), { memory: memory ?? true });
+    return c.body(null, 204);
+  });
   app.post('/sandboxes/:id/timeout', async (c) => {
-    await sandboxes.setTimeout(c.var.caller, idOf(c), (await bodyOf(c, timeoutBody)).timeout * 1000);
+    await lives.setTimeout(c.var.caller, idOf(c), (await bodyOf(c, timeoutBody)).timeout * 1000);
     return c.body(null, 204);
   });
   app.post('/sandboxes/:id/refreshes', async (c) => {
     const { duration } = await bodyOf(c, refreshBody);
-    await sandboxes.connect(c.var.caller, idOf(c), {
+    await lives.refresh(c.var.caller, idOf(c), {
       ms: (duration ?? V1_DEFAULT_TIMEOUT_SECONDS) * 1000,
       isDefault: duration == null,
     });
@@ -106,14 +105,14 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes, address }: Services): voi
 
 function addInspection(app: Hono<RestEnv>, { sandboxes, address, metrics, store, audit }: Services): void {
   app.get('/sandboxes', (c) => {
-    const found = matching(sandboxes.list(c.var.caller), queryOf(c, listQuery));
+    const found = matching(sandboxes.list(c.var.caller), { ...queryOf(c, listQuery), state: ['running'] });
     return c.json(found.map(reply.listed) satisfies Documented<'/sandboxes', 'get', 200>);
   });
   app.get('/v2/sandboxes', (c) => {
     const query = queryOf(c, listQuery);
     const found = matching(sandboxes.list(c.var.caller), query);
     const { page, nextToken } = pageOf(found, query);
-    c.header('X-Total-Running', String(found.length));
+    c.header('X-Total-Running', String(found.filter(({ record }) => !record.paused).length));
     if (nextToken) c.header('X-Next-Token', nextToken);
     return c.json(page.map(reply.listed) satisfies Documented<'/v2/sandboxes', 'get', 200>);
   });
@@ -168,14 +167,11 @@ function addInspection(app: Hono<RestEnv>, { sandboxes, address, metrics, store,
 export function addE2bRoutes(app: Hono<RestEnv>, services: Services): void {
   addLifecycle(app, services);
   addInspection(app, services);
+  addSnapshotRoutes(app, services);
   addTemplateRoutes(app, services);
   addVolumeRoutes(app, services);
   addSecretRoutes(app, services);
-  for (const [feature, routes] of Object.entries(NOT_BUILT)) {
-    for (const route of routes) {
-      app.all(route, () => {
-        throw new StockadeError('not_implemented', `This version of Stockade does not support ${feature}`);
-      });
-    }
-  }
+  app.all('/teams/*', () => {
+    throw new StockadeError('not_implemented', 'This version of Stockade does not support teams');
+  });
 }

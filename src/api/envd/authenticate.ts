@@ -2,22 +2,23 @@ import { createHash } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
 import { StockadeError } from '../../core/errors.ts';
 import { sameSecret } from '../../core/ids.ts';
-import type { Sandbox } from '../../sandboxes/sandbox.ts';
+import { isReachable, type Sandbox } from '../../sandboxes/sandbox.ts';
 import type { Services } from '../services.ts';
 
-export function namedSandbox(services: Services, { headers }: IncomingMessage): Sandbox {
+export function namedSandbox(services: Services, { headers, url }: IncomingMessage): Sandbox {
   const id = headers['e2b-sandbox-id'];
   if (typeof id !== 'string') {
     throw new StockadeError('unauthenticated', 'The request names no sandbox in E2b-Sandbox-Id, and has no signature');
   }
-  return runningSandbox(services, id);
+  // A caller with a key, such as the CLI, goes on to be told that it is paused.
+  return runningSandbox(services, id, { orPaused: 'x-api-key' in headers && !url?.startsWith('/health') });
 }
 
-export function runningSandbox({ sandboxes }: Services, id: string): Sandbox {
+export function runningSandbox({ sandboxes }: Services, id: string, { orPaused = false } = {}): Sandbox {
   const sandbox = sandboxes.find(id);
   // E2B's own tests compare this text.
-  if (!sandbox) throw new StockadeError('sandbox_gone', 'The sandbox was not found');
-  return sandbox;
+  if (sandbox && !sandbox.record.purpose && (isReachable(sandbox.record) || orPaused)) return sandbox;
+  throw new StockadeError('sandbox_gone', 'The sandbox was not found');
 }
 
 /** The actor: the sandbox's own token, or an API key of its project. */

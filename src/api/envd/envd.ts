@@ -1,8 +1,9 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { z } from 'zod';
 import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
-import { CAPTURE, GUEST_USER } from '../../core/host-paths.ts';
+import { CAPTURE } from '../../core/host-paths.ts';
 import { parseInput } from '../../core/parse.ts';
+import { defaultUserOf } from '../../sandboxes/sandbox.ts';
 import { type Asker, noteFailure, sendJson } from '../failures.ts';
 import { hangUpSignal } from '../request-body.ts';
 import type { Services } from '../services.ts';
@@ -26,10 +27,10 @@ export function isEnvdRequest({ headers, url = '' }: IncomingMessage): boolean {
   return 'e2b-sandbox-id' in headers || /^\/(files(\?|$)|process\.|filesystem\.)/.test(url);
 }
 
-function userOf({ headers }: IncomingMessage, query: URLSearchParams | undefined): string {
+function userOf({ headers }: IncomingMessage, query: URLSearchParams | undefined): string | undefined {
   const basic = /^Basic (.*)/i.exec(headers.authorization ?? '')?.[1];
   const named = query ? query.get('username') : basic && Buffer.from(basic, 'base64').toString().split(':')[0];
-  return named ? parseInput(userName, named, 'The user') : GUEST_USER.name;
+  return named ? parseInput(userName, named, 'The user') : undefined;
 }
 
 async function serveRest(context: RpcContext, route: string, query: URLSearchParams): Promise<void> {
@@ -59,7 +60,7 @@ export async function serveEnvd(services: Services, request: IncomingMessage, re
       services,
       request,
       response,
-      user: userOf(request, query),
+      user: userOf(request, query) ?? defaultUserOf(sandbox.record),
       visit: { sandbox, actor, signal: hangUpSignal(response) },
     };
     await (query ? serveRest(context, `${request.method} ${pathname}`, query) : method?.handle(context));

@@ -54,7 +54,8 @@ export const FILESYSTEM_METHODS: Record<string, Method> = {
     atPath.extend({ depth: z.int().min(0).default(1) }),
     'entries',
     async function* (request, context) {
-      for await (const entry of (await call(context, 'list', request)).messages()) yield entryJson(entry);
+      const path = request.path || (context.visit.sandbox.record.environment.workdir ?? '');
+      for await (const entry of (await call(context, 'list', { ...request, path })).messages()) yield entryJson(entry);
     },
   ),
   WatchDir: serverStream(

@@ -104,7 +104,7 @@ export const PROCESS_METHODS: Record<string, Method> = {
     async ({ process, pty, tag, stdin }, context, stream) => {
       const command = await context.services.commands.start(context.visit, {
         user: context.user,
-        config: { ...process, cwd: process.cwd ?? undefined },
+        config: { ...process, cwd: process.cwd || context.visit.sandbox.record.environment.workdir },
         stdin: stdin ?? true,
         pty: pty?.size,
         tag: tag ?? undefined,

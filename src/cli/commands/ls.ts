@@ -11,7 +11,8 @@ interface Row {
   policy: string;
   state: string;
   startedAt: string;
-  endAt: string;
+  endAt: string | null;
+  paused?: { cause: string; memoryKept: boolean };
   limits: { cpus: number; memoryBytes: number };
   metadata: Record<string, string>;
 }
@@ -19,19 +20,26 @@ interface Row {
 export function addLs(program: Command): void {
   program
     .command('ls')
-    .description('list running sandboxes')
+    .description('list sandboxes, running and paused')
     .option('--json', 'as JSON')
     .action(async (options: ServerOptions & { json?: boolean }) => {
       const rows = await (await connect(options)).call<Row[]>('GET', `${ADMIN}/sandboxes`);
       printList(rows, options.json, 'No sandbox is running. Try: stockade run -it', {
         ID: (row) => row.id,
-        STATE: (row) => row.state,
+        STATE: ({ state, paused }) =>
+          state !== 'paused'
+            ? state
+            : !paused?.memoryKept
+              ? 'paused (files)'
+              : paused.cause === 'idle'
+                ? 'paused (idle)'
+                : state,
         TEMPLATE: (row) => row.template,
         POLICY: (row) => row.policy,
         CPUS: (row) => String(row.limits.cpus),
         MEMORY: (row) => formatBytes(row.limits.memoryBytes),
         STARTED: (row) => shortTime(row.startedAt),
-        ENDS: (row) => shortTime(row.endAt),
+        ENDS: (row) => (row.endAt ? shortTime(row.endAt) : ''),
         METADATA: (row) =>
           Object.entries(row.metadata)
             .map((pair) => pair.join('='))

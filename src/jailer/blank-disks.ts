@@ -1,25 +1,34 @@
 import { execFile } from 'node:child_process';
 import * as fs from 'node:fs';
 import { promisify } from 'node:util';
-import { tolerating } from '../core/errors.ts';
-import { GUEST_BUNDLE } from '../core/host-paths.ts';
-import { libcCall } from '../core/libc.ffi.ts';
+import { GUEST_BUNDLE, GUEST_USER } from '../core/host-paths.ts';
 import { MiB } from '../core/units.ts';
+import { dataOf } from './disk-files.ffi.ts';
 
-const lseek = libcCall('lseek', 'long', 'int, long, int');
-const SEEK_DATA = 3;
-const SEEK_HOLE = 4;
 const BLOCK_BYTES = 4096;
 const MAX_CACHED_SIZES = 32;
 
 type Extent = { offset: number; bytes: Buffer };
 
+/** The top of an overlay. Mount points come from here, so they are directories whatever the image has under those names. */
+export function seedRoot(dir: string): void {
+  for (const name of ['/proc', '/sys', '/dev', GUEST_BUNDLE]) fs.mkdirSync(`${dir}/upper${name}`, { recursive: true });
+  fs.mkdirSync(`${dir}/work`);
+}
+
+export function seedVolume(dir: string): void {
+  fs.mkdirSync(`${dir}/upper`, { recursive: true });
+  fs.chownSync(`${dir}/upper`, GUEST_USER.uid, GUEST_USER.gid);
+}
+
 /** Makes empty ext4 disks as sparse files. Each size is formatted once, and its few written blocks are kept. */
 export class BlankDisks {
   readonly #scratchDir: string;
+  readonly #seed: (dir: string) => void;
   readonly #bySize = new Map<number, Promise<Extent[]>>();
 
-  constructor(scratchDir: string) {
+  constructor(scratchDir: string, seed: (dir: string) => void) {
+    this.#seed = seed;
     this.#scratchDir = scratchDir;
   }
 
@@ -51,10 +60,7 @@ export class BlankDisks {
   async #format(sizeBytes: number): Promise<Extent[]> {
     const dir = fs.mkdtempSync(`${this.#scratchDir}/format-`);
     try {
-      // Mount points come from here, so they are directories whatever the image has under those names.
-      for (const name of ['/proc', '/sys', '/dev', GUEST_BUNDLE])
-        fs.mkdirSync(`${dir}/seed/upper${name}`, { recursive: true });
-      fs.mkdirSync(`${dir}/seed/work`);
+      this.#seed(`${dir}/seed`);
       const fd = fs.openSync(`${dir}/disk`, 'w+');
       try {
         fs.ftruncateSync(fd, sizeBytes);
@@ -76,17 +82,10 @@ export class BlankDisks {
 }
 
 function writtenExtents(fd: number): Extent[] {
-  const extents: Extent[] = [];
   const zeros = Buffer.alloc(BLOCK_BYTES);
-  for (let end = 0; ; ) {
-    const from = end;
-    const start = tolerating(['ENXIO'], () => lseek(fd, from, SEEK_DATA));
-    if (start === undefined) return extents;
-    end = lseek(fd, start, SEEK_HOLE);
-    for (let offset = start; offset < end; offset += BLOCK_BYTES) {
-      const bytes = Buffer.alloc(BLOCK_BYTES);
-      fs.readSync(fd, bytes, 0, BLOCK_BYTES, offset);
-      if (!bytes.equals(zeros)) extents.push({ offset, bytes });
-    }
-  }
+  return [...dataOf(fd, BLOCK_BYTES)].flatMap(({ offset }) => {
+    const bytes = Buffer.alloc(BLOCK_BYTES);
+    fs.readSync(fd, bytes, 0, BLOCK_BYTES, offset);
+    return bytes.equals(zeros) ? [] : { offset, bytes };
+  });
 }

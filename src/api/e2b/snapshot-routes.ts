@@ -1,0 +1,81 @@
+import type { Hono } from 'hono';
+import { z } from 'zod';
+import { referenceOf } from '../../catalogue/names.ts';
+import type { Found } from '../../catalogue/template.ts';
+import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
+import { hangUpSignal } from '../request-body.ts';
+import { bodyOf, queryOf, type RestEnv } from '../rest-context.ts';
+import type { Services } from '../services.ts';
+import { listQuery } from './listing.ts';
+import { connection, type Documented, type Schemas } from './replies.ts';
+import { seconds } from './requests.ts';
+
+export const MAX_FORKS = 100;
+const DEFAULT_FORK_TIMEOUT_MS = 300_000;
+/** E2B's replies have no field for it, and there it is always so. */
+const MEMORY_HEADER = 'Stockade-Memory-Kept';
+
+const snapshotBody = z.strictObject({ name: z.string().max(300).nullish() });
+const forkBody = z.strictObject({ count: z.int().min(1).max(MAX_FORKS).nullish(), timeout: seconds.nullish() });
+const snapshotsQuery = z.object({
+  sandboxID: z.string().optional(),
+  name: z.string().optional(),
+  limit: listQuery.shape.limit,
+  nextToken: z.string().optional(),
+});
+
+function snapshotInfo(found: Found): Schemas['SnapshotInfo'] {
+  const { name, project } = found.template;
+  const id = name ? `${project}/${referenceOf(found)}` : referenceOf(found);
+  return { snapshotID: id, names: name ? [id] : [] };
+}
+
+/** It holds as a page token when snapshots come and go. */
+const position = ({ version }: Found): string => String(version.createdAtMs).padStart(15, '0') + version.id;
+
+export function addSnapshotRoutes(app: Hono<RestEnv>, { snapshots, catalogue, address }: Services): void {
+  app.post('/sandboxes/:id/snapshots', async (c) => {
+    const { name } = await bodyOf(c, snapshotBody);
+    const found = await snapshots.create(
+      c.var.caller,
+      c.req.param('id'),
+      name || undefined,
+      hangUpSignal(c.env.outgoing),
+    );
+    c.header(MEMORY_HEADER, 'false');
+    return c.json(snapshotInfo(found) satisfies Documented<'/sandboxes/{sandboxID}/snapshots', 'post', 201>, 201);
+  });
+  app.get('/snapshots', (c) => {
+    const { caller } = c.var;
+    const { sandboxID, name, limit, nextToken } = queryOf(c, snapshotsQuery);
+    const named = name === undefined ? undefined : catalogue.find(caller.project, name);
+    const tagged = name?.includes(':') ? catalogue.lookUp(caller.project, name)?.version : undefined;
+    const rest = snapshots
+      .list(caller)
+      .filter(({ version }) => sandboxID === undefined || version.snapshot?.sandbox === sandboxID)
+      .filter(
+        ({ template, version }) => name === undefined || (name.includes(':') ? version === tagged : template === named),
+      )
+      .filter((found) => nextToken === undefined || position(found) < nextToken)
+      .sort((a, b) => (position(a) < position(b) ? 1 : -1));
+    const page = rest.slice(0, limit);
+    if (rest.length > limit) c.header('X-Next-Token', position(page.at(-1) as Found));
+    return c.json(page.map(snapshotInfo) satisfies Documented<'/snapshots', 'get', 200>);
+  });
+  app.post('/sandboxes/:id/fork', async (c) => {
+    const { count, timeout } = await bodyOf(c, forkBody);
+    const request = {
+      count: count ?? 1,
+      timeoutMs: timeout == null ? undefined : timeout * 1000,
+      defaultTimeoutMs: DEFAULT_FORK_TIMEOUT_MS,
+    };
+    const copies = await snapshots.fork(c.var.caller, c.req.param('id'), request, hangUpSignal(c.env.outgoing));
+    const body = copies.map((copy) =>
+      copy instanceof StockadeError
+        ? { error: { code: ERROR_TABLE[copy.code].http, message: copy.message } }
+        : { sandbox: connection(copy, address.previewDomain(c.env.incoming)) },
+    );
+    c.header(MEMORY_HEADER, 'false');
+    return c.json(body satisfies Documented<'/sandboxes/{sandboxID}/fork', 'post', 201>, 201);
+  });
+}

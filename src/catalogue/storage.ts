@@ -1,0 +1,149 @@
+import { randomHex } from '../core/ids.ts';
+import type { Stored } from '../core/image.ts';
+import type { Logger } from '../core/logger.ts';
+import type { Store } from '../store/store.ts';
+import type { CaptureSource, Worker } from '../worker/seam.ts';
+
+/** A new layer, which is kept until `release`, and after that only if a root names it. */
+export interface HeldLayer {
+  layer: string;
+  bytes: number;
+  release(): Promise<void>;
+}
+
+export interface CacheEntry {
+  project: string;
+  layers: string[];
+  /** What it takes in the state directory. */
+  bytes?: number;
+  usedAtMs: number;
+}
+
+/** What only saves time, and so may be dropped. */
+export interface Cache {
+  entries(): CacheEntry[];
+  drop(which: (entry: CacheEntry) => boolean): Promise<void>;
+}
+
+export interface StoredUse extends Stored {
+  used: boolean;
+  /** It was made under another database, which may yet be put back. */
+  foreign: boolean;
+}
+
+const TAG_DIGITS = 6;
+const ID_DIGITS = 24;
+
+/**
+ * The layers, disks and volumes that the worker keeps. A file is made before any row names it, and deleted after the
+ * last has gone, so a crash can only leave one that nothing names. Those are swept up.
+ */
+export class Storage {
+  readonly caches = new Map<string, Cache>();
+  /** Throws if the project may not store this much more. */
+  requireRoom: (project: string, bytes: number) => Promise<void> = async () => {};
+  readonly #worker: Worker;
+  readonly #log: Logger;
+  readonly #tag: string;
+  readonly #roots: (() => Iterable<string>)[] = [];
+  readonly #holds = new Map<string, number>();
+
+  static async open(store: Store, worker: Worker, log: Logger): Promise<Storage> {
+    const stored = await store.db.selectFrom('storage_owner').select('tag').executeTakeFirst();
+    const row = stored ?? { tag: randomHex(TAG_DIGITS) };
+    if (!stored) await store.insertAll([{ table: 'storage_owner', row }]);
+    return new Storage(worker, log, row.tag);
+  }
+
+  private constructor(worker: Worker, log: Logger, tag: string) {
+    this.#worker = worker;
+    this.#log = log;
+    this.#tag = tag;
+  }
+
+  newId(): string {
+    return this.#tag + randomHex(ID_DIGITS - TAG_DIGITS);
+  }
+
+  /** `roots` gives the ids, and the names of bases, that a part of the server needs at that moment. */
+  addRoots(roots: () => Iterable<string>): void {
+    this.#roots.push(roots);
+  }
+
+  addCache(name: string, cache: Cache): void {
+    this.caches.set(name, cache);
+  }
+
+  /** Keeps them until the function that it gives is called. */
+  hold(named: Iterable<string>): () => Promise<void> {
+    let ids = [...named];
+    const count = (change: number): void => {
+      for (const id of ids) {
+        const holds = (this.#holds.get(id) ?? 0) + change;
+        if (holds > 0) this.#holds.set(id, holds);
+        else this.#holds.delete(id);
+      }
+    };
+    count(1);
+    return () => {
+      count(-1);
+      const released = this.release(ids);
+      ids = [];
+      return released;
+    };
+  }
+
+  /** Deletes those that nothing needs any more. One that cannot be deleted now is left to the next sweep. */
+  async release(ids: Iterable<string>): Promise<void> {
+    const failed = (error: unknown): void => this.#log('a stored file was not deleted', error);
+    await Promise.all([...this.#unused(ids)].map((id) => this.#worker.remove(id).catch(failed)));
+  }
+
+  async capture(source: CaptureSource, layer = this.newId()): Promise<HeldLayer> {
+    const release = this.hold([layer]);
+    try {
+      return { layer, release, ...(await this.#worker.capture({ source, layer })) };
+    } catch (error) {
+      await release();
+      throw error;
+    }
+  }
+
+  /** Hold the id first. */
+  createVolume(id: string, sizeBytes: number): Promise<void> {
+    return this.#worker.createVolume({ id, diskBytes: sizeBytes });
+  }
+
+  async list(): Promise<StoredUse[]> {
+    const stored = await this.#worker.stored();
+    const unused = this.#unused(stored.map(({ id }) => id));
+    return stored.map((item) => ({
+      ...item,
+      used: !unused.has(item.id),
+      foreign: unused.has(item.id) && item.kind !== 'base' && !item.id.startsWith(this.#tag),
+    }));
+  }
+
+  /** Gives the bytes that it freed. */
+  async sweep({ foreign = false } = {}): Promise<number> {
+    const all = await this.list();
+    // Another database's layers may lie on any of the bases.
+    const keepsBases = !foreign && all.some((item) => item.foreign);
+    const doomed = all.filter(
+      (item) => !item.used && (foreign || !item.foreign) && !(keepsBases && item.kind === 'base'),
+    );
+    await this.release(doomed.map(({ id }) => id));
+    return doomed.reduce((sum, { bytes }) => sum + bytes, 0);
+  }
+
+  #unused(ids: Iterable<string>): Set<string> {
+    const unused = new Set([...ids].filter((id) => !this.#holds.has(id)));
+    const cached = (): string[] =>
+      [...this.caches.values()].flatMap((cache) => cache.entries().flatMap(({ layers }) => layers));
+    for (const roots of [...this.#roots, cached]) {
+      if (unused.size === 0) break;
+      for (const id of roots()) if (unused.delete(id) && unused.size === 0) break;
+    }
+    return unused;
+  }
+}

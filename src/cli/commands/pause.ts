@@ -1,0 +1,54 @@
+import type { Command } from 'commander';
+import { say } from '../../setup/progress.ts';
+import { ADMIN } from '../api-client.ts';
+import { connect, type ServerOptions } from '../find-server.ts';
+import { parseDuration, parseSandboxId } from '../option-values.ts';
+import { print, printJson } from '../output.ts';
+
+interface Options extends ServerOptions {
+  filesOnly?: boolean;
+  timeout?: number;
+  json?: boolean;
+}
+
+/** The ids go to stdout, for scripts, and what became of the memory to stderr. */
+export function printOutcome(
+  reply: unknown,
+  ids: string[],
+  { json }: { json?: boolean },
+  did: string,
+  memoryKept: boolean,
+): void {
+  if (json) printJson(reply);
+  else for (const id of ids) print(id);
+  if (!json) say(`${did}, with ${memoryKept ? 'its memory and files' : 'files only: memory was not kept'}`);
+}
+
+export function addPause(program: Command): void {
+  program
+    .command('pause')
+    .description('stop a sandbox and keep it, with no deadline')
+    .argument('<sandbox>', 'its id', parseSandboxId)
+    .option('--files-only', 'end its processes, so that it holds no memory')
+    .option('--json', 'as JSON')
+    .action(async (id: string, { filesOnly, ...options }: Options) => {
+      const client = await connect(options);
+      const reply = await client.call<{ paused?: { memoryKept: boolean } }>('POST', `${ADMIN}/sandboxes/${id}/pause`, {
+        json: { filesOnly },
+      });
+      printOutcome(reply, [id], options, 'paused', reply.paused?.memoryKept ?? !filesOnly);
+    });
+  program
+    .command('resume')
+    .description('let a paused sandbox run again')
+    .argument('<sandbox>', 'its id', parseSandboxId)
+    .option('--files-only', 'boot it from its files, without any processes that it had')
+    .option('--timeout <duration>', 'how long it is to run (default: 5m)', parseDuration)
+    .option('--json', 'as JSON')
+    .action(async (id: string, { filesOnly, timeout, ...options }: Options) => {
+      const client = await connect(options);
+      const json = { filesOnly, timeoutMs: timeout };
+      const reply = await client.call<{ memoryKept: boolean }>('POST', `${ADMIN}/sandboxes/${id}/resume`, { json });
+      printOutcome(reply, [id], options, 'running', reply.memoryKept);
+    });
+}

@@ -1,0 +1,68 @@
+import { fstatSync, ftruncateSync } from 'node:fs';
+import { StockadeError, tolerating } from '../core/errors.ts';
+import { libcCall, offThread } from '../core/libc.ffi.ts';
+
+const lseek = libcCall('lseek', 'long', 'int, long, int');
+const copyRange = offThread('copy_file_range', 'long', 'int, void*, int, void*, size_t, unsigned int');
+const syncRange = offThread('sync_file_range', 'int', 'int, long, long, unsigned int');
+const fadvise = offThread('posix_fadvise', 'int', 'int, long, long, int');
+const ioctlOffThread = offThread('ioctl', 'int', 'int, unsigned long, void*');
+
+const SEEK = { DATA: 3, HOLE: 4 };
+const FADV = { SEQUENTIAL: 2, DONTNEED: 4 };
+const SYNC_FILE_RANGE_WRITE = 2;
+const FIFREEZE = 0xc004_5877;
+const FITHAW = 0xc004_5878;
+const EXT4_IOC_SHUTDOWN = 0x8004_587d;
+const EXT4_GOING_FLAGS_NOLOGFLUSH = 2;
+const PIECE_BYTES = 16 * 1024 * 1024;
+const COPIERS = 4;
+
+/** Each of these takes a descriptor on a mounted filesystem. */
+export const syncFilesystem = offThread('syncfs', 'int', 'int');
+/** Until the thaw, writers wait, and the disk under it is as if it had been unmounted. */
+export const freezeFilesystem = (fd: number): Promise<number> => ioctlOffThread(fd, FIFREEZE, null);
+export const thawFilesystem = (fd: number): Promise<number> => ioctlOffThread(fd, FITHAW, null);
+
+/** Tells ext4 to drop what it has not yet written, so that a disk that is about to be deleted is not flushed first. */
+export function abandonFilesystem(fd: number): Promise<number> {
+  return ioctlOffThread(fd, EXT4_IOC_SHUTDOWN, Uint32Array.of(EXT4_GOING_FLAGS_NOLOGFLUSH));
+}
+
+/** Loop devices go round the host's cache, so what a copy left there is of no use. */
+export const dropCache = (file: number): Promise<number> => fadvise(file, 0, 0, FADV.DONTNEED);
+
+/** The parts of a sparse file that are not holes, in pieces of at most `maxBytes`. */
+export function* dataOf(file: number, maxBytes: number): Generator<{ offset: number; length: number }> {
+  for (let end = 0; ; ) {
+    const from = end;
+    const start = tolerating(['ENXIO'], () => lseek(file, from, SEEK.DATA));
+    if (start === undefined) return;
+    end = lseek(file, start, SEEK.HOLE);
+    for (let offset = start; offset < end; offset += maxBytes)
+      yield { offset, length: Math.min(maxBytes, end - offset) };
+  }
+}
+
+/** Holes stay holes. On XFS, Btrfs and ZFS the kernel shares the blocks, and copies none. */
+export async function copySparse(from: number, to: number): Promise<void> {
+  ftruncateSync(to, fstatSync(from).size);
+  await fadvise(from, 0, 0, FADV.SEQUENTIAL);
+  const pieces = dataOf(from, PIECE_BYTES);
+  const copier = async (): Promise<void> => {
+    for (const { offset, length } of pieces) {
+      for (let done = 0; done < length; ) {
+        const at = (): BigInt64Array => BigInt64Array.of(BigInt(offset + done));
+        const copied = await copyRange(from, at(), to, at(), length - done, 0);
+        if (copied === 0) throw new StockadeError('internal', 'A disk shrank while it was copied');
+        done += copied;
+      }
+      // The host's disk writes one piece while the next is read.
+      await syncRange(to, offset, length, SYNC_FILE_RANGE_WRITE);
+    }
+  };
+  const copiers = Array.from({ length: COPIERS }, copier);
+  // None may still be using the descriptors when they are closed.
+  await Promise.allSettled(copiers);
+  await Promise.all(copiers);
+}

@@ -1,0 +1,166 @@
+import * as fs from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { promisify } from 'node:util';
+import { errnoOf, StockadeError } from '../core/errors.ts';
+import { tryLockOpen } from '../core/file-lock.ffi.ts';
+import { Turns } from '../core/turns.ts';
+import {
+  abandonFilesystem,
+  copySparse,
+  dropCache,
+  freezeFilesystem,
+  syncFilesystem,
+  thawFilesystem,
+} from './disk-files.ffi.ts';
+import { attachLoop, findLoop, type Loop } from './loops.ffi.ts';
+import { detach, MS, mountOffThread } from './mounts.ffi.ts';
+
+/** `discard` gives the space of deleted files back to the host. */
+const OPTIONS = 'discard,noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro';
+const RELEASE_TIMEOUT_MS = 60_000;
+const MAX_REMEMBERED_DEVICES = 16_384;
+
+/** Closing the last descriptor on a filesystem unmounts it, which waits on the disk. */
+export const closeOffThread = promisify(fs.close);
+
+/** A disk's file and, if the caller holds one, a descriptor on its mounted filesystem. */
+export interface Disk {
+  path: string;
+  filesystem?: number;
+}
+
+/**
+ * Mounts and copies ext4 files. Two filesystems on one file would wreck it, so a file is locked before it goes behind a
+ * loop device. The device then holds that lock for as long as it lasts, whoever crashes.
+ */
+export class Disks {
+  readonly #scratchDir: string;
+  /** A link for each disk that is frozen, so that the next jailer can thaw it. */
+  readonly #frozenDir: string;
+  readonly #devices = new Map<number, string>();
+  readonly #turns = new Turns<string>();
+
+  constructor(runDir: string) {
+    this.#scratchDir = `${runDir}/mounts`;
+    this.#frozenDir = `${runDir}/frozen`;
+    fs.rmSync(this.#scratchDir, { recursive: true, force: true });
+    for (const dir of [this.#scratchDir, this.#frozenDir]) fs.mkdirSync(dir, { recursive: true, mode: 0o700 });
+  }
+
+  /** Call first. The last jailer may have died in the middle of a copy. */
+  async thawAll(): Promise<void> {
+    for (const name of fs.readdirSync(this.#frozenDir)) {
+      const link = `${this.#frozenDir}/${name}`;
+      await this.#using({ path: link }, thawFilesystem).catch((error: unknown) => {
+        if (!['EINVAL', 'ENOENT'].includes(errnoOf(error) ?? '')) throw error;
+      });
+      fs.unlinkSync(link);
+    }
+  }
+
+  /** It has nothing to protect yet, so the flush that mounting would wait for is left to `makeDurable`. */
+  async mountBlank(file: number, target: string): Promise<void> {
+    await mountLoop(await this.#loopOf(file, true), target, MS.NODEV, `${OPTIONS},nobarrier`);
+  }
+
+  /** Lets `fsync` reach the host's disk. It waits on that disk, so run it beside the container's start. */
+  makeDurable(target: string): Promise<unknown> {
+    return mountOffThread(null, target, null, MS.NODEV | MS.REMOUNT, `${OPTIONS},barrier`);
+  }
+
+  /** If it is mounted elsewhere, this is that same filesystem, or, with `alone`, waits until that has gone. */
+  async mount(path: string, target: string, { alone = false } = {}): Promise<void> {
+    const loop = await withFile(path, 'r+', (file) => this.#loopOf(file, alone));
+    await mountLoop(loop, target, MS.NODEV, OPTIONS);
+  }
+
+  /** A layer was copied from a frozen filesystem, so its journal is empty. */
+  async mountLayer(path: string, target: string): Promise<void> {
+    await mountLoop(
+      await withFile(path, 'r', attachLoop),
+      target,
+      MS.NODEV | MS.RDONLY,
+      'noload,no_prefetch_block_bitmaps',
+    );
+  }
+
+  async sync(disk: Disk): Promise<void> {
+    await this.#using(disk, syncFilesystem);
+  }
+
+  /** Drops what the disk has not yet written, unless its file has another name, under which it is kept. */
+  abandon({ path, filesystem }: Disk): Promise<void> {
+    return this.#turns.run(path, async () => {
+      if (filesystem !== undefined && fs.statSync(path).nlink === 1) await abandonFilesystem(filesystem);
+    });
+  }
+
+  /** Copies the disk as it is at one moment. Writers wait meanwhile. `admit` is told the size first, and may throw. */
+  copy(disk: Disk, to: number, admit: (bytes: number) => void): Promise<void> {
+    const whileFrozen = async (filesystem: number, file: number): Promise<void> => {
+      const link = `${this.#frozenDir}/${fs.fstatSync(file).ino}`;
+      fs.symlinkSync(disk.path, link);
+      try {
+        await freezeFilesystem(filesystem);
+        await copySparse(file, to).finally(() => thawFilesystem(filesystem));
+      } finally {
+        fs.unlinkSync(link);
+      }
+    };
+    const copying = async (filesystem: number, file: number): Promise<void> => {
+      // Most of the writing is thereby done before anyone has to wait.
+      await syncFilesystem(filesystem);
+      admit(fs.fstatSync(file).blocks * 512);
+      await whileFrozen(filesystem, file);
+      await dropCache(file);
+    };
+    return this.#turns.run(disk.path, () =>
+      withFile(disk.path, 'r', (file) => this.#using(disk, (filesystem) => copying(filesystem, file))),
+    );
+  }
+
+  async #using<T>({ path, filesystem }: Disk, task: (filesystem: number) => Promise<T>): Promise<T> {
+    // A descriptor of its own, since the slot that holds the other may end meanwhile.
+    if (filesystem !== undefined) return withFile(`/proc/self/fd/${filesystem}`, 'r', task);
+    const target = fs.mkdtempSync(`${this.#scratchDir}/`);
+    try {
+      await this.mount(path, target);
+      return await withFile(target, 'r', task).finally(() => detach(target));
+    } finally {
+      fs.rmdirSync(target);
+    }
+  }
+
+  async #loopOf(file: number, alone: boolean): Promise<Loop> {
+    const { ino } = fs.fstatSync(file);
+    for (const giveUpAt = Date.now() + RELEASE_TIMEOUT_MS; Date.now() < giveUpAt; await sleep(4)) {
+      const loop = tryLockOpen(file)
+        ? await attachLoop(file)
+        : alone
+          ? undefined
+          : findLoop(file, this.#devices.get(ino));
+      if (!loop) continue;
+      if (this.#devices.size === MAX_REMEMBERED_DEVICES) this.#devices.clear();
+      this.#devices.set(ino, loop.device);
+      return loop;
+    }
+    throw new StockadeError('timeout', 'The disk is still in use', { hint: 'Try again.' });
+  }
+}
+
+async function mountLoop({ device, fd }: Loop, target: string, flags: number, options: string): Promise<void> {
+  try {
+    await mountOffThread(device, target, 'ext4', flags, options);
+  } finally {
+    fs.closeSync(fd);
+  }
+}
+
+export async function withFile<T>(path: string, flags: string, task: (fd: number) => Promise<T>): Promise<T> {
+  const fd = fs.openSync(path, flags, 0o600);
+  try {
+    return await task(fd);
+  } finally {
+    await closeOffThread(fd);
+  }
+}

@@ -1,0 +1,152 @@
+import * as fs from 'node:fs';
+import { rm, stat } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { promisify } from 'node:util';
+import { errnoOf, StockadeError, tolerating } from '../core/errors.ts';
+import { hostPaths, instancePaths } from '../core/host-paths.ts';
+import { STORED_KINDS, type Stored, type StoredKind } from '../core/image.ts';
+import { formatBytes } from '../core/units.ts';
+import { BlankDisks, seedVolume } from './blank-disks.ts';
+import { dropCache } from './disk-files.ffi.ts';
+import { freeDiskBytes } from './disk-guard.ts';
+import { closeOffThread, type Disk, type Disks, withFile } from './disks.ts';
+import { LayerMounts } from './layer-mounts.ts';
+
+const fsync = promisify(fs.fsync);
+
+/** What an instance keeps past a reboot. Only the kernel has written these files, so the host may mount them. */
+export class Shelf {
+  /** What must stay free on the host's disk. */
+  reserveBytes = 0;
+  readonly mounts: LayerMounts;
+  readonly #dir: string;
+  readonly #disks: Disks;
+  readonly #blankVolumes: BlankDisks;
+  /** What the copies that are under way may yet take. */
+  #promisedBytes = 0;
+
+  constructor(instance: string, disks: Disks) {
+    const { store, run } = instancePaths(instance);
+    this.#dir = store;
+    this.#disks = disks;
+    this.#blankVolumes = new BlankDisks(run, seedVolume);
+    this.mounts = new LayerMounts(run, disks);
+    fs.mkdirSync(hostPaths.stores, { recursive: true });
+    fs.rmSync(`${store}/drafts`, { recursive: true, force: true });
+    for (const dir of this.#dirs()) fs.mkdirSync(dir, { recursive: true, mode: 0o700 });
+  }
+
+  /** The file, which must be there. */
+  find(id: string, ...kinds: StoredKind[]): string {
+    const path = kinds.map((kind) => this.#pathOf(kind, id)).find(fs.existsSync);
+    if (path) return path;
+    throw new StockadeError('not_found', `The ${kinds.join(' or ')} ${id} is not under ${this.#dir}`, {
+      hint: 'A data directory is moved or copied with "stockade backup" and "stockade restore".',
+    });
+  }
+
+  async openLayer(id: string): Promise<string> {
+    return this.mounts.open(id, this.find(id, 'layer'));
+  }
+
+  /** Says that this instance needs it, which keeps set-up from removing it, and gives its files. */
+  openBase(name: string): string {
+    fs.writeFileSync(this.#pathOf('base', name), '');
+    const path = `${hostPaths.images}/${name}/rootfs`;
+    if (fs.existsSync(path)) return path;
+    throw new StockadeError('not_found', `The image ${name} is not built`, { hint: 'Run "stockade setup".' });
+  }
+
+  /** Gives a slot's disk a second name, which outlasts the slot. */
+  keep(path: string, id: string): void {
+    tolerating(['EEXIST'], () => fs.linkSync(path, this.#pathOf('disk', id)));
+  }
+
+  /** Puts the names of kept disks, and of the bases under them, on the host's disk. */
+  async syncNames(): Promise<void> {
+    await Promise.all(['disks', 'bases'].map((name) => withFile(`${this.#dir}/${name}`, 'r', fsync)));
+  }
+
+  async capture(disk: Disk, id: string): Promise<{ bytes: number }> {
+    let promised = 0;
+    const admit = (bytes: number): void => {
+      this.#requireRoom(bytes);
+      promised = bytes;
+      this.#promisedBytes += bytes;
+    };
+    const copy = (draft: string): Promise<void> =>
+      withFile(draft, 'wx', async (file) => {
+        await this.#disks.copy(disk, file, admit);
+        await fsync(file);
+        await dropCache(file);
+      });
+    await this.#make('layer', id, copy).finally(() => (this.#promisedBytes -= promised));
+    return { bytes: fs.statSync(this.#pathOf('layer', id)).blocks * 512 };
+  }
+
+  async createVolume(id: string, sizeBytes: number): Promise<undefined> {
+    this.#requireRoom(0);
+    await this.#make('volume', id, async (draft) => {
+      const file = await this.#blankVolumes.create(draft, sizeBytes);
+      await fsync(file).finally(() => closeOffThread(file));
+    });
+  }
+
+  async list(): Promise<Stored[]> {
+    const found: Stored[] = [];
+    for (const kind of STORED_KINDS) {
+      for (const id of fs.readdirSync(`${this.#dir}/${kind}s`)) {
+        const stats = await stat(this.#pathOf(kind, id)).catch(() => undefined);
+        if (stats) found.push({ kind, id, bytes: stats.blocks * 512 });
+      }
+    }
+    return found;
+  }
+
+  /** Whatever its kind. The blocks go when the last sandbox that has it mounted ends. */
+  async remove(id: string): Promise<undefined> {
+    await this.mounts.close(id);
+    for (const kind of STORED_KINDS) await rm(this.#pathOf(kind, id), { force: true });
+  }
+
+  /** For a jailer that is leaving. An instance that keeps nothing leaves nothing. */
+  async close(): Promise<void> {
+    await this.mounts.trim({ all: true });
+    if ((await this.list()).length === 0) fs.rmSync(this.#dir, { recursive: true });
+  }
+
+  /** It gets its name only when it is whole and on disk. One that has it is from a request that is being repeated. */
+  async #make(kind: StoredKind, id: string, fill: (draft: string) => Promise<void>): Promise<void> {
+    const [draft, path] = [`${this.#dir}/drafts/${id}`, this.#pathOf(kind, id)];
+    try {
+      if (!fs.existsSync(path)) await fill(draft).then(() => fs.renameSync(draft, path));
+      await withFile(dirname(path), 'r', fsync);
+    } catch (error) {
+      await rm(draft, { force: true });
+      throw errnoOf(error) === 'ENOSPC' ? noRoom(`${hostPaths.lib} is full`) : error;
+    }
+  }
+
+  #requireRoom(bytes: number): void {
+    const free = freeDiskBytes() - this.#promisedBytes;
+    if (free - bytes >= this.reserveBytes) return;
+    throw noRoom(
+      `this needs ${formatBytes(bytes)}, and ${hostPaths.lib} has ${formatBytes(Math.max(free, 0))} free, ` +
+        `of which it keeps ${formatBytes(this.reserveBytes)} (host.reserve.disk)`,
+    );
+  }
+
+  #pathOf(kind: StoredKind, id: string): string {
+    return `${this.#dir}/${kind}s/${id}`;
+  }
+
+  #dirs(): string[] {
+    return [...STORED_KINDS, 'draft'].map((kind) => `${this.#dir}/${kind}s`);
+  }
+}
+
+function noRoom(why: string): StockadeError {
+  return new StockadeError('disk_full', `The host has no room: ${why}`, {
+    hint: 'See "stockade df", and free some with "stockade prune".',
+  });
+}

@@ -1,0 +1,121 @@
+import { type Caller, requireRole } from '../access/caller.ts';
+import { choosePolicy } from '../access/policy-choice.ts';
+import type { Environment } from '../catalogue/template.ts';
+import { StockadeError } from '../core/errors.ts';
+import { newSandboxId, randomHex } from '../core/ids.ts';
+import { enforce } from '../policy/decide.ts';
+import type { CallerNetwork } from '../policy/network.ts';
+import type { Limits, Policy } from '../policy/policy.ts';
+import type { CreateRequest } from './create-request.ts';
+import { requireNetwork } from './network-request.ts';
+import { type Draft, KILL_ON_TIMEOUT, type Sandbox, type SandboxRecord } from './sandbox.ts';
+import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
+import type { StartCommands } from './start-command.ts';
+
+/** What a sandbox is made from. */
+export type Origin = Pick<SandboxRecord, 'template' | 'alias' | 'version' | 'environment'>;
+
+/** No two sandboxes share any of this, whatever else one has from the other. */
+export function newIdentity(): Pick<Draft, 'id' | 'epoch' | 'accessToken' | 'trafficToken'> {
+  return { id: newSandboxId(), epoch: 1, accessToken: randomHex(40), trafficToken: randomHex(40) };
+}
+
+export function limitsFor({ limits }: Policy, { cpus = Infinity, memoryBytes = Infinity }: Environment): Limits {
+  return { ...limits, cpus: Math.min(cpus, limits.cpus), memoryBytes: Math.min(memoryBytes, limits.memoryBytes) };
+}
+
+/** Older SDKs always send `allowInternetAccess: true`, which must not undo a snapshot's own rule. */
+function whatIsAsked(network: CallerNetwork = {}): CallerNetwork {
+  const asked = Object.entries(network).filter(
+    ([key, value]) => value !== undefined && !(key === 'allowInternetAccess' && value),
+  );
+  return Object.fromEntries(asked);
+}
+
+/** Turns a caller's request into a sandbox, within what its key and the policy allow. */
+export class Creation {
+  readonly #parts: SandboxesParts;
+  readonly #sandboxes: Sandboxes;
+  readonly #startCommands: StartCommands;
+
+  constructor(parts: SandboxesParts, sandboxes: Sandboxes, startCommands: StartCommands) {
+    this.#parts = parts;
+    this.#sandboxes = sandboxes;
+    this.#startCommands = startCommands;
+  }
+
+  /** A snapshot brings its sandbox's settings, each of which the caller must be allowed as if it had asked for it. */
+  async create(caller: Caller, request: CreateRequest, signal: AbortSignal): Promise<Sandbox> {
+    const { catalogue } = this.#parts;
+    requireRole(caller, 'runner', 'admin');
+    const found = catalogue.resolve(caller.project, request.template);
+    const { template, version } = found;
+    const { snapshot } = version;
+    const inherited = {
+      policy: request.policy ?? snapshot?.policy,
+      network: { ...snapshot?.network, ...(snapshot ? whatIsAsked(request.network) : request.network) },
+      tokens: request.tokens ?? snapshot?.tokens,
+      volumes: request.volumes ?? snapshot?.volumes,
+    };
+    this.policyFor(caller, inherited.policy);
+    await catalogue.ready(found);
+    const origin = {
+      template: template.id,
+      alias: template.name,
+      version: version.id,
+      environment: version.environment,
+    };
+    return this.createFrom(caller, origin, { ...request, ...inherited }, signal);
+  }
+
+  policyFor(caller: Caller, wanted: string | undefined): Policy {
+    return choosePolicy(this.#parts.config.current, this.#parts.projects.get(caller.project), caller, wanted);
+  }
+
+  async createFrom(
+    caller: Caller,
+    origin: Origin,
+    request: Omit<CreateRequest, 'template'>,
+    signal: AbortSignal,
+    details: object = {},
+  ): Promise<Sandbox> {
+    const { project } = caller;
+    const policy = this.policyFor(caller, request.policy);
+    const usual = limitsFor(policy, origin.environment);
+    const {
+      metadata,
+      env,
+      network = {},
+      tokens = {},
+      volumes: wanted = [],
+      lifecycle = KILL_ON_TIMEOUT,
+      held = false,
+    } = request;
+    const limits = {
+      ...usual,
+      cpus: request.cpus ?? usual.cpus,
+      memoryBytes: request.memoryBytes ?? usual.memoryBytes,
+    };
+    const timeoutMs = request.timeoutMs ?? Math.min(request.defaultTimeoutMs, limits.lifetimeMs);
+    const decision = enforce(policy, {
+      type: 'use',
+      limits: { ...limits, lifetimeMs: Math.max(timeoutMs, request.minTimeoutMs ?? 0) },
+    });
+    const draft: Draft = {
+      ...newIdentity(),
+      ...origin,
+      ...{ project, policy, limits, metadata, env, network, tokens, lifecycle, held },
+      owner: { id: caller.id, role: caller.role },
+      volumes: wanted.length > 0 ? this.#sandboxes.mountsFor({ project, policy, wanted }) : [],
+      // From the start, so that its files are safe whenever and however it stops.
+      disk: lifecycle.onTimeout === 'kill' ? undefined : this.#parts.storage.newId(),
+    };
+    requireNetwork(this.#parts.secrets, draft);
+    const sandbox = await this.#sandboxes.launch(draft, caller.id, { timeoutMs, signal }, { decision, ...details });
+    await this.#startCommands.run(sandbox, caller.id, signal).catch(async (error: unknown) => {
+      await this.#sandboxes.ended(sandbox.ref, { reason: 'failed', detail: 'it did not become ready' });
+      throw StockadeError.from(error);
+    });
+    return sandbox;
+  }
+}

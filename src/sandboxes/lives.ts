@@ -1,0 +1,246 @@
+import type { Caller } from '../access/caller.ts';
+import { StockadeError } from '../core/errors.ts';
+import { withUndo } from '../core/undo-stack.ts';
+import { type Decision, enforce } from '../policy/decide.ts';
+import { type SandboxRef, TIMED_OUT } from '../worker/seam.ts';
+import type { Visit } from './guests.ts';
+import type { Reboots } from './reboots.ts';
+import {
+  hasDeadline,
+  isReachable,
+  lifeOf,
+  type Pause,
+  pausedError,
+  requireThawed,
+  type Sandbox,
+  type SandboxRecord,
+} from './sandbox.ts';
+import { eventOf } from './sandbox-events.ts';
+import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
+
+/** A default is cut to the policy's lifetime, and a wish is refused past it. */
+export interface Timeout {
+  ms: number;
+  isDefault: boolean;
+}
+
+export interface ResumeRequest {
+  timeout: Timeout;
+  /** Boot from the disk, and let any processes go. */
+  filesOnly?: boolean;
+  signal: AbortSignal;
+}
+
+/** E2B gives a sandbox that a request has woken at least this. */
+const WOKEN_TIMEOUT: Timeout = { ms: 300_000, isDefault: true };
+/** A call that has just begun has not yet reached the worker, which so takes the sandbox for idle. */
+const CALL_LEAD_MS = 500;
+const PATROL_INTERVAL_MS = 1000;
+
+const WHY: Record<Pause['cause'], string> = {
+  request: '',
+  timeout: ' at its timeout',
+  idle: ' because it is idle',
+  lost: '',
+};
+
+/** Whether each sandbox runs, and until when: deadlines, pausing, resuming and waking. */
+export class Lives {
+  readonly #parts: SandboxesParts;
+  readonly #sandboxes: Sandboxes;
+  readonly #reboots: Reboots;
+  readonly #patrol = setInterval(() => this.#expireThoseWithNoWorker(), PATROL_INTERVAL_MS).unref();
+
+  constructor(parts: SandboxesParts, sandboxes: Sandboxes, reboots: Reboots) {
+    this.#parts = parts;
+    this.#sandboxes = sandboxes;
+    this.#reboots = reboots;
+  }
+
+  close(): void {
+    clearInterval(this.#patrol);
+  }
+
+  /** Resumes it if it is paused, and makes it last at least the timeout more. */
+  async connect(caller: Caller, id: string, request: ResumeRequest): Promise<{ sandbox: Sandbox; resumed: boolean }> {
+    const sandbox = this.#sandboxes.get(caller, id);
+    const resumed = await this.#inTurn(sandbox, async ({ record }) => {
+      if (record.paused) return this.#resume(sandbox, caller.id, request).then(() => true);
+      await this.#parts.audit.recordRepeatable(eventOf(record, 'sandbox.connect', caller.id, 'Connected'), '', 100);
+      await this.#extend(caller, sandbox, request.timeout);
+      return false;
+    });
+    return { sandbox, resumed };
+  }
+
+  /** Like `connect`, but it resumes nothing. */
+  refresh(caller: Caller, id: string, timeout: Timeout): Promise<void> {
+    return this.#inTurn(this.#sandboxes.get(caller, id), (sandbox) => this.#extend(caller, sandbox, timeout));
+  }
+
+  /** The deadline may move either way. */
+  setTimeout(caller: Caller, id: string, timeoutMs: number): Promise<void> {
+    return this.#inTurn(this.#sandboxes.get(caller, id), (sandbox) =>
+      this.#setDeadline(caller, sandbox, Date.now() + timeoutMs),
+    );
+  }
+
+  async pause(caller: Caller, id: string, { memory }: { memory: boolean }): Promise<Sandbox> {
+    const sandbox = this.#sandboxes.get(caller, id);
+    await this.#parts.storage.requireRoom(caller.project, 0);
+    await this.#inTurn(sandbox, async ({ record }) => {
+      requireThawed(record);
+      if (!hasDeadline(record) && (memory || !record.slot))
+        throw new StockadeError('conflict', 'The sandbox is already paused');
+      await this.#parts.audit.record(pauseEvent(record, 'request', memory, caller.id));
+      await this.#pause(sandbox, 'request', memory);
+    });
+    return sandbox;
+  }
+
+  /** The worker has frozen it at its deadline, which may have been moved since. */
+  async expired(ref: SandboxRef): Promise<void> {
+    await this.#ifCurrent(ref, async (sandbox) => {
+      const { record, deadlineMs } = sandbox;
+      if (!hasDeadline(record)) return;
+      if (deadlineMs > Date.now()) return this.#parts.worker.setLife(lifeOf(sandbox));
+      const memory = record.lifecycle.onTimeout === 'pause';
+      this.#parts.audit.note(pauseEvent(record, 'timeout', memory));
+      await this.#pause(sandbox, 'timeout', memory);
+    });
+  }
+
+  async idle(ref: SandboxRef): Promise<void> {
+    await this.#ifCurrent(ref, async (sandbox) => {
+      const { paused, frozen, purpose } = sandbox.record;
+      if (paused || frozen || purpose || sandbox.usedAtMs > Date.now() - CALL_LEAD_MS) return;
+      this.#parts.audit.noteRepeatable(pauseEvent(sandbox.record, 'idle', true), 'idle', 100);
+      await this.#pause(sandbox, 'idle', true);
+    });
+  }
+
+  /** Resolves when it is running. It throws for one that no request may resume. */
+  wake({ sandbox, actor, signal }: Visit): Promise<void> {
+    return this.#inTurn(sandbox, async ({ record }) => {
+      if (!record.paused) return;
+      if (!isReachable(record)) throw pausedError(record);
+      await this.#resume(sandbox, actor, {
+        timeout: hasDeadline(record) ? { ms: 0, isDefault: true } : WOKEN_TIMEOUT,
+        signal,
+      });
+    });
+  }
+
+  async #pause(sandbox: Sandbox, cause: Pause['cause'], keepMemory: boolean): Promise<void> {
+    const { worker, store, storage } = this.#parts;
+    const { record, ref } = sandbox;
+    const { paused: before, slot } = record;
+    const memory = !slot ? 'lost' : keepMemory ? 'kept' : 'dropped';
+    const after = { paused: { atMs: Date.now(), cause, memory }, slot: keepMemory ? slot : undefined } as const;
+    const deadlineMs = cause === 'request' ? Date.now() : sandbox.deadlineMs;
+    await withUndo(async (undo) => {
+      sandbox.change({ paused: after.paused, disk: record.disk ?? storage.newId() });
+      // Past its deadline it may not run on, whatever fails. The next server finds it frozen, and does this again.
+      if (cause !== 'timeout') {
+        undo(() => slot && worker.setLife(lifeOf(sandbox)));
+        undo(() => sandbox.change({ paused: before }));
+      } else undo(() => slot && sandbox.change({ paused: { ...after.paused, memory: 'kept' } }));
+      sandbox.interrupt(pausedError(record));
+      if (slot) await worker.setLife(lifeOf(sandbox));
+      await this.#sandboxes.rows.update({ ...record, ...after }, deadlineMs);
+    });
+    sandbox.deadlineMs = deadlineMs;
+    sandbox.change(after);
+    if (!keepMemory) this.#sandboxes.releaseQuota(sandbox);
+    await store.sync().finally(() => slot && !keepMemory && this.#sandboxes.halt(ref));
+  }
+
+  async #resume(
+    sandbox: Sandbox,
+    actor: string | undefined,
+    { timeout, filesOnly, signal }: ResumeRequest,
+  ): Promise<void> {
+    const { record } = sandbox;
+    const { memory } = record.paused as Pause;
+    requireThawed(record);
+    if (memory === 'lost' && !filesOnly) {
+      throw new StockadeError(
+        'conflict',
+        "The sandbox's files are kept, but its processes were lost, as they are when the host restarts",
+        {
+          hint: `Start it from its files with onResume: 'reboot', or: stockade resume --files-only ${record.id}`,
+        },
+      );
+    }
+    // One that only dozed is in the same life as before.
+    const goesOn = hasDeadline(record) && record.slot !== undefined && !filesOnly;
+    const now = Date.now();
+    const startedAtMs = goesOn ? record.startedAtMs : now;
+    const wanted = deadlineFor({ ...record, startedAtMs }, timeout, now);
+    const deadlineMs = goesOn ? Math.max(wanted, sandbox.deadlineMs) : wanted;
+    const decision = allowDeadline({ ...record, startedAtMs }, deadlineMs);
+    const keepsMemory = memory === 'kept' && !filesOnly;
+    const message = `Resuming the sandbox${keepsMemory ? '' : ' from its files'}`;
+    const event = eventOf(record, 'sandbox.resume', actor, message, { memory: keepsMemory, deadlineMs, decision });
+    await this.#parts.audit.recordRepeatable(event, '', 100);
+    if (keepsMemory) return this.#commit(sandbox, { paused: undefined, startedAtMs }, deadlineMs);
+    if (record.slot) await this.#pause(sandbox, 'request', false);
+    await this.#reboots.fromFiles(sandbox, actor, { timeoutMs: deadlineMs - startedAtMs, signal });
+  }
+
+  async #extend(caller: Caller, sandbox: Sandbox, timeout: Timeout): Promise<void> {
+    const wanted = deadlineFor(sandbox.record, timeout);
+    if (wanted > sandbox.deadlineMs) await this.#setDeadline(caller, sandbox, wanted);
+  }
+
+  async #setDeadline(caller: Caller, sandbox: Sandbox, deadlineMs: number): Promise<void> {
+    const { record } = sandbox;
+    if (!hasDeadline(record)) throw pausedError(record, 'conflict');
+    const details = { deadlineMs, decision: allowDeadline(record, deadlineMs) };
+    const message = `Moving the deadline to ${new Date(deadlineMs).toISOString()}`;
+    await this.#parts.audit.recordRepeatable(eventOf(record, 'sandbox.deadline', caller.id, message, details), '', 100);
+    await this.#commit(sandbox, {}, deadlineMs);
+  }
+
+  /** Calls go on waiting until the worker has it too. */
+  async #commit(sandbox: Sandbox, change: Partial<SandboxRecord>, deadlineMs: number): Promise<void> {
+    const record = { ...sandbox.record, ...change };
+    await this.#sandboxes.rows.update(record, deadlineMs);
+    if (record.slot) await this.#parts.worker.setLife(lifeOf({ record, deadlineMs }));
+    sandbox.deadlineMs = deadlineMs;
+    sandbox.change(change);
+  }
+
+  #expireThoseWithNoWorker(): void {
+    for (const { record, ref, deadlineMs, rebooting } of this.#sandboxes.all()) {
+      if (record.slot || rebooting || !hasDeadline(record) || deadlineMs > Date.now()) continue;
+      const ending = record.lifecycle.onTimeout === 'kill' ? this.#sandboxes.ended(ref, TIMED_OUT) : this.expired(ref);
+      ending.catch((error) => this.#parts.log(`${ref.id} was not paused at its deadline`, error));
+    }
+  }
+
+  async #ifCurrent({ id, epoch }: SandboxRef, task: (sandbox: Sandbox) => Promise<void>): Promise<void> {
+    const sandbox = this.#sandboxes.find(id);
+    if (!sandbox) return;
+    await this.#inTurn(sandbox, async () => (sandbox.record.epoch === epoch ? task(sandbox) : undefined)).catch(
+      (error) => sandbox.gone ?? Promise.reject(error),
+    );
+  }
+
+  #inTurn<T>(sandbox: Sandbox, task: (sandbox: Sandbox) => Promise<T>): Promise<T> {
+    return this.#sandboxes.change(sandbox, () => task(sandbox));
+  }
+}
+
+function pauseEvent(record: SandboxRecord, cause: Pause['cause'], memory: boolean, actor?: string) {
+  const message = `Pausing the sandbox${WHY[cause]}, with its ${memory ? 'processes and files' : 'files only'}`;
+  return eventOf(record, 'sandbox.pause', actor, message, { cause, memory: memory ? 'kept' : 'dropped' });
+}
+
+function deadlineFor({ startedAtMs, limits }: SandboxRecord, { ms, isDefault }: Timeout, now = Date.now()): number {
+  return Math.min(now + ms, isDefault ? startedAtMs + limits.lifetimeMs : Infinity);
+}
+
+function allowDeadline({ policy, startedAtMs }: SandboxRecord, deadlineMs: number): Decision {
+  return enforce(policy, { type: 'use', limits: { lifetimeMs: deadlineMs - startedAtMs } });
+}

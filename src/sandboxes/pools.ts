@@ -1,0 +1,145 @@
+import { isDeepStrictEqual } from 'node:util';
+import { type Caller, requireRole } from '../access/caller.ts';
+import { choosePolicy } from '../access/policy-choice.ts';
+import { nameOf, parseReference } from '../catalogue/names.ts';
+import { DEFAULT_TAG, type Found, type Version } from '../catalogue/template.ts';
+import { StockadeError } from '../core/errors.ts';
+import { FIRST_PROJECT, isOperator } from '../core/roles.ts';
+import { Semaphore } from '../core/semaphore.ts';
+import { decide, enforce } from '../policy/decide.ts';
+import type { Tables } from '../store/tables.ts';
+import type { PoolSpec, WorkerStatus } from '../worker/seam.ts';
+import { limitsFor } from './creation.ts';
+import type { SandboxesParts } from './sandboxes.ts';
+
+type Wish = Tables['pools'];
+
+/** Warm slots are outside a project's quota, so only an operator may have many. */
+const MAX_WARM_PER_PROJECT = 32;
+
+/** Keeps the worker's warm pools on whatever the config's, and the run-time, tags now mean. */
+export class Pools {
+  readonly #parts: SandboxesParts;
+  readonly #turns = new Semaphore(1);
+  #stored: Wish[] = [];
+  #applied: PoolSpec[] | undefined;
+
+  constructor(parts: SandboxesParts) {
+    this.#parts = parts;
+    const follow = async (): Promise<void> => (this.#applied ? this.#turns.run(() => this.#apply()) : undefined);
+    parts.config.onChange(follow);
+    parts.catalogue.onChange(follow);
+  }
+
+  fill(): Promise<void> {
+    return this.#turns.run(async () => {
+      this.#stored = await this.#parts.store.db.selectFrom('pools').selectAll().execute();
+      await this.#apply();
+    });
+  }
+
+  has({ id }: Version): boolean {
+    return this.#wishes().some((wish) => this.#find(wish)?.version.id === id);
+  }
+
+  async status(caller: Caller): Promise<WorkerStatus['pools']> {
+    const { pools } = await this.#parts.worker.status();
+    return pools.filter(({ project = caller.project }) => project === caller.project || isOperator(caller));
+  }
+
+  /** A size of 0 removes it. Those of the config are kept besides. */
+  async set(caller: Caller, request: { template: string; policy?: string; size: number }): Promise<void> {
+    const { audit, catalogue, config, projects, store } = this.#parts;
+    const { project } = caller;
+    const { size } = request;
+    requireRole(caller, 'admin');
+    const found = catalogue.resolve(project, request.template);
+    const { template, version } = found;
+    const policy = choosePolicy(
+      config.current,
+      projects.get(project),
+      caller,
+      request.policy ?? version.snapshot?.policy,
+    );
+    if (size > 0) enforce(policy, { type: 'use-image', origins: version.environment.origins });
+    if (size > 0) await catalogue.ready(found);
+    const key = {
+      project,
+      template: template.id,
+      tag: parseReference(project, request.template).tag ?? DEFAULT_TAG,
+      policy: policy.name,
+    };
+    await this.#turns.run(async () => {
+      const others = this.#stored.filter(({ size: _, ...other }) => !isDeepStrictEqual(other, key));
+      const total = others.reduce((sum, other) => sum + (other.project === project ? other.size : 0), size);
+      if (total > MAX_WARM_PER_PROJECT && !isOperator(caller)) {
+        throw new StockadeError(
+          'denied',
+          `A project may keep ${MAX_WARM_PER_PROJECT} sandboxes warm, and this would make ${total}`,
+          {
+            hint: 'Make another pool smaller.',
+          },
+        );
+      }
+      const message = `Keeping ${size} of ${nameOf(template)}:${key.tag} warm under the policy ${policy.name}`;
+      await audit.record({ type: 'pool.set', project, actor: caller.id, message, details: { ...key, size } });
+      await store.db
+        .insertInto('pools')
+        .values({ ...key, size })
+        .onConflict((conflict) => conflict.columns(['project', 'template', 'tag', 'policy']).doUpdateSet({ size }))
+        .execute();
+      await store.sync();
+      this.#stored = [...others, { ...key, size }];
+      await this.#apply();
+    });
+  }
+
+  #wishes(): Wish[] {
+    const configured = this.#parts.config.current.pools.map(({ template: reference, policy, size }) => {
+      const [, project = FIRST_PROJECT] = /^(?!e2bdev\/)([^/]+)\//.exec(reference) ?? [];
+      const { name, tag = DEFAULT_TAG } = parseReference(project, reference);
+      return { project, template: name, tag, policy, size };
+    });
+    return [...configured, ...this.#stored];
+  }
+
+  #find({ project, template, tag }: Wish): Found | undefined {
+    return this.#parts.catalogue.lookUp(project, `${template}:${tag}`);
+  }
+
+  /** A pool waits, empty, for as long as its template or its policy is not there. */
+  async #apply(): Promise<void> {
+    const { catalogue, config, store, worker } = this.#parts;
+    for (const wish of this.#stored.filter(
+      ({ project, template, size }) => size === 0 || !catalogue.find(project, template),
+    )) {
+      await store.db
+        .deleteFrom('pools')
+        .where((row) => row.and(wish))
+        .execute();
+      this.#stored = this.#stored.filter((other) => other !== wish);
+    }
+    const specs = this.#wishes().flatMap((wish): PoolSpec[] => {
+      const found = this.#find(wish);
+      const policy = config.current.policies.find(({ name }) => name === wish.policy);
+      if (!found || !policy || found.version.cold) return [];
+      const { environment } = found.version;
+      if (decide(policy, { type: 'use-image', origins: environment.origins }).verdict !== 'allow') return [];
+      const template = nameOf(found.template) + (wish.tag === DEFAULT_TAG ? '' : `:${wish.tag}`);
+      const project = found.template.builtIn ? undefined : wish.project;
+      return [
+        {
+          project,
+          template,
+          policy,
+          image: environment.image,
+          limits: limitsFor(policy, environment),
+          size: wish.size,
+        },
+      ];
+    });
+    if (isDeepStrictEqual(specs, this.#applied)) return;
+    this.#applied = specs;
+    await worker.setPools(specs);
+  }
+}
