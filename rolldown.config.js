@@ -22,6 +22,8 @@ const shared = {
 
 // The build needs nothing outside dist/, so that set-up can copy it to where root keeps it.
 export default defineConfig([
+  // `build --tools` runs this in a sandbox.
+  { ...shared, input: 'src/guest/gather/main.ts', output: { file: 'dist/gather.cjs', format: 'cjs' } },
   {
     ...shared,
     input: {

@@ -21,6 +21,7 @@ export const EVENT_TYPES = [
   'template.tag',
   'template.delete',
   'image.pull',
+  'image.refresh',
   'pool.set',
   'volume.create',
   'volume.delete',

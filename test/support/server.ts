@@ -43,8 +43,9 @@ export class TestServer {
   /** All that the server has printed. */
   log = '';
 
-  /** `config` is the text of stockade.yaml. */
-  constructor({ config = 'pools: [{ size: 1 }]', env = {} } = {}) {
+  /** `config` is the text of stockade.yaml. `via` is a command that the server and the CLI are run through. */
+  constructor({ config = 'pools: [{ size: 1 }]', env = {}, via = [] } = {}) {
+    this.command = [...via, STOCKADE];
     this.config = config;
     this.extraEnv = env;
   }
@@ -62,7 +63,7 @@ export class TestServer {
     const args = ['serve', '--port', String(this.port), '--data-dir', this.dataDir, '--config', this.configPath];
     const env = { PATH: process.env.PATH, HOME: this.home, STOCKADE_API_KEY: this.key, ...this.extraEnv };
     const from = this.log.length;
-    this.process = spawn(STOCKADE, args, { env, stdio: ['ignore', 'ignore', 'pipe'] });
+    this.process = spawn(this.command[0], [...this.command.slice(1), ...args], { env, stdio: ['ignore', 'ignore', 'pipe'] });
     this.exited = once(this.process, 'exit');
     this.process.stderr.on('data', (text) => (this.log += text));
     this.port = await until(
@@ -109,7 +110,8 @@ export class TestServer {
   }
 
   cli(args, options = {}) {
-    return run(STOCKADE, args, { ...options, env: { ...this.env, ...options.env } });
+    const [program, ...before] = this.command;
+    return run(program, [...before, ...args], { ...options, env: { ...this.env, ...options.env } });
   }
 
   async poolsFull() {
