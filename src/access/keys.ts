@@ -69,6 +69,11 @@ export class Keys {
     return key;
   }
 
+  /** For tokens that stand for a key. It may have lapsed. */
+  find(id: string): Caller | undefined {
+    return [...this.#byHash.values()].find((key) => key.id === id);
+  }
+
   list(caller: Caller): Caller[] {
     const scope = adminScope(caller);
     return [...this.#byHash.values()].filter(({ project }) => (scope ?? project) === project);

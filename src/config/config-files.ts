@@ -15,9 +15,14 @@ export interface Surroundings {
   file: z.ZodType<string>;
 }
 
-export function surroundingsOf(configPath: string, env: NodeJS.ProcessEnv): Surroundings {
+export function surroundingsOf(
+  configPath: string,
+  env: NodeJS.ProcessEnv,
+  onRead?: (path: string) => void,
+): Surroundings {
   const file = z.string({ error: 'expected the path of a file' }).transform((name, context) => {
     const path = resolve(dirname(configPath), name);
+    onRead?.(path);
     let why = `it is larger than ${formatBytes(MAX_FILE_BYTES)}`;
     try {
       const bytes = statSync(path).size <= MAX_FILE_BYTES && readFileSync(path);

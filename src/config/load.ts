@@ -100,6 +100,7 @@ export function parseConfig(
   path: string,
   env: NodeJS.ProcessEnv = {},
   host = hostWithoutFiles(env),
+  onRead?: (path: string) => void,
 ): Config {
   if (text.includes('\0'))
     throw new StockadeError('invalid_argument', `${path} is not UTF-8 text`, { hint: 'Save it as UTF-8.' });
@@ -107,7 +108,11 @@ export function parseConfig(
   let result: ReturnType<typeof readConfig>;
   try {
     // The parser takes a lone CR for text, and so would read a whole file as its first comment.
-    result = readConfig(text.replace(/\r\n?/g, '\n'), lineCounter, configSchema(surroundingsOf(path, env), host));
+    result = readConfig(
+      text.replace(/\r\n?/g, '\n'),
+      lineCounter,
+      configSchema(surroundingsOf(path, env, onRead), host),
+    );
   } catch (error) {
     // Too many aliases, or too much nesting.
     result = [{ offset: 0, message: `not valid YAML: ${StockadeError.from(error).message}` }];
@@ -121,7 +126,7 @@ export function parseConfig(
 /** A file that was asked for by name must be there. Without the usual one, everything has its default. */
 export function loadConfig(
   path: string,
-  { required }: { required: boolean },
+  { required, onRead }: { required: boolean; onRead?: (path: string) => void },
   host: HostView = hostView(process.env),
 ): Config {
   let text = '';
@@ -133,5 +138,5 @@ export function loadConfig(
   } catch (error) {
     throw new StockadeError('invalid_argument', `Cannot read the config ${path}: ${StockadeError.from(error).message}`);
   }
-  return parseConfig(text, path, host.env, host);
+  return parseConfig(text, path, host.env, host, onRead);
 }

@@ -46,5 +46,5 @@ export const GUEST_USER = { name: 'user', uid: 1000, gid: 1000, home: '/home/use
 /** A sandbox's own address, and the port at which its agent gets all outbound TCP. E2B reserves that port too. */
 export const CAPTURE = { ownAddress: '198.19.255.1', port: 49_983 } as const;
 
-/** The directories of the host that the operator has declared as volumes, by name. */
-export type HostDirectories = Record<string, { path: string; writable: boolean }>;
+/** The directories of the host that the operator has declared as volumes, by name. The root step adds `identity`. */
+export type HostDirectories = Record<string, { path: string; writable: boolean; identity?: string }>;

@@ -4,7 +4,7 @@ import { hostPaths } from '../core/host-paths.ts';
 import { IDS_PER_RANGE } from './process.ffi.ts';
 
 /** The top of the span that systemd sets aside for containers, well above what `useradd` hands out. */
-const FIRST_ID = 0x5000_0000;
+export const FIRST_ID = 0x5000_0000;
 const RANGES = 8192;
 
 /** Each slot has 65,536 ids of its own. The host-wide lock on a range is a symlink, which only one can make. */

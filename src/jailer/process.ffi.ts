@@ -45,13 +45,14 @@ export function actingAs<T>(id: number, task: () => T): T {
  * the kernel charges a namespace's inotify watches, queued signals and so on to its maker: were that root, one sandbox
  * could use up the allowance of all the others, and of the host.
  */
-export function openUserNamespace(base: number): number {
+export function openUserNamespace(base: number, uids = `0 ${base} ${IDS_PER_RANGE}`, gids = uids): number {
   const stack = Buffer.allocUnsafeSlow(16_384);
   const top = (koffi.address(stack) + BigInt(stack.length - 64)) & ~15n;
   const flags = CLONE.NEWUSER | CLONE.VM | CLONE.VFORK | CLONE.FILES;
   const pid = actingAs(base, () => clone(libc.symbol('getpid'), top, flags, stack));
   try {
-    for (const map of ['uid_map', 'gid_map']) writeFileSync(`/proc/${pid}/${map}`, `0 ${base} ${IDS_PER_RANGE}\n`);
+    writeFileSync(`/proc/${pid}/uid_map`, `${uids}\n`);
+    writeFileSync(`/proc/${pid}/gid_map`, `${gids}\n`);
     return openSync(`/proc/${pid}/ns/user`, 'r');
   } finally {
     waitpid(pid, null, WALL);

@@ -1,5 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import * as fs from 'node:fs';
+import { resolve } from 'node:path';
 import { configStamp, dataDirPaths } from '../config/data-dir.ts';
 import { loadConfig } from '../config/load.ts';
 import { rememberConfigFile } from '../config/reloading.ts';
@@ -12,7 +13,7 @@ import { API_KEY_PATTERN, newApiKey, sha256 } from '../core/ids.ts';
 import { asRoot } from '../setup/elevate.ts';
 import { hostCommand, SYSTEM_PATH } from '../setup/host-command.ts';
 import { nodeOf } from '../setup/program-bundle.ts';
-import { configFile, savedLogins, saveLogin } from '../setup/user-files.ts';
+import { configFile, savedLogins, saveLogin, userPaths } from '../setup/user-files.ts';
 import type { ServerSettings } from './compose.ts';
 import { become, memoryFile } from './exec.ffi.ts';
 
@@ -90,7 +91,8 @@ function lockDataDir(path: string): { dataDir: string; held: number | undefined 
 export async function prepareLaunch(options: LaunchOptions): Promise<Launch | undefined> {
   const file = configFile(options.config);
   const stamp = configStamp(file.path);
-  const config = loadConfig(file.path, file);
+  const namedFiles: string[] = [];
+  const config = loadConfig(file.path, { ...file, onRead: (path) => namedFiles.push(path) });
   config.serve = options.serve ? settleServing(config.serve, options.serve) : {};
   const port = options.port ?? config.serve.listen?.port ?? DEFAULT_PORT;
   if (process.env.STOCKADE_API_KEY && !API_KEY_PATTERN.test(process.env.STOCKADE_API_KEY)) {
@@ -105,7 +107,8 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
   const instance = sha256(`${uid} ${dataDir}`).slice(0, 12);
   const paths = dataDirPaths(dataDir);
   const hostDirectories = hostDirectoriesOf(config.volumes);
-  const { programDir, account } = await asRoot({ instance, uid: uid || undefined, hostDirectories });
+  const privatePaths = [dataDir, resolve(options.dataDir), file.path, ...namedFiles, ...userPaths()];
+  const { programDir, account } = await asRoot({ instance, uid: uid || undefined, hostDirectories, privatePaths });
   const stateDir = account ? instancePaths(instance).state : paths.state;
   const settings: ServerSettings = {
     ...{ instance, stateDir, config, port, idleExitMs: options.idleExitMs },

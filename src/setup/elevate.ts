@@ -11,7 +11,7 @@ export interface RootTask {
   /** Builds the built-in images anew. */
   refresh?: boolean;
   /** With this it also starts a jailer. Without a `uid`, the server is to run as the system's `stockade` account. */
-  server?: { instance: string; uid: number | undefined; hostDirectories: HostDirectories };
+  server?: { instance: string; uid: number | undefined; hostDirectories: HostDirectories; privatePaths: string[] };
 }
 
 export interface RootResult {

@@ -45,3 +45,8 @@ export function saveLogin(login: Login): void {
   for (const { instance, dataDir } of savedLogins())
     if (!existsSync(dataDir)) rmSync(loginPath(instance), { force: true });
 }
+
+/** All that Stockade keeps for this user, or would read, whichever server it is for. */
+export function userPaths(): string[] {
+  return [loginDir(), defaultDataDir(), configFile(undefined).path, ...savedLogins().map(({ dataDir }) => dataDir)];
+}
