@@ -18,6 +18,7 @@ export function addSetup(program: Command): void {
         });
       const { asRoot } = await import('../../setup/elevate.ts');
       await asRoot(undefined, { refresh });
+      if (refresh) await (await import('../refresh-servers.ts')).refreshServers();
       say('this host is ready');
     });
 }
