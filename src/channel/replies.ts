@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { EARLIEST_MS, LATEST_MS } from './protocol.ts';
-import { VOLUME_REPLIES } from './volume-calls.ts';
+import { volumeEntry } from './volume-calls.ts';
 
 /** What an agent may say in each call. It is as hostile as the code beside it, so all else is a violation. */
 const nothing = z.object({});
@@ -64,10 +64,12 @@ const prepared = z.object({
   defaultUser: name.optional(),
 });
 
+/** `length` is absent where the kernel makes the content up as it is read. */
+const read = { message: z.object({ size: count, start: count, length: count.optional() }), result: nothing };
+
 const unary = <T extends z.ZodType>(result: T) => ({ message: z.never(), result });
 
 export const REPLIES = {
-  ...VOLUME_REPLIES,
   hello: unary(z.object({ version: count })),
   bind: unary(nothing),
   configure: unary(nothing),
@@ -84,8 +86,7 @@ export const REPLIES = {
   makeDir: unary(entry),
   move: unary(entry),
   remove: unary(nothing),
-  /** `length` is absent where the kernel makes the content up as it is read. */
-  read: { message: z.object({ size: count, start: count, length: count.optional() }), result: nothing },
+  read,
   write: unary(z.object({ path: name })),
   /** The first message has no event, and says that the watch is in place. */
   watch: { message: z.object({ event: event.optional() }), result: nothing },
@@ -94,6 +95,15 @@ export const REPLIES = {
   removeWatcher: unary(nothing),
   packTree: { message: treeEntry, result: nothing },
   unpackTree: unary(nothing),
+  volumeStat: unary(volumeEntry),
+  volumeList: { message: volumeEntry, result: nothing },
+  volumeRead: read,
+  volumeWrite: unary(volumeEntry),
+  volumeMakeDir: unary(volumeEntry),
+  volumeChange: unary(volumeEntry),
+  volumeRemove: unary(nothing),
+  volumePack: { message: treeEntry, result: nothing },
+  volumeUnpack: unary(nothing),
   applyArchive: unary(unpacked),
   packLayer: unary(nothing),
   packPaths: unary(nothing),

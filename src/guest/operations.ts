@@ -16,7 +16,7 @@ import type { Exchange } from './exchange.ts';
 import { Files } from './files.ts';
 import type { ImageCalls } from './images/image-calls.ts';
 import { Settings } from './settings.ts';
-import { VOLUME_OPERATIONS } from './volume-calls.ts';
+import { volumeOperations } from './volume-calls.ts';
 import { Watches } from './watches.ts';
 
 type Answer<O extends Operation> = Record<string, never> extends Result<O> ? unknown : Result<O> | Promise<Result<O>>;
@@ -46,7 +46,7 @@ export function createOperations(): Operations {
   const configure = (wanted: GuestSettings): void => void (commands.defaults = settings.apply(wanted));
   const images = async (): Promise<ImageCalls> => new (await loadImageCalls()).ImageCalls(accounts);
   return {
-    ...VOLUME_OPERATIONS,
+    ...volumeOperations(files),
     hello: () => ({ version: CHANNEL_VERSION }),
     bind: ({ env }) => commands.bind(env),
     configure,
