@@ -144,8 +144,11 @@ export interface Requests extends VolumeRequests {
   packTree: AtPath;
   /** If `path` is a directory and `name` is given, the tree goes inside it under that name. */
   unpackTree: AtPath & { name?: string };
-  /** The input is a tar, compressed or not. A failure leaves `root` half changed. */
-  applyArchive: { root: string; format: LayerFormat } & ArchiveLimits;
+  /**
+   * The input is a tar, compressed or not. A failure leaves `root` half changed. With `digestChecked` the sender fails
+   * the input unless it is whole, so it may lack its end mark, as the layers of some tools do.
+   */
+  applyArchive: { root: string; format: LayerFormat; digestChecked?: boolean } & ArchiveLimits;
   /** Gives a raw layer, base or volume in the `own` format. */
   packLayer: { root: string };
   /** Gives the input for a `copyArchive` with the same sources. */

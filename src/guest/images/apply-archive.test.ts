@@ -234,6 +234,20 @@ describe('a damaged archive', () => {
     }
   });
 
+  test('may stop between entries, and only there, if its sender checks a digest', async () => {
+    const archive = await tarWith({ name: 'a', text: 'four' }, 'b');
+    const cutAt = (length) => apply(scratchDirectory(), archive.subarray(0, length), { digestChecked: true });
+    for (const [length, entries] of [
+      [0, 0],
+      [516, 1],
+      [1024, 1],
+      [2560, 2],
+    ]) {
+      expect(await cutAt(length)).toMatchObject({ entries });
+    }
+    for (const length of [100, 514, 1100]) await expect(cutAt(length)).rejects.toMatchObject(refusal(/cut short/));
+  });
+
   test('is refused if a header is changed or wiped, or it is no tar', async () => {
     const [root, archive] = [scratchDirectory(), await tarWith('a', 'b', 'c')];
     await expect(apply(root, Buffer.from(archive).fill('x', 1024, 1025))).rejects.toMatchObject(

@@ -53,7 +53,7 @@ function ociFormat(tree: Tree, extractor: Extractor): Apply {
 }
 
 export function applyArchive(
-  { root, format, maxBytes, maxEntries }: Requests['applyArchive'],
+  { root, format, maxBytes, maxEntries, digestChecked }: Requests['applyArchive'],
   input: AsyncIterable<Buffer>,
 ): Promise<Unpacked> {
   // What was on one disk must be able to go back on another.
@@ -61,7 +61,8 @@ export function applyArchive(
   return Tree.use(root, async (tree) => {
     const extractor = new Extractor(tree, allowance);
     const apply = (format === 'oci' ? ociFormat : ownFormat)(tree, extractor);
-    for await (const entry of readTar(decompress(input), allowance)) await apply(entry);
+    const entries = readTar(decompress(input), allowance, { needsEndMark: !digestChecked });
+    for await (const entry of entries) await apply(entry);
     return extractor.finish();
   });
 }

@@ -25,16 +25,21 @@ export class ByteReader {
     return this.#crc;
   }
 
-  /** At least one byte and at most `maxBytes`, or undefined at the end. */
-  async some(maxBytes: number): Promise<Buffer | undefined> {
+  async isAtEnd(): Promise<boolean> {
     while (this.#at === this.#chunk.length) {
       this.crc();
       const next = await this.#source.next();
-      if (next.done) return undefined;
+      if (next.done) return true;
       this.#before += this.#chunk.length;
       this.#chunk = next.value;
       this.#at = this.#summedTo = 0;
     }
+    return false;
+  }
+
+  /** At least one byte and at most `maxBytes`, or undefined at the end. */
+  async some(maxBytes: number): Promise<Buffer | undefined> {
+    if (this.#at === this.#chunk.length && (await this.isAtEnd())) return undefined;
     const piece = this.#chunk.subarray(this.#at, this.#at + maxBytes);
     this.#at += piece.length;
     return piece;

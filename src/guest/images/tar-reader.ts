@@ -49,10 +49,17 @@ const isZeros = (bytes: Buffer): boolean => bytes[0] === 0 && bytes.subarray(1).
  * Reads ustar, pax and GNU archives. It ends only after the archive's end mark and the end of `source`, so a
  * checksum that comes last has been checked by then. npm's readers lose bytes that are not UTF-8, and sparse files.
  */
-export async function* readTar(source: AsyncIterable<Buffer>, allowance: Allowance): AsyncGenerator<ReadEntry> {
+export async function* readTar(
+  source: AsyncIterable<Buffer>,
+  allowance: Allowance,
+  { needsEndMark = true } = {},
+): AsyncGenerator<ReadEntry> {
   const input = new ByteReader(source);
+  const stopsHere = async (): Promise<boolean> => !needsEndMark && (await input.isAtEnd());
   try {
-    for (let next = await readHeaders(input, allowance); next; next = await readHeaders(input, allowance)) {
+    while (!(await stopsHere())) {
+      const next = await readHeaders(input, allowance);
+      if (!next) return (await stopsHere()) ? undefined : await readPadding(input);
       const { header, records } = next;
       const entry = describe(header, records);
       const storedBytes = entry.size;
@@ -63,9 +70,9 @@ export async function* readTar(source: AsyncIterable<Buffer>, allowance: Allowan
       const map = gnuMap ?? (records.size > 0 ? await readPaxMap(records, input) : undefined);
       if (map) Object.assign(entry, { size: map.size, extents: extentsOf(map, end - input.position) });
       yield Object.assign(entry, { content: input.until(end) });
-      await input.skipTo(end + paddingAfter(storedBytes));
+      await input.skipTo(end);
+      if (!(await stopsHere())) await input.skipTo(end + paddingAfter(storedBytes));
     }
-    await readPadding(input);
   } finally {
     await input.close();
   }
