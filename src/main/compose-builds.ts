@@ -1,7 +1,31 @@
 import type { BuildServices } from '../api/admin/build-routes.ts';
 import type { CoreServices } from '../api/services.ts';
+import { BuildCache } from '../templates/build-cache.ts';
+import { BuildHistory } from '../templates/build-history.ts';
+import { Builds } from '../templates/builds.ts';
+import { GateNotes } from '../templates/gate-notes.ts';
+import { Pulls } from '../templates/oci/pulls.ts';
+import { StepQueue } from '../templates/step-queue.ts';
+import { UploadLinks } from '../templates/upload-links.ts';
+import { Uploads } from '../templates/uploads.ts';
 import type { Feature } from './feature.ts';
 
-export async function composeBuilds(_core: CoreServices): Promise<Feature<BuildServices>> {
-  return { services: {} };
+export async function composeBuilds(core: CoreServices): Promise<Feature<BuildServices>> {
+  const { store, storage, catalogue, config, secrets, audit } = core;
+  const pulls = new Pulls(core);
+  const uploads = new Uploads(core);
+  const steps = new BuildCache(store, 'step', (entries) => storage.release(entries.flatMap(({ layers }) => layers)));
+  const history = new BuildHistory(store, secrets);
+  await Promise.all([pulls.open(), uploads.load(), steps.load(), history.load()]);
+  storage.addCache('steps', steps);
+  storage.addCache('uploads', uploads.cache);
+  const queue = new StepQueue(() => config.current.build);
+  config.onChange(() => queue.advance());
+  const builds = new Builds({ ...core, pulls, uploads, steps, history, queue, gateNotes: new GateNotes(audit) });
+  catalogue.onRemove(() => builds.collect());
+  return {
+    services: { builds, buildHistory: history, uploads, uploadLinks: new UploadLinks() },
+    start: () => builds.recover(),
+    close: () => builds.close(),
+  };
 }

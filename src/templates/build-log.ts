@@ -16,7 +16,7 @@ export interface StepHeading {
 
 type Content =
   | ({ type: 'step' } & StepHeading)
-  | { type: 'note'; level: 'info' | 'warn' | 'error'; message: string }
+  | { type: 'note'; level: 'info' | 'warn'; message: string }
   | { type: 'output'; kind: BytesKind; message: string };
 
 /** `step` is the number of the step that was running, or 0 before the first. */
@@ -101,7 +101,7 @@ export class BuildLog {
     this.#add({ type: 'step', ...heading, label: plainLine(heading.label) });
   }
 
-  note(level: 'info' | 'warn' | 'error', text: string): void {
+  note(level: 'info' | 'warn', text: string): void {
     const message = clip(text, 4 * MAX_LINE_LENGTH)
       .split('\n')
       .map(plainLine)

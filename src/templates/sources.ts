@@ -1,0 +1,75 @@
+import type { Environment, Found } from '../catalogue/template.ts';
+import { partsOf } from '../core/image.ts';
+import { isBuiltInBase, parseImageReference } from '../core/image-reference.ts';
+import type { RegistryLogin } from '../core/registry-login.ts';
+import type { Source } from '../dockerfile/plan.ts';
+import { enforce } from '../policy/decide.ts';
+import type { Draft } from './job.ts';
+import type { Pulled } from './oci/pulls.ts';
+import type { StepRunner } from './step-runner.ts';
+
+const rawDraft = (environment: Environment): Draft => ({ environment, variables: environment.env, isPrepared: false });
+
+/** What FROM and COPY --from name. Each is held until the build ends, and is the same thing throughout it. */
+export class Sources {
+  /** Those that are through. */
+  readonly stages: Draft[] = [];
+  readonly #opened = new Map<string, Draft>();
+  readonly #login: RegistryLogin | undefined;
+
+  /** `login` is for an image that the plan gives none for. */
+  constructor(login: RegistryLogin | undefined) {
+    this.#login = login;
+  }
+
+  async open(runner: StepRunner, source: Source): Promise<Draft> {
+    const key = JSON.stringify(source);
+    const draft = this.#opened.get(key) ?? (await this.#open(runner, source));
+    this.#opened.set(key, draft);
+    return draft;
+  }
+
+  async #open(runner: StepRunner, source: Source): Promise<Draft> {
+    const { parts, caller, signal, force, pull, terms } = runner.job;
+    const request = { caller, policy: terms().policy, signal, log: (line: string) => runner.note('info', line) };
+    switch (source.type) {
+      case 'scratch':
+        return rawDraft({ image: { layers: [] }, env: {}, origins: [] });
+      case 'stage':
+        return this.stages[source.index] as Draft;
+      case 'template':
+        return fromTemplate(runner, parts.catalogue.resolve(caller.project, source.reference));
+      case 'archive': {
+        const path = parts.uploads.path(caller.project, source.upload);
+        return fromImage(runner, await parts.pulls.load({ ...request, path, id: source.upload }));
+      }
+      default: {
+        const { reference } = source;
+        const found = source.type === 'named' ? parts.catalogue.lookUp(caller.project, reference) : undefined;
+        if (found) return fromTemplate(runner, found);
+        if (isBuiltInBase(parseImageReference(reference)))
+          return this.#open(runner, { type: 'template', reference: 'base' });
+        const login = source.login ? { type: 'registry' as const, ...source.login } : this.#login;
+        return fromImage(runner, await parts.pulls.pull({ ...request, reference, login, refresh: force || pull }));
+      }
+    }
+  }
+}
+
+async function fromTemplate({ job }: StepRunner, found: Found): Promise<Draft> {
+  const { parts, caller } = job;
+  const { snapshot } = found.version;
+  // Its files are only for keys that could have had its sandbox.
+  if (snapshot) parts.creation.policyFor(caller, snapshot.policy);
+  enforce(job.terms().policy, { type: 'use-image', origins: found.version.environment.origins });
+  const { environment } = (await parts.catalogue.ready(found)).version;
+  job.defer(parts.storage.hold(partsOf(environment.image)));
+  return { environment, variables: environment.env, isPrepared: true, origin: environment };
+}
+
+/** E2B takes neither the user nor the directory from an image. */
+function fromImage({ job }: StepRunner, pulled: Pulled): Draft {
+  job.defer(() => pulled.release());
+  const { user: _, workdir: __, ...rest } = pulled.environment;
+  return rawDraft(job.dialect === 'e2b' ? rest : pulled.environment);
+}
