@@ -3,10 +3,56 @@ import type { BuildServices } from '../api/admin/build-routes.ts';
 import type { StorageServices } from '../api/admin/storage-routes.ts';
 import type { VolumeServices } from '../api/admin/volume-routes.ts';
 import type { CoreServices } from '../api/services.ts';
+import { expiring, noteLastUse } from '../retention/expiry.ts';
+import { Inventory } from '../retention/inventory.ts';
+import { Logs } from '../retention/logs.ts';
+import { Pruner } from '../retention/pruner.ts';
+import { type Pass, Schedule } from '../retention/schedule.ts';
+import { Scrubber } from '../retention/scrubber.ts';
+import { Usage } from '../retention/usage.ts';
 import type { Feature } from './feature.ts';
 
 export async function composeRetention(
-  _core: CoreServices & VolumeServices & BuildServices & ArchiveServices,
+  core: CoreServices & VolumeServices & BuildServices & ArchiveServices,
 ): Promise<Feature<StorageServices>> {
-  return { services: {} };
+  const { audit, catalogue, config, log, storage, store } = core;
+  const scrubber = new Scrubber(store, log);
+  const lower = { volumes: { all: () => [] }, archive: { cold: { bytesOf: () => 0 } }, ...core };
+  const inventory = new Inventory(lower);
+  const logs = new Logs(core, scrubber);
+  const usage = new Usage(lower, inventory);
+  storage.requireRoom = (project, bytes) => usage.requireRoom(project, bytes);
+  audit.subscribe(({ type, sandbox }) => {
+    if (type !== 'sandbox.end' || !sandbox) return;
+    scrubber.soon();
+    noteLastUse(core, sandbox);
+  });
+  catalogue.onRemove(async () => scrubber.soon());
+
+  const ofPolicies = (key: 'pausedMs' | 'snapshotsMs') => () =>
+    config.current.policies.map(({ retention }) => retention[key]);
+  const ofStorage = (key: 'cachesMs' | 'unnamedTemplatesMs') => () => [config.current.storage[key]];
+  const passes: Record<string, Pass> = {
+    'paused sandboxes': expiring(core, ofPolicies('pausedMs'), () => inventory.sandboxes()),
+    snapshots: expiring(core, ofPolicies('snapshotsMs'), () => inventory.snapshots()),
+    'unnamed templates': expiring(core, ofStorage('unnamedTemplatesMs'), () => inventory.templates()),
+    caches: expiring(core, ofStorage('cachesMs'), () => inventory.caches()),
+    logs: (signal) => logs.expire(signal),
+  };
+  let schedules: Schedule[] = [];
+  config.onChange(() => schedules.map((schedule) => schedule.wake()));
+  return {
+    services: { usage, pruner: new Pruner({ ...core, inventory, logs, scrubber }) },
+    async start() {
+      await logs.recover().catch((error) => log('an erasure was not finished', error));
+      // The last server may have died before its scrub.
+      scrubber.soon();
+      schedules = Object.entries(passes).map(([what, pass]) => new Schedule(what, pass, log));
+    },
+    async close() {
+      logs.close();
+      await Promise.all(schedules.map((schedule) => schedule.close()));
+      await scrubber.close();
+    },
+  };
 }

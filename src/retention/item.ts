@@ -14,6 +14,11 @@ export const KINDS = [
 
 export type Kind = (typeof KINDS)[number];
 
+/** `unused` is what can be made again, and `foreign` what another database left. The rest is users' data. */
+export const TARGETS = ['unused', 'snapshots', 'paused', 'logs', 'foreign'] as const;
+
+export type Target = (typeof TARGETS)[number];
+
 /** One thing that takes space. */
 export interface Item {
   kind: Kind;
@@ -23,16 +28,26 @@ export interface Item {
   project?: string;
   /** The layers, disks, volumes and bases that it keeps, which other items may share. */
   parts: string[];
-  /** What it takes besides. */
+  /** What it takes on this machine besides. */
   bytes?: number;
+  coldBytes?: number;
+  /** When it was last used, paused or ended. */
   usedAtMs?: number;
   /** The sandbox that it is, or was taken of. */
   sandbox?: { id: string; metadata: Record<string, string> };
-  /** It needs no asking for: nothing uses it, and it can be made again. */
-  isSpare?: boolean;
-  /** A sandbox or a pool needs it, so no prune takes it. */
-  isInUse?: boolean;
-  expiresAtMs?: number;
+  /** What must be asked for to prune it. Unset: no prune takes it. */
+  target?: Target;
+  /** How long it is kept after `usedAtMs`, and the setting that says so. */
+  kept?: Period;
+  /** Whether a sandbox or a pool needs it, or it has been used since it was listed. */
+  isNeeded?(): boolean;
+  /** Unset for what goes in bulk. It gives false if it finds the item needed after all. `why` completes "… because". */
+  remove?(actor: string | undefined, why: string): Promise<boolean>;
+}
+
+export interface Period {
+  ms: number;
+  setting: string;
 }
 
 export type Sizes = ReadonlyMap<string, number>;

@@ -21,8 +21,8 @@ interface LogsParts {
 /** `atMs` is the time of the end. */
 export type EndedLog = Erasable & { atMs: number };
 
-/** The sink is about a second behind. */
-const SINK_WAIT_MS = 5000;
+/** The sink is about a second behind. An expiry is tried again, and must not hold up a stop. */
+const SINK_WAIT_MS = { asked: 5000, expired: 1500 };
 /** A worker may send the last records of a sandbox for five seconds after its end. */
 const LATE_RECORDS_MS = 6000;
 
@@ -74,8 +74,9 @@ export class Logs {
   /** `why` completes "… because". */
   async erase(logs: (SandboxLog & { atMs: number })[], actor: string | undefined, why: string): Promise<void> {
     if (logs.length === 0) return;
+    const waitMs = actor ? SINK_WAIT_MS.asked : SINK_WAIT_MS.expired;
     const erase = (some: SandboxLog[]) =>
-      this.#eraser.erase(some, actor, why, SINK_WAIT_MS).finally(() => this.#scrubber.soon());
+      this.#eraser.erase(some, actor, why, waitMs).finally(() => this.#scrubber.soon());
     const recent = logs.filter(({ atMs }) => atMs > Date.now() - LATE_RECORDS_MS);
     await erase(logs);
     if (recent.length === 0) return;

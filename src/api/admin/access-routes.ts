@@ -42,11 +42,19 @@ const projectSettings = z.strictObject({
 const projectSchema = projectSettings.extend({
   id: z.string(),
   createdAt: time,
-  inUse: z.object({ sandboxes: z.int(), memoryBytes: z.int(), cpus: z.number() }),
+  inUse: z.object({ sandboxes: z.int(), memoryBytes: z.int(), cpus: z.number(), storageBytes: z.int() }),
 });
 
-function projectJson({ sandboxes }: Services, { createdAtMs, ...project }: Project): z.infer<typeof projectSchema> {
-  return { ...project, createdAt: isoTime(createdAtMs), inUse: sandboxes.quotas.useOf(project.id) };
+async function projectsJson(
+  { sandboxes, usage }: Services,
+  projects: Project[],
+): Promise<z.infer<typeof projectSchema>[]> {
+  const storedBy = await usage.stored();
+  return projects.map(({ createdAtMs, ...project }) => ({
+    ...project,
+    createdAt: isoTime(createdAtMs),
+    inUse: { ...sandboxes.quotas.useOf(project.id), storageBytes: storedBy(project.id) },
+  }));
 }
 
 export const ACCESS_ROUTES: Route[] = [
@@ -95,7 +103,7 @@ export const ACCESS_ROUTES: Route[] = [
     path: '/projects',
     summary: 'List projects, with their quotas and use',
     reply: z.array(projectSchema),
-    handle: ({ services, caller }) => services.projects.list(caller).map((project) => projectJson(services, project)),
+    handle: ({ services, caller }) => projectsJson(services, services.projects.list(caller)),
   }),
   route({
     method: 'put',
@@ -106,10 +114,8 @@ export const ACCESS_ROUTES: Route[] = [
     async handle({ services, caller, id, body }) {
       requireOperator(caller);
       if (body.defaultPolicy) findPolicy(services.config.current, body.defaultPolicy);
-      return projectJson(
-        services,
-        await services.projects.set(caller, parseInput(name, id, "The project's name"), body),
-      );
+      const project = await services.projects.set(caller, parseInput(name, id, "The project's name"), body);
+      return (await projectsJson(services, [project]))[0] as z.infer<typeof projectSchema>;
     },
   }),
 ];

@@ -11,7 +11,8 @@ interface ProjectRow {
   maxSandboxes: number | null;
   maxMemoryBytes: number | null;
   maxCpus: number | null;
-  inUse: { sandboxes: number; memoryBytes: number; cpus: number };
+  maxStorageBytes: number | null;
+  inUse: { sandboxes: number; memoryBytes: number; cpus: number; storageBytes: number };
 }
 
 const NONE = 'none';
@@ -21,6 +22,7 @@ interface SetOptions extends ServerOptions {
   sandboxes: Setting<number>;
   memory: Setting<number>;
   cpus: Setting<number>;
+  storage: Setting<number>;
   defaultPolicy: Setting<string>;
   json?: boolean;
 }
@@ -39,6 +41,7 @@ function printProjects(rows: ProjectRow[], json: boolean | undefined): void {
     SANDBOXES: (row) => share(row.inUse.sandboxes, row.maxSandboxes),
     MEMORY: (row) => share(row.inUse.memoryBytes, row.maxMemoryBytes, formatBytes),
     CPUS: (row) => share(row.inUse.cpus, row.maxCpus),
+    STORAGE: (row) => share(row.inUse.storageBytes, row.maxStorageBytes, formatBytes),
     'DEFAULT POLICY': (row) => row.defaultPolicy ?? '',
   });
 }
@@ -60,6 +63,11 @@ export function addProjects(program: Command): void {
     .option('--sandboxes <count>', 'how many may run at once', orNone(parseCount))
     .option('--memory <size>', 'the most that their memory limits may add up to', orNone(parseSize))
     .option('--cpus <number>', 'the most that their processor limits may add up to', orNone(parseNumber))
+    .option(
+      '--storage <size>',
+      'the most that it may keep in templates, snapshots, paused sandboxes, volumes and caches',
+      orNone(parseSize),
+    )
     .option('--default-policy <name>', 'for callers that name no policy')
     .option('--json', 'as JSON')
     .action(async (name: string, options: SetOptions) => {
@@ -67,6 +75,7 @@ export function addProjects(program: Command): void {
         maxSandboxes: orNull(options.sandboxes),
         maxMemoryBytes: orNull(options.memory),
         maxCpus: orNull(options.cpus),
+        maxStorageBytes: orNull(options.storage),
         defaultPolicy: orNull(options.defaultPolicy),
       };
       printProjects(

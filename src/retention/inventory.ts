@@ -1,0 +1,184 @@
+import type { BuiltIns } from '../catalogue/built-ins.ts';
+import type { Catalogue } from '../catalogue/catalogue.ts';
+import type { Storage } from '../catalogue/storage.ts';
+import type { Template, Version } from '../catalogue/template.ts';
+import type { LiveConfig } from '../config/live-config.ts';
+import type { Pools } from '../sandboxes/pools.ts';
+import type { Sandbox } from '../sandboxes/sandbox.ts';
+import type { Sandboxes } from '../sandboxes/sandboxes.ts';
+import { imageSizes } from '../setup/image-sizes.ts';
+import type { Item, Period, Sizes } from './item.ts';
+
+export interface InventoryParts {
+  config: LiveConfig;
+  catalogue: Catalogue;
+  storage: Storage;
+  builtIns: BuiltIns;
+  pools: Pools;
+  sandboxes: Sandboxes;
+  volumes: { all(): { id: string; project: string; name: string; sizeBytes: number }[] };
+  archive: { cold: { bytesOf(version: string): number } };
+}
+
+export interface Survey {
+  /** What is shared counts for the first that keeps it, so what lasts comes first. */
+  items: Item[];
+  sizes: Sizes;
+}
+
+/** All that is stored, whoever keeps it, in one shape. */
+export class Inventory {
+  readonly #parts: InventoryParts;
+
+  constructor(parts: InventoryParts) {
+    this.#parts = parts;
+  }
+
+  async survey(): Promise<Survey> {
+    const { storage, volumes, builtIns } = this.#parts;
+    const stored = await storage.list();
+    const names = new Map([...builtIns.current()].map(([name, base]) => [base, name]));
+    const bases = new Set([...names.keys(), ...stored.flatMap(({ kind, id }) => (kind === 'base' ? id : []))]);
+    const sizes = new Map([...stored.map(({ id, bytes }) => [id, bytes] as const), ...Object.entries(imageSizes())]);
+    const items: Item[] = [
+      ...[...bases].map((id): Item => ({ kind: 'built-in', id, name: names.get(id), parts: [id] })),
+      ...this.templates(),
+      ...this.snapshots(),
+      ...this.sandboxes().sort((a, b) => a.kind.localeCompare(b.kind)),
+      ...volumes.all().map(({ id, project, name }): Item => ({ kind: 'volumes', id, name, project, parts: [id] })),
+      ...this.caches(),
+    ];
+    const named = new Set(items.flatMap(({ parts }) => parts));
+    for (const { kind, id, used, foreign } of stored) {
+      if (named.has(id)) continue;
+      const item = { id, name: kind, parts: [id] };
+      // One that is held belongs to a build or a copy that is under way.
+      if (used) items.push({ ...item, kind: 'running' });
+      else
+        items.push(
+          foreign ? { ...item, kind: 'foreign', target: 'foreign' } : { ...item, kind: 'orphans', target: 'unused' },
+        );
+    }
+    return { items, sizes };
+  }
+
+  templates(): Item[] {
+    const { catalogue, config } = this.#parts;
+    const kept = period(config.current.storage.unnamedTemplatesMs, 'storage.unnamedTemplates');
+    const describe = this.#describer('templates');
+    const items: Item[] = [];
+    for (const template of catalogue.all()) {
+      for (const version of template.versions) {
+        if (version.snapshot) continue;
+        const item = describe(template, version);
+        items.push(template.name === undefined ? Object.assign(item, { target: 'unused', kept }) : item);
+      }
+    }
+    return items;
+  }
+
+  snapshots(): Item[] {
+    const { catalogue, archive } = this.#parts;
+    const periods = this.#periods('snapshots');
+    const describe = this.#describer('snapshots');
+    const items: Item[] = [];
+    for (const template of catalogue.all()) {
+      for (const version of template.versions) {
+        if (!version.snapshot) continue;
+        const { sandbox: id, metadata, policy } = version.snapshot;
+        const item = describe(template, version);
+        const coldBytes = archive.cold.bytesOf(version.id);
+        items.push(
+          Object.assign(item, { target: 'snapshots', sandbox: { id, metadata }, kept: periods.get(policy), coldBytes }),
+        );
+      }
+    }
+    return items;
+  }
+
+  sandboxes(): Item[] {
+    const periods = this.#periods('paused');
+    return this.#parts.sandboxes.all().map((sandbox) => this.#ofSandbox(sandbox, periods));
+  }
+
+  caches(): Item[] {
+    const { storage, config } = this.#parts;
+    const kept = period(config.current.storage.cachesMs, 'storage.caches');
+    return [...storage.caches].flatMap(([name, cache]) =>
+      cache.entries().map(({ project, layers, bytes, usedAtMs }, index): Item => {
+        const id = layers.at(-1) ?? `${name}-${index + 1}`;
+        return { kind: 'cache', id, name, project, parts: layers, bytes, usedAtMs, target: 'unused', kept };
+      }),
+    );
+  }
+
+  /** By policy, as the config in force has them. */
+  #periods(key: 'paused' | 'snapshots'): Map<string, Period | undefined> {
+    const { policies } = this.#parts.config.current;
+    return new Map(
+      policies.map(({ name, retention }) => [
+        name,
+        period(retention[`${key}Ms`], `retention.${key} of the policy ${name}`),
+      ]),
+    );
+  }
+
+  /** Gives the function that describes a version. The catalogue itself checks again before it deletes one. */
+  #describer(kind: 'templates' | 'snapshots'): (template: Template, version: Version) => Item {
+    const { catalogue, pools } = this.#parts;
+    let inUse: Set<string> | undefined;
+    const isInUse = ({ id }: Version): boolean =>
+      (inUse ??= new Set(catalogue.users().map(({ version }) => version))).has(id);
+    return (template, version) => {
+      const { id, project, name } = template;
+      const { usedAtMs, tags, environment, cold } = version;
+      return {
+        kind,
+        id: `${id}:${tags[0]}`,
+        name,
+        project,
+        parts: cold ? [] : environment.image.layers,
+        usedAtMs,
+        isNeeded: () =>
+          version.usedAtMs !== usedAtMs ||
+          !template.versions.includes(version) ||
+          isInUse(version) ||
+          pools.has(version),
+        remove: (actor, why) =>
+          catalogue.removeVersion({ id: actor, project }, template, version, why).then(() => true),
+      };
+    };
+  }
+
+  #ofSandbox(sandbox: Sandbox, periods: Map<string, Period | undefined>): Item {
+    const { sandboxes } = this.#parts;
+    const { record } = sandbox;
+    const { id, project, metadata, policy, environment, disk, paused, purpose: name } = record;
+    const item = {
+      id,
+      name,
+      project,
+      parts: [...environment.image.layers, ...(disk ? [disk] : [])],
+      sandbox: { id, metadata },
+    };
+    // To its caller, one that paused for idleness is running, and its deadline stands.
+    if (!paused || paused.cause === 'idle') return { ...item, kind: 'running' };
+    // A frozen one is kept for someone to look at.
+    const isNeeded = (): boolean => record.paused?.atMs !== paused.atMs || Boolean(record.frozen || sandbox.gone);
+    const end = async (detail: string): Promise<boolean> =>
+      !isNeeded() && sandboxes.ended(sandbox.ref, { reason: 'lifetime', detail }).then(() => true);
+    return {
+      ...item,
+      kind: 'paused',
+      target: 'paused',
+      usedAtMs: paused.atMs,
+      kept: periods.get(policy.name),
+      isNeeded,
+      remove: (_, why) => sandboxes.change(sandbox, () => end(why)),
+    };
+  }
+}
+
+function period(ms: number | undefined, setting: string): Period | undefined {
+  return ms === undefined ? undefined : { ms, setting };
+}

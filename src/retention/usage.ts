@@ -1,0 +1,121 @@
+import { type Caller, requireRole } from '../access/caller.ts';
+import type { Projects } from '../access/projects.ts';
+import { sizeOfLog } from '../audit/size.ts';
+import { StockadeError } from '../core/errors.ts';
+import { isOperator } from '../core/roles.ts';
+import { formatBytes } from '../core/units.ts';
+import type { Metrics } from '../sandboxes/metrics.ts';
+import type { Sandboxes } from '../sandboxes/sandboxes.ts';
+import type { Store } from '../store/store.ts';
+import type { Inventory, InventoryParts } from './inventory.ts';
+import { freedBy, type Item, KINDS, type Kind, shares, sum, TARGETS } from './item.ts';
+
+export interface KindUsage {
+  kind: Kind;
+  count: number;
+  bytes: number;
+  reclaimableBytes: number;
+  items: { item: Item; bytes: number; isPrunable: boolean }[];
+}
+
+type UsageParts = Pick<InventoryParts, 'volumes'> & {
+  projects: Projects;
+  store: Store;
+  sandboxes: Sandboxes;
+  metrics: Metrics;
+};
+
+const OPERATORS_ONLY: Kind[] = ['orphans', 'foreign'];
+
+/** Says who stores how much, and holds projects to their quotas. */
+export class Usage {
+  readonly #parts: UsageParts;
+  readonly #inventory: Inventory;
+
+  constructor(parts: UsageParts, inventory: Inventory) {
+    this.#parts = parts;
+    this.#inventory = inventory;
+  }
+
+  async report(caller: Caller, wanted: string | undefined): Promise<KindUsage[]> {
+    const project = projectFor(this.#parts.projects, caller, wanted, undefined);
+    const { items: all, sizes } = await this.#inventory.survey();
+    const items = all.filter((item) => (project ?? item.project) === item.project || item.kind === 'built-in');
+    for (const item of items) if (item.kind === 'running') item.bytes = await this.#bytesOfSlot(item.id);
+    const freed = new Map<Item, number>();
+    for (const target of TARGETS) {
+      const prunable = items.filter((item) => item.target === target && !item.isNeeded?.());
+      for (const [index, bytes] of freedBy(prunable, all, sizes).entries()) freed.set(prunable[index] as Item, bytes);
+    }
+    const rows = shares(items, sizes).map((bytes, index) => {
+      const item = items[index] as Item;
+      return { item, bytes, isPrunable: freed.has(item) };
+    });
+    const cold = rows.flatMap((row) => (row.item.coldBytes ? { ...row, bytes: row.item.coldBytes } : []));
+    const report: KindUsage[] = [];
+    for (const kind of KINDS) {
+      const own = kind === 'cold' ? cold : rows.filter(({ item }) => item.kind === kind);
+      const bytes = sum(own.map((row) => row.bytes));
+      const reclaimable = own.map(
+        ({ item, isPrunable }) => (kind === 'cold' ? isPrunable && item.coldBytes : freed.get(item)) || 0,
+      );
+      const usage = { kind, count: own.length, bytes, reclaimableBytes: sum(reclaimable), items: own };
+      if (kind !== 'logs') {
+        if (project === undefined || !OPERATORS_ONLY.includes(kind)) report.push(usage);
+      } else if (caller.role === 'admin') report.push({ ...usage, ...(await sizeOfLog(this.#parts.store, project)) });
+    }
+    return report;
+  }
+
+  /** What counts toward each project's quota. A volume counts as full, since nothing asks before it fills. */
+  async stored(): Promise<(project: string) => number> {
+    const { items, sizes } = await this.#inventory.survey();
+    const counted = new Map(sizes);
+    for (const { id, sizeBytes } of this.#parts.volumes.all()) counted.set(id, sizeBytes);
+    const live = items.flatMap(
+      ({ kind, id }) => (kind === 'running' && this.#parts.sandboxes.find(id)?.record.disk) || [],
+    );
+    for (const disk of live) counted.delete(disk);
+    return (project) => {
+      const own = items.filter((item) => item.project === project);
+      return sum([...shares(own, counted), ...own.map(({ coldBytes = 0 }) => coldBytes)]);
+    };
+  }
+
+  /** `bytes` is 0 for a size that is not known yet. */
+  async requireRoom(project: string, bytes: number): Promise<void> {
+    const quota = this.#parts.projects.get(project).maxStorageBytes;
+    if (quota === null) return;
+    const used = (await this.stored())(project);
+    if (used + Math.max(bytes, 1) <= quota) return;
+    const more = bytes > 0 ? `, and this needs ${formatBytes(bytes)}` : '';
+    // Not `exhausted`, which the SDKs take for a rate limit and try again.
+    throw new StockadeError(
+      'disk_full',
+      `The storage quota of project "${project}" is ${formatBytes(quota)}, it keeps ${formatBytes(used)}${more}`,
+      {
+        hint: `See "stockade df", and free some with "stockade prune", or raise it with "stockade projects set ${project} --storage".`,
+      },
+    );
+  }
+
+  /** A sandbox that has never been paused has no disk in storage. One may end while it is measured. */
+  async #bytesOfSlot(id: string): Promise<number> {
+    const sandbox = this.#parts.sandboxes.find(id);
+    if (!sandbox || sandbox.record.disk) return 0;
+    return (await this.#parts.metrics.of(sandbox).catch(() => [])).at(-1)?.diskBytes ?? 0;
+  }
+}
+
+/** Undefined is all projects. Only an operator may name another than its own, and gets `byDefault` if it names none. */
+export function projectFor(
+  projects: Projects,
+  caller: Caller,
+  wanted: string | undefined,
+  byDefault: string | undefined,
+): string | undefined {
+  requireRole(caller, 'runner', 'admin');
+  if (isOperator(caller)) return wanted === undefined ? byDefault : projects.get(wanted).id;
+  if ((wanted ?? caller.project) === caller.project) return caller.project;
+  throw new StockadeError('denied', `This key reaches the project "${caller.project}" only`);
+}
