@@ -9,10 +9,12 @@ import { live, output } from './sections/live.ts';
 import { memory } from './sections/memory.ts';
 import { preview } from './sections/preview.ts';
 import { inspect, latency } from './sections/requests.ts';
+import { resume, snapshot, templates } from './sections/state.ts';
 
 const SECTIONS = [
   ...[warm, warmBurst, warmPolicy, cold, coldBurst, live, memory, background, cli, files, output],
   ...[latency, inspect, download, decisions, preview],
+  ...[resume, snapshot, templates],
 ];
 
 export const USAGE = [

@@ -1,10 +1,11 @@
 import { readdirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Sandbox } from 'e2b';
 import { STOCKADE, TestServer } from '#test-server';
 import { instancePaths } from '../src/core/host-paths.ts';
 import { execute } from './program.ts';
 import type { Defer } from './scope.ts';
-import { createThroughSdk, type SdkBox, type Side } from './side.ts';
+import { type Box, createThroughSdk, type SdkBox, type Side } from './side.ts';
 
 export const DEFAULT_POOL_SIZE = 4;
 const WAIT_TIMEOUT_MS = 180_000;
@@ -22,7 +23,7 @@ export interface Activity {
 
 /** A real server, with default settings but for the size of its pool and what `config` adds. */
 export class Stockade implements Side {
-  readonly poolSize: number;
+  poolSize: number;
   readonly instance: string;
   readonly #server: TestServer;
   readonly #signal: AbortSignal;
@@ -55,14 +56,30 @@ export class Stockade implements Side {
     return this.#server.process.pid;
   }
 
-  async create(policy?: string): Promise<SdkBox> {
-    const box = await createThroughSdk({ ...this.#server.sdk, metadata: policy ? { 'stockade.policy': policy } : {} });
+  async create(policy?: string, template = 'base'): Promise<SdkBox> {
+    const box = await createThroughSdk({
+      ...this.#server.sdk,
+      template,
+      metadata: policy ? { 'stockade.policy': policy } : {},
+    });
     this.#sandboxes++;
     const destroy = async (): Promise<void> => {
       if (!(await box.destroy())) throw new Error(`Sandbox ${box.id} had already gone`);
       this.#sandboxes--;
     };
     return { ...box, destroy };
+  }
+
+  /** Gives what makes sandboxes from the snapshot. */
+  async snapshot({ id }: Box, name?: string): Promise<Side & { remove(): Promise<unknown> }> {
+    const { sdk } = this.#server;
+    const { snapshotId } = await Sandbox.createSnapshot(id, { ...sdk, name });
+    return { create: () => this.create(undefined, snapshotId), remove: () => Sandbox.deleteSnapshot(snapshotId, sdk) };
+  }
+
+  async setPool(template: string, size: number): Promise<void> {
+    const pools: { size: number }[] = JSON.parse(await this.cli('pools', 'set', '--json', template, String(size)));
+    this.poolSize = pools.reduce((sum, pool) => sum + pool.size, 0);
   }
 
   cli(...args: string[]): Promise<string> {
@@ -76,7 +93,7 @@ export class Stockade implements Side {
 
   async activity(): Promise<Activity> {
     const { body } = await this.#server.api<{ pools: { ready: number }[] }>('GET', '/stockade/v1/server');
-    const ready = body.pools[0]?.ready ?? 0;
+    const ready = body.pools.reduce((sum, pool) => sum + pool.ready, 0);
     const slots = readdirSync(instancePaths(this.instance).slots);
     return { ready, slots, busy: slots.length > ready + this.#sandboxes };
   }

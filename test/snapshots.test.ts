@@ -32,7 +32,9 @@ describe.each(['direct', 'socket'])('with the worker reached %s', (seam) => {
     const source = await sandboxOn(server);
     await asRoot(source, MAKE);
     const first = await asRoot(source, LOOK);
-    expect(first).toMatch(/\.\/file f 1234:4321 4751 2 .*\.\/sparse f 0:0 644 1 5368709124 8 .*linked.*No such.*user\.k.*security\.capability/s);
+    expect(first).toMatch(
+      /\.\/file f 1234:4321 4751 2 .*\.\/sparse f 0:0 644 1 5368709124 8 .*linked.*No such.*user\.k.*security\.capability/s,
+    );
     const child = await from(await source.createSnapshot());
     expect(await asRoot(child, LOOK)).toBe(first);
     await asRoot(child, CHANGE);
@@ -52,7 +54,9 @@ describe.each(['direct', 'socket'])('with the worker reached %s', (seam) => {
     const { endAt } = await sandbox.getInfo();
     await output(sandbox, 'echo now >f; touch later');
     const running = await sandbox.commands.run('sleep 99', { background: true });
-    const { body } = await server.api('POST', `/stockade/v1/sandboxes/${sandbox.sandboxId}/reset`, { body: { snapshot: snapshotId } });
+    const { body } = await server.api('POST', `/stockade/v1/sandboxes/${sandbox.sandboxId}/reset`, {
+      body: { snapshot: snapshotId },
+    });
     expect(body).toMatchObject({ id: sandbox.sandboxId, memoryKept: false });
     await expect(running.wait()).rejects.toThrow('was reset');
     expect(await output(sandbox, 'cat f; ls; echo $V; pgrep sleep; true')).toBe('thenf\nkept\n');
@@ -66,7 +70,8 @@ describe.each(['direct', 'socket'])('with the worker reached %s', (seam) => {
 describe('on one server', () => {
   const server = useServer({ config: CONFIG });
   const from = (snapshot, options) => sandboxOn(server, { template: snapshot.snapshotId, ...options });
-  const keyFor = async (body) => (await server.api('POST', '/stockade/v1/keys', { body: { name: 'k', role: 'runner', ...body } })).body.key;
+  const keyFor = async (body) =>
+    (await server.api('POST', '/stockade/v1/keys', { body: { name: 'k', role: 'runner', ...body } })).body.key;
 
   test('the source runs on, and a database that it is writing is whole in each copy', async () => {
     const source = await sandboxOn(server);
@@ -77,7 +82,10 @@ db = sqlite3.connect('db'); db.execute('create table t (n, pad)')
 while True: db.executemany('insert into t values (?, randomblob(3000))', [(1,), (-1,)]); db.commit()`,
     );
     const writer = await source.commands.run('python w.py', { background: true });
-    await until(() => attempt(source, '[ $(stat -c %s db) -gt 100000 ]').then(({ exitCode }) => exitCode === 0), 'rows');
+    await until(
+      () => attempt(source, '[ $(stat -c %s db) -gt 100000 ]').then(({ exitCode }) => exitCode === 0),
+      'rows',
+    );
     const snapshots = await Promise.all([1, 2, 3].map(() => source.createSnapshot()));
     const check = `python -c "import sqlite3; db = sqlite3.connect('db'); print(*db.execute('pragma integrity_check'), *db.execute('select sum(n) from t'))"`;
     for (const snapshot of snapshots) expect(await output(await from(snapshot), check)).toBe("('ok',) (0,)\n");
@@ -85,12 +93,17 @@ while True: db.executemany('insert into t values (?, randomblob(3000))', [(1,), 
   });
 
   test("each fork has its own id, tokens, ids on the host and files, and the source's settings", async () => {
-    const settings = { envs: { V: 'v' }, metadata: { a: 'b' }, network: { denyOut: ['0.0.0.0/0'], allowOut: ['ok.test'] } };
+    const settings = {
+      envs: { V: 'v' },
+      metadata: { a: 'b' },
+      network: { denyOut: ['0.0.0.0/0'], allowOut: ['ok.test'] },
+    };
     const source = await sandboxOn(server, { ...settings, lifecycle: { onTimeout: 'pause' } });
     const forks = await source.fork({ count: 3 });
     onTestFinished(() => Promise.all(forks.map((fork) => fork.kill())));
     const all = [source, ...forks];
-    for (const field of ['sandboxId', 'envdAccessToken', 'trafficAccessToken']) expect(new Set(all.map((one) => one[field])).size).toBe(4);
+    for (const field of ['sandboxId', 'envdAccessToken', 'trafficAccessToken'])
+      expect(new Set(all.map((one) => one[field])).size).toBe(4);
     expect(new Set(await Promise.all(all.map((one) => output(one, 'cat /proc/self/uid_map')))).size).toBe(4);
     const { metadata, network, lifecycle } = await source.getInfo();
     for (const one of all) {
@@ -110,11 +123,15 @@ while True: db.executemany('insert into t values (?, randomblob(3000))', [(1,), 
     const snapshot = await wide.createSnapshot();
     expect(await reaches(await from(snapshot), 'wide.test')).toBe(true);
     await expect(from(snapshot, { apiKey })).rejects.toThrow('may not use the policy "wide"');
-    await expect(Sandbox.fork(wide.sandboxId, { ...server.sdk, apiKey })).rejects.toThrow('may not use the policy "wide"');
+    await expect(Sandbox.fork(wide.sandboxId, { ...server.sdk, apiKey })).rejects.toThrow(
+      'may not use the policy "wide"',
+    );
     expect(await reaches(await from(snapshot, { apiKey, policy: 'default' }), 'wide.test')).toBe(false);
 
     const narrowed = await sandboxOn(server, { policy: 'wide', allowInternetAccess: false });
-    expect(await reaches(await from(await narrowed.createSnapshot(), { allowInternetAccess: true }), 'wide.test')).toBe(false);
+    expect(await reaches(await from(await narrowed.createSnapshot(), { allowInternetAccess: true }), 'wide.test')).toBe(
+      false,
+    );
     const strict = await from(await (await sandboxOn(server, { policy: 'strict' })).createSnapshot());
     expect((await attempt(strict, 'touch /code/x')).stderr).toContain('Read-only');
   });
@@ -144,7 +161,8 @@ while True: db.executemany('insert into t values (?, randomblob(3000))', [(1,), 
     const ids = [...(await pages.nextItems()), ...(await pages.nextItems())].map(({ snapshotId }) => snapshotId);
     expect([ids, pages.hasNext]).toEqual([['default/work:default', 'default/work:two'], false]);
     expect((await server.cli(['snapshots', 'rm', 'work:two'])).stderr).toContain(`in use by ${copies[1].sandboxId}`);
-    for (const name of ['base', '../x', 'a b', 'x:y:z']) await expect(source.createSnapshot({ name })).rejects.toThrow(/^400/);
+    for (const name of ['base', '../x', 'a b', 'x:y:z'])
+      await expect(source.createSnapshot({ name })).rejects.toThrow(/^400/);
   });
 
   test('a frozen sandbox is copied only by an admin, and a paused one is not forked', async () => {
@@ -170,11 +188,14 @@ while True: db.executemany('insert into t values (?, randomblob(3000))', [(1,), 
     expect(await output(copy, 'head -c 10M /dev/zero >more; wc -c <big')).toBe(await output(source, 'wc -c <big'));
   });
 
-  test.each(['mkfifo /etc/passwd', 'ln -s /dev/ptmx /etc/passwd'])('after "%s", a copy is refused at once', async (command) => {
-    const source = await sandboxOn(server);
-    await asRoot(source, `rm /etc/passwd; ${command}`);
-    await expect(from(await source.createSnapshot())).rejects.toThrow('must be ordinary files');
-  });
+  test.each(['mkfifo /etc/passwd', 'ln -s /dev/ptmx /etc/passwd'])(
+    'after "%s", a copy is refused at once',
+    async (command) => {
+      const source = await sandboxOn(server);
+      await asRoot(source, `rm /etc/passwd; ${command}`);
+      await expect(from(await source.createSnapshot())).rejects.toThrow('must be ordinary files');
+    },
+  );
 
   test('a link in place of a mount point leads nowhere on the host', async () => {
     const source = await sandboxOn(server);
@@ -189,13 +210,19 @@ while True: db.executemany('insert into t values (?, randomblob(3000))', [(1,), 
     expect(made).toMatchObject({ stdout: 'by-cli\n', stderr: expect.stringContaining('memory was not kept') });
     expect((await server.cli(['snapshots', 'ls'])).stdout).toMatch(new RegExp(`by-cli +${id} +default +files`));
     const forks = JSON.parse((await server.cli(['fork', '-n', '2', '--json', id])).stdout);
-    expect(forks).toMatchObject({ memoryKept: false, sandboxes: [{ state: 'running' }, { state: 'running' }], errors: [] });
+    expect(forks).toMatchObject({
+      memoryKept: false,
+      sandboxes: [{ state: 'running' }, { state: 'running' }],
+      errors: [],
+    });
     await sandbox.files.write('later', '');
     expect((await server.cli(['reset', id, 'by-cli'])).stderr).toContain('memory was not kept');
     expect(await sandbox.files.exists('later')).toBe(false);
     await server.cli(['kill', id, ...forks.sandboxes.map((fork) => fork.id)]);
     expect((await server.cli(['snapshots', 'rm', 'by-cli'])).stdout).toBe('by-cli\n');
-    expect((await auditOf(server, 'type=template.delete')).map(({ message }) => message)).toContain('Deleting a version of by-cli');
+    expect((await auditOf(server, 'type=template.delete')).map(({ message }) => message)).toContain(
+      'Deleting a version of by-cli',
+    );
   });
 });
 
@@ -206,13 +233,15 @@ test('a pool follows its snapshot to a new version and across a reboot, and goes
   const take = (text) => source.files.write('f', text).then(() => source.createSnapshot({ name: 'warm' }));
   await take('old');
   const { body: runner } = await server.api('POST', '/stockade/v1/keys', { body: { name: 'k', role: 'runner' } });
-  expect((await server.api('PUT', '/stockade/v1/pools', { key: runner.key, body: { template: 'warm', size: 2 } })).status).toBe(403);
+  expect(
+    (await server.api('PUT', '/stockade/v1/pools', { key: runner.key, body: { template: 'warm', size: 2 } })).status,
+  ).toBe(403);
   expect((await server.cli(['pools', 'set', 'warm', '2'])).stdout).toMatch(/warm +default +2/);
   await server.poolsFull();
   await take('new');
   await powerCycle(server);
   await server.poolsFull();
-  expect(await pools()).toEqual([{ template: 'warm', policy: 'default', size: 2, ready: 2 }]);
+  expect(await pools()).toEqual([{ project: 'default', template: 'warm', policy: 'default', size: 2, ready: 2 }]);
 
   const warm = readdirSync(`${server.runDir}/slots`);
   const copy = await server.create({ template: 'warm' });

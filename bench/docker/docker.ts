@@ -31,9 +31,15 @@ export class Docker implements Side {
     return new Docker(engine, env, (await requestJson<{ Version: string }>(engine, 'GET', '/version')).Version);
   }
 
-  async create(): Promise<Box> {
+  /** Gives what makes containers from the new image. */
+  async commit({ id }: Box): Promise<Side & { remove(): Promise<unknown> }> {
+    const { Id: image } = await requestJson<{ Id: string }>(this.#engine, 'POST', `/commit?container=${id}`, {});
+    return { create: () => this.create(image), remove: () => request(this.#engine, 'DELETE', `/images/${image}`) };
+  }
+
+  async create(image = DOCKER_IMAGE): Promise<Box> {
     const { Id: id } = await requestJson<{ Id: string }>(this.#engine, 'POST', '/containers/create', {
-      Image: DOCKER_IMAGE,
+      Image: image,
       Cmd: ['sleep', 'infinity'],
       User: GUEST_USER.name,
       WorkingDir: GUEST_USER.home,

@@ -63,7 +63,10 @@ export class TestServer {
     const args = ['serve', '--port', String(this.port), '--data-dir', this.dataDir, '--config', this.configPath];
     const env = { PATH: process.env.PATH, HOME: this.home, STOCKADE_API_KEY: this.key, ...this.extraEnv };
     const from = this.log.length;
-    this.process = spawn(this.command[0], [...this.command.slice(1), ...args], { env, stdio: ['ignore', 'ignore', 'pipe'] });
+    this.process = spawn(this.command[0], [...this.command.slice(1), ...args], {
+      env,
+      stdio: ['ignore', 'ignore', 'pipe'],
+    });
     this.exited = once(this.process, 'exit');
     this.process.stderr.on('data', (text) => (this.log += text));
     this.port = await until(

@@ -14,7 +14,15 @@ export const SERVER_ROUTES: Route[] = [
       url: z.string(),
       previewDomain: z.string(),
       exitsWhenIdle: z.boolean(),
-      pools: z.array(z.object({ template: z.string(), policy: z.string(), size: z.int(), ready: z.int() })),
+      pools: z.array(
+        z.object({
+          project: z.string().optional(),
+          template: z.string(),
+          policy: z.string(),
+          size: z.int(),
+          ready: z.int(),
+        }),
+      ),
       key: keySchema,
     }),
     async handle({ services: { server, address, pools }, caller, c }) {

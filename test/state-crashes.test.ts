@@ -1,0 +1,140 @@
+import { execFileSync } from 'node:child_process';
+import { readdirSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { Sandbox } from 'e2b';
+import { expect, onTestFinished, test } from 'vitest';
+import { hostPaths } from '../src/core/host-paths.ts';
+import { output, ownServer } from './support/fixtures.ts';
+import { leftovers } from './support/leftovers.ts';
+import { scratchDirectory } from './support/scratch.ts';
+import { powerCycle, stateOf, stored } from './support/state.ts';
+
+const NO_POOL = { config: 'pools: []' };
+const SUM = 'cat big note | cksum';
+const DELAYS_MS = [0, 5, 15, 40, 100, 250];
+
+async function filled(server, size) {
+  const sandbox = await server.create();
+  return { sandbox, sum: await output(sandbox, `head -c ${size} /dev/urandom >big; echo n >note; ${SUM}`) };
+}
+
+const CRASHES = {
+  server: async (server) => {
+    await server.signal('SIGKILL');
+    await server.start();
+  },
+  jailer: (server) => process.kill(server.jailerPid, 'SIGKILL'),
+};
+
+test.each(Object.keys(CRASHES))(
+  'kill -9 of the %s at any moment of a snapshot leaves it whole or absent',
+  async (victim) => {
+    const server = await ownServer(NO_POOL);
+    const { sandbox, sum } = await filled(server, '60M');
+    const frozen = async () => {
+      while (readdirSync(`${server.runDir}/frozen`).length === 0) await nextTurn();
+    };
+    const acknowledged = [];
+    for (const moment of [frozen, ...DELAYS_MS.map((ms) => () => sleep(ms))]) {
+      const taking = sandbox.createSnapshot().then(
+        ({ snapshotId }) => acknowledged.push(snapshotId),
+        () => {},
+      );
+      await Promise.race([moment(), sleep(5000)]);
+      await CRASHES[victim](server);
+      await taking;
+      // It would wait for good on a disk that was left frozen.
+      await output(sandbox, 'touch probe');
+      await sandbox.getMetrics();
+    }
+    const ids = (await sandbox.listSnapshots().nextItems()).map(({ snapshotId }) => snapshotId);
+    expect(ids).toEqual(expect.arrayContaining(acknowledged));
+    expect(stored(server)).toEqual(ids.length > 0 ? { layers: ids.length } : {});
+    for (const template of ids) expect(await output(await server.create({ template }), SUM)).toBe(sum);
+  },
+  120_000,
+);
+
+test.each([
+  ['server', true],
+  ['server', false],
+  ['jailer', true],
+  ['jailer', false],
+])(
+  'kill -9 of the %s at any moment of a pause or a resume (memory: %s) loses no write',
+  async (victim, keepMemory) => {
+    const server = await ownServer(NO_POOL);
+    const sandbox = await server.create();
+    let expected = '';
+    for (const delayMs of [0, 4, 12, 40]) {
+      await output(sandbox, `echo ${delayMs} >>log; head -c 20M /dev/zero >dirty`);
+      expected += `${delayMs}\n`;
+      for (const [step, state] of [
+        [() => sandbox.pause({ keepMemory }), 'paused'],
+        [() => sandbox.connect(), 'running'],
+      ]) {
+        const done = step().then(
+          () => true,
+          () => false,
+        );
+        await sleep(delayMs);
+        await CRASHES[victim](server);
+        expect((await done) ? [state] : ['running', 'paused']).toContain(await stateOf(server, sandbox));
+        await sandbox.getMetrics();
+      }
+      await sandbox.connect();
+      expect(await sandbox.files.read('log')).toBe(expected);
+    }
+    await sandbox.kill();
+    await CRASHES.server(server);
+    expect(stored(server)).toEqual({});
+    await expect.poll(() => leftovers(server), { timeout: 50_000 }).toEqual({});
+  },
+  120_000,
+);
+
+test('snapshots outlast a reboot, and a database that is put aside for a while loses none', async () => {
+  const server = await ownServer(NO_POOL);
+  const { sandbox, sum } = await filled(server, '1M');
+  const { snapshotId: template } = await sandbox.createSnapshot();
+  await powerCycle(server);
+  await server.signal('SIGTERM');
+  execFileSync('mv', [server.stateDir, `${server.home}/aside`]);
+  await server.start();
+  expect(await Sandbox.listSnapshots(server.sdk).nextItems()).toEqual([]);
+  await server.signal('SIGTERM');
+  rmSync(server.stateDir, { recursive: true });
+  execFileSync('mv', [`${server.home}/aside`, server.stateDir]);
+  await server.start();
+  expect(await output(await server.create({ template }), SUM)).toBe(sum);
+});
+
+/** Runs the server with a small disk in place of root's directory. The images and programs stay the host's. */
+const SMALL_HOST = `cd "$1"; shift; mkdir -p small; mount -o loop disk small
+for name in images programs runtimes; do mkdir -p small/$name; mount --bind ${hostPaths.lib}/$name small/$name; done
+mount --rbind small ${hostPaths.lib}; cd /; exec "$@"`;
+
+test('on a full host a snapshot is refused, with the fix, and nothing is lost', async () => {
+  const dir = scratchDirectory();
+  execFileSync('mkfs.ext4', ['-q', '-m0', `${dir}/disk`, '300M']);
+  const via = ['unshare', '--mount', 'sh', '-ec', SMALL_HOST, 'sh', dir];
+  const server = await ownServer({ via, config: 'pools: []\nhost: { reserve: { disk: 0B } }' });
+  const lib = `/proc/${server.jailerPid}/root${hostPaths.lib}`;
+  const there = { storeDir: `${lib}/stores/${server.instance}` };
+  const { sandbox, sum } = await filled(server, '80M');
+  await output(sandbox, 'sync big');
+  const fill = (leaving) => {
+    const { bavail, bsize } = statfsSync(lib);
+    writeFileSync(`${lib}/ballast`, Buffer.alloc(bavail * bsize - leaving), { flag: 'a' });
+  };
+  onTestFinished(() => rmSync(`${lib}/ballast`, { force: true }));
+  fill(40e6);
+  await expect(sandbox.createSnapshot()).rejects.toThrow(/507.*no room.*stockade prune/);
+  await expect(sandbox.fork()).rejects.toThrow('no room');
+  expect([stored(there), await sandbox.listSnapshots().nextItems()]).toEqual([{}, []]);
+  await sandbox.pause({ keepMemory: false });
+  await sandbox.connect();
+  expect(await output(sandbox, SUM)).toBe(sum);
+  rmSync(`${lib}/ballast`);
+  expect(await output(await server.create({ template: (await sandbox.createSnapshot()).snapshotId }), SUM)).toBe(sum);
+});
