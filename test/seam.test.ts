@@ -1,11 +1,11 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { BuiltIns } from '../src/catalogue/built-ins.ts';
 import { GuestCall } from '../src/channel/guest-call.ts';
 import { parseConfig } from '../src/config/load.ts';
 import { newSandboxId } from '../src/core/ids.ts';
 import { DEFAULT_POLICY } from '../src/policy/policy.ts';
+import { requireImages } from '../src/setup/current-images.ts';
 import { LocalWorker } from '../src/worker/local-worker.ts';
 import { connectWorker, serveWorker } from '../src/worker/socket-seam.ts';
 import { ownServer } from './support/fixtures.ts';
@@ -29,7 +29,7 @@ describe.each(['direct', 'socket'])('a worker, reached %s', (transport) => {
     });
     const spec = (changes) => {
       const terms = {
-        image: { base: new BuiltIns().current().get('base'), layers: [] },
+        image: { base: requireImages().images.base, layers: [] },
         volumes: [],
         pauseAtDeadline: false,
         policy: DEFAULT_POLICY,

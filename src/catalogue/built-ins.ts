@@ -1,20 +1,33 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { AuditLog } from '../audit/audit-log.ts';
+import type { Logger } from '../core/logger.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import { type CurrentImages, currentImages, requireImages } from '../setup/current-images.ts';
+import type { Storage } from './storage.ts';
 
 /** A set-up tells only its own user's servers, so each looks for itself. A watch would fail at inotify's limits. */
 const LOOK_EVERY_MS = 2000;
 
+interface BuiltInsParts {
+  storage: Storage;
+  audit: AuditLog;
+  log: Logger;
+}
+
 /** The built-in templates, each with the directory of its current image. */
 export class BuiltIns {
+  readonly #parts: BuiltInsParts;
   readonly #followers: (() => Promise<void>)[] = [];
   readonly #looks = new Semaphore(1);
   readonly #timer: NodeJS.Timeout;
   #known: CurrentImages = requireImages();
-  #followed = true;
+  /** Those that a follower may still be using. */
+  #superseded: string[] = [];
 
-  constructor() {
-    // A failure is tried again at the next look, and is reported to whoever asks for one.
-    this.#timer = setInterval(() => this.look().catch(() => {}), LOOK_EVERY_MS).unref();
+  constructor(parts: BuiltInsParts) {
+    this.#parts = parts;
+    const failed = (error: unknown): void => parts.log('the refreshed images are not in use yet', error);
+    this.#timer = setInterval(() => this.look().catch(failed), LOOK_EVERY_MS).unref();
   }
 
   current(): ReadonlyMap<string, string> {
@@ -30,19 +43,28 @@ export class BuiltIns {
     this.#followers.push(follower);
   }
 
-  /** Resolves when every follower has acted on the host's current images. */
+  /** Resolves when every follower has acted on the host's current images. After a failure, the next look goes on. */
   look(): Promise<void> {
     return this.#looks.run(async () => {
-      const found = currentImages() ?? this.#known;
-      if (this.#followed && JSON.stringify(found) === JSON.stringify(this.#known)) return;
-      this.#known = found;
-      this.#followed = false;
+      const found = currentImages();
+      if (found && !isDeepStrictEqual(found.images, this.#known.images)) await this.#switchTo(found);
+      if (this.#superseded.length === 0) return;
       for (const follower of this.#followers) await follower();
-      this.#followed = true;
+      await this.#parts.storage.release(this.#superseded.splice(0));
     });
   }
 
   close(): void {
     clearInterval(this.#timer);
+  }
+
+  async #switchTo(found: CurrentImages): Promise<void> {
+    await this.#parts.audit.recordDurably({
+      type: 'image.refresh',
+      message: `Switching to the built-in images ${Object.values(found.images).join(' and ')}`,
+      details: { from: this.#known.images, to: found.images },
+    });
+    this.#superseded.push(...this.current().values());
+    this.#known = found;
   }
 }
