@@ -24,6 +24,8 @@ export interface Environment {
 
 export interface NamedMount extends VolumeMount {
   name: string;
+  /** Where a host directory's name led when it was mounted. No reply shows it. */
+  hostPath?: string;
 }
 
 /** What a snapshot keeps of its sandbox, besides the files. */

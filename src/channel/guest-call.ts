@@ -29,6 +29,9 @@ const UNHURRIED = new Set<Operation>([
   'copyArchive',
   'packPaths',
   'prepareImage',
+  'volumeWrite',
+  'volumeRemove',
+  'volumeUnpack',
 ]);
 const FIRST_REPLY_TIMEOUT_MS = 60_000;
 const CLOSE_TIMEOUT_MS = 2000;

@@ -8,12 +8,10 @@ import { unpackTree } from '../core/tree-unpack.ts';
 import { say } from '../setup/progress.ts';
 import { ADMIN, type ApiClient } from './api-client.ts';
 
-export interface Copy {
-  sandbox: string;
-  source: string;
-  destination: string;
-  user?: string;
-}
+export type Copy = ({ sandbox: string } | { volume: string }) & { source: string; destination: string; user?: string };
+
+const routeOf = (copy: Copy): string =>
+  `${ADMIN}/${'volume' in copy ? `volumes/${copy.volume}` : `sandboxes/${copy.sandbox}`}/tree`;
 
 /** The name that a copy gets inside a directory. As for `cp`, a source that ends in `.` stands for its content. */
 function nameOf(source: string): string | undefined {
@@ -31,7 +29,8 @@ function local(error: unknown): never {
   throw new StockadeError('invalid_argument', `Cannot copy: ${StockadeError.from(error).message}`, { cause: error });
 }
 
-export async function copyIn(client: ApiClient, { sandbox, source, destination, user }: Copy): Promise<void> {
+export async function copyIn(client: ApiClient, copy: Copy): Promise<void> {
+  const { source, destination, user } = copy;
   requireSource(source);
   // It may have come out of a sandbox, and lead to any file of the user's.
   if (lstatSync(source).isSymbolicLink()) say(`${terminalText(source)} is a link, and is copied as one`);
@@ -41,7 +40,7 @@ export async function copyIn(client: ApiClient, { sandbox, source, destination, 
   }
   const query = { path: destination, name: nameOf(source), user };
   const headers = { 'Content-Type': 'application/octet-stream' };
-  await client.call('PUT', `${ADMIN}/sandboxes/${sandbox}/tree`, { query, headers, body: body() }).catch(local);
+  await client.call('PUT', routeOf(copy), { query, headers, body: body() }).catch(local);
 }
 
 /** Where a path leads now, whether or not its end exists. */
@@ -51,8 +50,9 @@ export function realLocation(path: string): string {
 }
 
 /** The user chooses where the tree goes and what it is called. The guest chooses only what is inside. */
-export async function copyOut(client: ApiClient, { sandbox, source, destination, user }: Copy): Promise<void> {
-  const frames = await client.frames('GET', `${ADMIN}/sandboxes/${sandbox}/tree`, { query: { path: source, user } });
+export async function copyOut(client: ApiClient, copy: Copy): Promise<void> {
+  const { source, destination, user } = copy;
+  const frames = await client.frames('GET', routeOf(copy), { query: { path: source, user } });
   const unpack = async (): Promise<void> => {
     mkdirSync(destination.endsWith('/') ? destination : dirname(destination), { recursive: true });
     const existing = lstatSync(destination.replace(/(?<=.)\/+$/, ''), { throwIfNoEntry: false });

@@ -6,6 +6,7 @@ export const MOUNT_ATTR = { RDONLY: 1, NOSUID: 2, NODEV: 4, IDMAP: 0x10_0000 };
 
 const AT_FDCWD = -100;
 const AT_EMPTY_PATH = 0x1000;
+const MS_PRIVATE = 1n << 18n;
 const MNT_DETACH = 2;
 const OPEN_TREE_CLONE = 1;
 const MOVE_MOUNT_F_EMPTY_PATH = 4;
@@ -26,7 +27,8 @@ export async function detach(path: string): Promise<void> {
 export function openIdMapped(source: string, userNamespace: number, flags = 0): number {
   const tree = syscall('open_tree', AT_FDCWD, source, OPEN_TREE_CLONE | O_CLOEXEC);
   try {
-    const attributes = BigUint64Array.of(BigInt(MOUNT_ATTR.IDMAP | flags), 0n, 0n, BigInt(userNamespace));
+    // Private, so that nothing that the host later mounts below `source` shows in it.
+    const attributes = BigUint64Array.of(BigInt(MOUNT_ATTR.IDMAP | flags), 0n, MS_PRIVATE, BigInt(userNamespace));
     syscall('mount_setattr', tree, '', AT_EMPTY_PATH, attributes, attributes.byteLength);
     return tree;
   } catch (error) {

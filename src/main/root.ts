@@ -1,6 +1,7 @@
 import { json } from 'node:stream/consumers';
 import { StockadeError } from '../core/errors.ts';
 import { INSTANCE_PATTERN } from '../core/host-paths.ts';
+import { vetHostDirectories } from '../jailer/host-directories.ts';
 import { startJailer } from '../jailer/supervise.ts';
 import { refreshImages } from '../setup/built-in-images.ts';
 import type { RootResult, RootTask } from '../setup/elevate.ts';
@@ -20,7 +21,8 @@ async function main({ variables, refresh, server }: RootTask): Promise<RootResul
       throw new StockadeError('invalid_argument', 'The name of the instance is not valid');
     const account = server.uid === undefined ? await ensureServerAccount() : undefined;
     const serverUid = server.uid ?? (account?.uid as number);
-    const { instance, hostDirectories } = server;
+    const { instance } = server;
+    const hostDirectories = vetHostDirectories(server.hostDirectories, server.privatePaths);
     await startJailer({ instance, serverUid, programDir, hostDirectories }, nodeOf(programDir), SYSTEM_PATH);
     return { programDir, account };
   });

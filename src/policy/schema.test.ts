@@ -50,7 +50,10 @@ test('a redefined default keeps the grants that it leaves out, and lends none', 
   const { policies } = load('{ network: [allow: a.test], limits: { cpus: 1 } }', 'default');
   expect(policies.default).toMatchObject({ callerMayAllow: ['*:*'], callerMayPublish: true, callerPresets: PRESETS });
   expect(policies.strict).toMatchObject({ ...NO_GRANTS, previews: 'none', limits: { cpus: 1 } });
-  expect(policyOf('{ callerMayAllow: [], previews: token }', 'default')).toEqual({ ...DEFAULT_POLICY, ...NO_GRANTS });
+  expect(policyOf('{ callerMayAllow: [], previews: token, volumes: [] }', 'default')).toEqual({
+    ...DEFAULT_POLICY,
+    ...NO_GRANTS,
+  });
 });
 
 test('rules are normalised into plain data', () => {

@@ -69,6 +69,8 @@ export class Sandboxes {
   /** Throws unless the policy lets the project mount these. */
   mountsFor: (request: { project: string; policy: Policy; wanted: WantedMount[] }) => SandboxRecord['volumes'] =
     () => [];
+  /** Why it may no longer have what it has mounted, if it may not. */
+  revokedMount: (record: SandboxRecord) => string | undefined = () => undefined;
   readonly #parts: SandboxesParts;
   readonly #turns = new Turns<Sandbox>();
   readonly #admission: Admission;
@@ -83,7 +85,7 @@ export class Sandboxes {
     this.#parts = parts;
     this.rows = new SandboxRows(parts.store, parts.secrets);
     this.#changes = new Changes(parts, this.rows, this.#turns);
-    parts.config.onChange(() => Promise.all(this.all().map((sandbox) => this.#changes.followConfig(sandbox))));
+    parts.config.onChange(() => Promise.all(this.all().map((sandbox) => this.#followConfig(sandbox))));
     this.#admission = new Admission(parts.config.current.host.queue);
     parts.storage.addRoots(() => this.records().flatMap(storedFor));
     parts.catalogue.users = () => this.records();
@@ -110,6 +112,22 @@ export class Sandboxes {
       if (record.held) await this.ended(ref, ABANDONED);
       else if (record.slot && !alive.has(ref.id)) await this.ended(ref, isOverdue ? TIMED_OUT : LOST);
     }
+    for (const sandbox of this.all()) await this.#freezeIfRevoked(sandbox);
+  }
+
+  async #followConfig(sandbox: Sandbox): Promise<void> {
+    await this.#changes.followConfig(sandbox);
+    await this.#freezeIfRevoked(sandbox);
+  }
+
+  /** A mount cannot be taken from a process, so the processes are stopped. */
+  async #freezeIfRevoked({ record }: Sandbox): Promise<void> {
+    const why = this.#revokedFrom(record);
+    if (why) await this.freeze(record.id, why);
+  }
+
+  #revokedFrom(record: SandboxRecord): string | undefined {
+    return record.slot && !record.purpose ? this.revokedMount(record) : undefined;
   }
 
   /** Starts a sandbox that its policy has allowed. `details` go in the record of that. */
@@ -160,7 +178,7 @@ export class Sandboxes {
       this.#starting.delete(draft);
       undo(() => this.#live.delete(id));
       await this.rows.insert(sandbox);
-      if (config.current !== configured) await this.#changes.followConfig(sandbox);
+      if (config.current !== configured) await this.#followConfig(sandbox);
       if (counts) this.#counted.add(sandbox);
       return sandbox;
     });
@@ -263,7 +281,10 @@ export class Sandboxes {
   /** The program that drives a sandbox may be as hijacked as the sandbox, so its key cannot undo a freeze. */
   thaw(caller: Caller, id: string): Promise<void> {
     requireRole(caller, 'admin');
-    return this.#changes.setFrozen(this.#overseen(caller, id), undefined, caller.id);
+    const sandbox = this.#overseen(caller, id);
+    const why = this.#revokedFrom(sandbox.record);
+    if (why) throw new StockadeError('denied', `The sandbox stays frozen because ${why}`);
+    return this.#changes.setFrozen(sandbox, undefined, caller.id);
   }
 
   /** Operators get the alerts of all projects, and so may act on the sandboxes of any. */

@@ -1,7 +1,5 @@
 import { z } from 'zod';
-import { StockadeError } from '../../core/errors.ts';
-import { send } from '../../core/frame-stream.ts';
-import { encodeFrame, jsonFrame } from '../../core/frames.ts';
+import { jsonFrame } from '../../core/frames.ts';
 import { formatBytes } from '../../core/units.ts';
 import { cpus, MIN_MEMORY_BYTES } from '../../policy/schema.ts';
 import { environment, metadata, wantedMounts } from '../../sandboxes/create-request.ts';
@@ -14,9 +12,7 @@ import { isoTime, wholeParameter } from '../rest-context.ts';
 import { APPROVING_ROLES } from './approval-routes.ts';
 import { beginFrames } from './frame-reply.ts';
 import { type Route, route, time } from './route.ts';
-
-/** What an entry of a tree counts as, whatever its size: ext4 has one inode for each 16 KiB. */
-const ENTRY_BYTES = 4096;
+import { sendTree, treeName } from './tree-transfer.ts';
 
 export const sandboxSchema = z.object({
   id: z.string(),
@@ -156,38 +152,15 @@ export const SANDBOX_ROUTES: Route[] = [
         'packTree',
         inSandbox(sandbox, query),
       );
-      let reply = await call.next();
-      beginFrames(response);
-      // Sparse files, or a lying agent, could fill the client's disk. A real tree fits in the image and the sandbox's disk.
-      const limitBytes = 2 * sandbox.record.limits.diskBytes;
-      try {
-        for (let total = 0; reply.kind !== 'done'; reply = await call.next()) {
-          total += 'bytes' in reply ? reply.bytes.length : ENTRY_BYTES;
-          if (total > limitBytes)
-            throw new StockadeError(
-              'too_large',
-              `The tree is larger than ${formatBytes(limitBytes)}, twice the sandbox's disk`,
-            );
-          await send(response, encodeFrame(reply));
-        }
-        response.end(encodeFrame(reply));
-      } catch (error) {
-        call.close();
-        response.end(jsonFrame('error', StockadeError.from(error)));
-      }
+      // A real tree fits in the image and the sandbox's disk.
+      await sendTree(response, call, 2 * sandbox.record.limits.diskBytes, "twice the sandbox's disk");
     },
   }),
   route({
     method: 'put',
     path: '/sandboxes/{id}/tree',
     summary: 'Copy a file or a tree in: to `path`, or under `name` inside it if that is a directory',
-    query: treeQuery.extend({
-      name: z
-        .string()
-        .max(255)
-        .regex(/^(?!\.\.$)[^/\0]+$/)
-        .optional(),
-    }),
+    query: treeQuery.extend({ name: treeName }),
     frames: 'request',
     async handle({ services, caller, id, query, c }) {
       const visit = {

@@ -75,21 +75,27 @@ export function unaryList<T>(
   field: string,
   items: (input: T, context: RpcContext) => AsyncIterable<unknown>,
 ): Method {
-  return unary(schema, async (input, context) => {
-    const { response } = context;
-    let text = `{"${field}":[`;
-    let separator = '';
-    for await (const item of items(input, context)) {
-      text += separator + JSON.stringify(item);
-      separator = ',';
-      if (text.length < 65_536) continue;
-      if (!response.headersSent) response.writeHead(200, { 'Content-Type': 'application/json' });
-      await send(response, text);
-      text = '';
-    }
+  return unary(schema, (input, context) => sendJsonList(context.response, items(input, context), field));
+}
+
+/** The list alone, or an object with it in `field`. The status goes out with the first batch. */
+export async function sendJsonList(
+  response: ServerResponse,
+  items: AsyncIterable<unknown>,
+  field?: string,
+): Promise<void> {
+  let text = field ? `{"${field}":[` : '[';
+  let separator = '';
+  for await (const item of items) {
+    text += separator + JSON.stringify(item);
+    separator = ',';
+    if (text.length < 65_536) continue;
     if (!response.headersSent) response.writeHead(200, { 'Content-Type': 'application/json' });
-    response.end(`${text}]}`);
-  });
+    await send(response, text);
+    text = '';
+  }
+  if (!response.headersSent) response.writeHead(200, { 'Content-Type': 'application/json' });
+  response.end(text + (field ? ']}' : ']'));
 }
 
 export interface Stream {

@@ -1,4 +1,4 @@
-import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
+import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import { basename } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { createGunzip, createGzip } from 'node:zlib';
@@ -32,8 +32,10 @@ function parseRange(header: string | undefined): Requests['read']['range'] {
   return last ? { first: -Number(last) || Number.MAX_SAFE_INTEGER } : undefined;
 }
 
+type ReadCall = GuestCall<'read'> | GuestCall<'volumeRead'>;
+
 /** Holds the guest to the length that it announced. More would be read by the client as the start of another reply. */
-async function* contentOf(call: GuestCall<'read'>, length: number | undefined): AsyncGenerator<Buffer> {
+async function* contentOf(call: ReadCall, length: number | undefined): AsyncGenerator<Buffer> {
   let received = 0;
   for (let reply = await call.next(); reply.kind !== 'done'; reply = await call.next()) {
     if (reply.kind !== 'data') return call.violation('a file held something other than data');
@@ -44,9 +46,18 @@ async function* contentOf(call: GuestCall<'read'>, length: number | undefined): 
   if (received < (length ?? 0)) throw new StockadeError('invalid_argument', 'The file shrank while it was read');
 }
 
-export async function download({ services, visit, user, request, response }: RpcContext, path: string): Promise<void> {
+export function download({ services, visit, user, request, response }: RpcContext, path: string): Promise<void> {
+  return sendFile(request, response, path, (range) => services.guests.call(visit, 'read', { user, path, range }));
+}
+
+export async function sendFile(
+  request: IncomingMessage,
+  response: ServerResponse,
+  path: string,
+  read: (range: Requests['read']['range']) => Promise<ReadCall>,
+): Promise<void> {
   const range = parseRange(request.headers.range);
-  const call = await services.guests.call(visit, 'read', { user, path, range });
+  const call = await read(range);
   try {
     const { size, start, length } = await call.opening();
     if (range && !length)
@@ -81,7 +92,7 @@ function metadataOf({ headers }: IncomingMessage): Record<string, string> {
   return Object.fromEntries(pairs);
 }
 
-async function* decoded(request: IncomingMessage): AsyncGenerator<Buffer> {
+export async function* decoded(request: IncomingMessage): AsyncGenerator<Buffer> {
   const encoding = request.headers['content-encoding']?.toLowerCase() ?? 'identity';
   if (encoding === 'identity') return yield* bodyChunks(request);
   if (encoding !== 'gzip')
