@@ -1,3 +1,4 @@
+import type { Cache, CacheEntry } from '../../catalogue/storage.ts';
 import type { ImageSettings } from './image-config.ts';
 import type { PullsParts } from './parts.ts';
 
@@ -30,13 +31,12 @@ export type Known = Name & { image: CachedImage };
 
 const keyOf = (project: string, origin: string): string => `${project} ${origin}`;
 const entryOf = ({ project, origin, layers, usedAtMs }: CachedImage) => ({ project, name: origin, layers, usedAtMs });
-type Entry = ReturnType<typeof entryOf>;
 
 /**
  * What each project has pulled. An image goes by its origin, and not by its digest alone: a policy that trusts a
  * repository must not be given what came from another.
  */
-export class PullCache {
+export class PullCache implements Cache {
   readonly #parts: Pick<PullsParts, 'store' | 'storage'>;
   readonly #images = new Map<string, CachedImage>();
 
@@ -83,11 +83,11 @@ export class PullCache {
     ]);
   }
 
-  entries(): Entry[] {
+  entries(): CacheEntry[] {
     return [...this.#images.values()].map(entryOf);
   }
 
-  async drop(which: (entry: Entry) => boolean): Promise<void> {
+  async drop(which: (entry: CacheEntry) => boolean): Promise<void> {
     const { store, storage } = this.#parts;
     const dropped = [...this.#images].filter(([, image]) => which(entryOf(image)));
     if (dropped.length === 0) return;

@@ -2,20 +2,14 @@ import { setMaxListeners } from 'node:events';
 import type { Caller } from '../../access/caller.ts';
 import type { Environment } from '../../catalogue/template.ts';
 import { StockadeError } from '../../core/errors.ts';
-import { partsOf } from '../../core/image.ts';
-import {
-  ARCHIVE,
-  formatImageReference,
-  type ImageReference,
-  isBuiltInBase,
-  parseImageReference,
-} from '../../core/image-reference.ts';
+import { ARCHIVE, formatImageReference, type ImageReference, parseImageReference } from '../../core/image-reference.ts';
 import type { Poster } from '../../core/post.ts';
 import type { RegistryLogin } from '../../core/registry-login.ts';
 import { formatDuration } from '../../core/units.ts';
 import { posterFor } from '../../gate/poster.ts';
 import { enforce } from '../../policy/decide.ts';
 import type { Policy } from '../../policy/policy.ts';
+import { StepQueue } from '../step-queue.ts';
 import { applyLayers } from './apply-layers.ts';
 import { ImageHosts } from './image-hosts.ts';
 import type { FoundImage, ImageContents } from './manifest.ts';
@@ -24,10 +18,11 @@ import { type Known, type Name, PullCache, type Unpacked } from './pull-cache.ts
 import { isOutage, Repository } from './repository.ts';
 import { findSavedImage } from './saved-image.ts';
 import { TarFile } from './tar-file.ts';
-import { Turns } from './turns.ts';
 
 /** An image takes one layer of ours, over at most this many that hold what it was built on. */
 const MAX_LAYERS_UNDER = 3;
+/** Their workbenches count against no quota. */
+const MAX_UNPACKING = { concurrent: 8, perProject: 3 };
 
 interface Request {
   caller: Caller;
@@ -52,8 +47,6 @@ export interface LoadRequest extends Request {
 
 export interface Pulled {
   environment: Environment;
-  /** The same for the same content. */
-  key: string;
   /** Its layers are kept until this is called. */
   release(): Promise<void>;
 }
@@ -72,7 +65,9 @@ export class Pulls {
   readonly #parts: PullsParts;
   readonly #cache: PullCache;
   readonly #post: Poster;
-  readonly #turns = new Turns();
+  /** Keyed by project and origin. */
+  readonly #turns = new StepQueue(() => ({ concurrent: Infinity, perProject: 1 }));
+  readonly #workbenches = new StepQueue(() => MAX_UNPACKING);
 
   constructor(parts: PullsParts) {
     this.#parts = parts;
@@ -88,11 +83,6 @@ export class Pulls {
 
   async pull(request: PullRequest): Promise<Pulled> {
     const reference = parseImageReference(request.reference);
-    if (isBuiltInBase(reference)) {
-      const { environment } = this.#parts.catalogue.resolve(request.caller.project, 'base').version;
-      const ids = partsOf(environment.image);
-      return { environment, key: ids.join(' '), release: this.#parts.storage.hold(ids) };
-    }
     const repository = `${reference.registry}/${reference.repository}`;
     return this.#run(request, repository, formatImageReference(reference), (job) =>
       this.#pull(job, reference, request),
@@ -156,7 +146,7 @@ export class Pulls {
     const { project } = job.caller;
     const origin = `${job.repository}@${found.digest}`;
     const onWait = (): void => job.log('Waiting for another pull of the same image');
-    return this.#turns.take(`${project} ${origin}`, job.signal, onWait, async () => {
+    return this.#turns.run(`${project} ${origin}`, job.signal, onWait, async () => {
       const cached = this.#cache.get(project, origin);
       if (cached) {
         job.hold(cached.layers);
@@ -180,7 +170,12 @@ export class Pulls {
     const rest = layers.slice(base?.digests.length);
     if (rest.length === 0) return { layers: under, ...described };
     const { maxBytes } = this.#parts.config.current.images;
-    const { layer, release } = await applyLayers(this.#parts, { ...job, under, layers: rest, maxBytes });
+    const { layer, release } = await this.#workbenches.run(
+      job.caller.project,
+      job.signal,
+      () => job.log('Waiting for other pulls'),
+      () => applyLayers(this.#parts, { ...job, under, layers: rest, maxBytes }),
+    );
     job.hold([layer]);
     await release();
     return { layers: [...under, layer], ...described };
@@ -190,7 +185,6 @@ export class Pulls {
     const { origin } = image;
     const decision = enforce(job.policy, { type: 'use-image', origins: [origin] });
     await job.record(`Using ${origin}, which was pulled before`, { step: 'reuse', origin, decision });
-    job.log(`Using ${origin}, which was pulled before`);
     return this.#keep(job, image, checked);
   }
 
@@ -224,11 +218,12 @@ export class Pulls {
     try {
       enforce(policy, { type: 'use-image', origins: [repository], unresolved: true });
       const environment = await work({ caller, policy, log, signal, repository, record, hold });
-      return { environment, key: environment.origins.join(' '), release };
+      return { environment, release };
     } catch (cause) {
       await release();
-      const { code, message } = StockadeError.from(cause);
-      await record(`Could not get ${image}: ${message.split('\n')[0]}`, { step: 'fail', code });
+      const { code, message, cause: why } = StockadeError.from(cause);
+      const decision = code === 'denied' && !(why instanceof Error) ? why : undefined;
+      await record(`Could not get ${image}: ${message.split('\n')[0]}`, { step: 'fail', code, decision });
       throw cause;
     } finally {
       over.abort();
