@@ -11,12 +11,7 @@ const host = new PrivateHost();
 const namesOf = ({ images }) => Object.values(images).sort();
 const patchIn = (image) => fs.readFileSync(host.path(`${imagePath(image)}/rootfs/etc/patch`), 'utf8').trim();
 const offerPatch = (name) => host.mirrorDoes(`echo ${name} >etc/patch`);
-
-async function setup(...args) {
-  const { status, stderr } = await host.cli(['setup', ...args]);
-  expect(status, stderr).toBe(0);
-  return stderr;
-}
+const setup = (...args) => host.setup(args);
 
 async function imagesInDoctor() {
   return JSON.parse((await host.cli(['doctor', '--json'])).stdout).find(({ id }) => id === 'images');
@@ -96,7 +91,7 @@ describe('set-up', () => {
     const parentOf = (pid) => Number(fs.readFileSync(`/proc/${pid}/stat`, 'utf8').split(' ')[3]);
     const refresh = host.cli(['setup', '--refresh']);
     const { pid } = await until(bootstrap, 'the bootstrap to start');
-    await setup();
+    expect((await host.cli(['setup'])).status).toBe(0);
     expect(host.images).toHaveLength(3);
 
     process.kill(parentOf(parentOf(pid)), 'SIGKILL');

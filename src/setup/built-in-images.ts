@@ -15,7 +15,7 @@ import {
 } from './current-images.ts';
 import { hostCommand } from './host-command.ts';
 import { MINIMAL_RECIPE, minimalImageOf } from './minimal-recipe.ts';
-import { newDraftPath, recoverImages, removeDraft, removeOldImages } from './old-images.ts';
+import { newDraftPath, recoverImages, removeOldImages } from './old-images.ts';
 import { ifFree, inTurn } from './turns.ts';
 
 const IMAGES_LOCK = `${hostPaths.run}/images.lock`;
@@ -50,7 +50,7 @@ async function switchTo(base: string, builtAtMs: number): Promise<void> {
       cause,
     });
   } finally {
-    await removeDraft(draft);
+    fs.rmSync(draft, { recursive: true, force: true });
   }
 }
 
@@ -69,12 +69,12 @@ function isReady(): boolean {
 /** As root: builds what is missing, and removes what is no longer needed. It waits for a refresh only if it must. */
 export function ensureImages(): Promise<void> {
   return (isReady() ? ifFree : inTurn)(IMAGES_LOCK, async () => {
-    await recoverImages();
+    recoverImages();
     if (!isReady()) {
       const { name, builtAtMs } = usableBase() ?? { name: newBaseName(), builtAtMs: Date.now() };
       await switchTo(name, builtAtMs);
     }
-    await removeOldImages();
+    removeOldImages();
   });
 }
 

@@ -1,9 +1,9 @@
+import { spawn } from 'node:child_process';
 import * as fs from 'node:fs';
 import { tolerating } from '../core/errors.ts';
 import { hostPaths, instancePaths } from '../core/host-paths.ts';
 import { randomHex } from '../core/ids.ts';
 import { CURRENT_FILE, imageBuilds, imagePath, requireImages } from './current-images.ts';
-import { hostCommand } from './host-command.ts';
 import { say } from './progress.ts';
 
 /** What is being made or deleted, and so is not whole. */
@@ -15,9 +15,10 @@ const GRACE_MS = 60_000;
 
 export const newDraftPath = (): string => imagePath(DRAFT + randomHex(8));
 
-/** What cannot be deleted only takes room, and must not keep a server from starting. */
-export async function removeDraft(path: string): Promise<void> {
-  await hostCommand(['rm', '-rf', '--one-file-system', path]).catch(() => say(`cannot remove ${path}`));
+/** Deleting an image can take a minute, which no server's start should wait for. The lock keeps it to one `rm`. */
+function removeInBackground(path: string): void {
+  const script = 'exec 3<"$1" && flock --nonblock 3 && exec rm -rf --one-file-system "$1"';
+  spawn('sh', ['-c', script, 'sh', path], { stdio: 'ignore', detached: true }).unref();
 }
 
 function isPinned(name: string): boolean {
@@ -35,20 +36,21 @@ function retire(name: string): void {
   if (isPinned(name)) fs.renameSync(imagePath(HIDDEN + name), imagePath(name));
   else {
     say(`removing the superseded image ${name}`);
-    fs.renameSync(imagePath(HIDDEN + name), newDraftPath());
+    const draft = newDraftPath();
+    fs.renameSync(imagePath(HIDDEN + name), draft);
+    removeInBackground(draft);
   }
 }
 
 /** Puts right what a set-up left when it was killed. The caller holds the images' lock. */
-export async function recoverImages(): Promise<void> {
+export function recoverImages(): void {
   for (const name of startingWith(HIDDEN)) fs.renameSync(imagePath(name), imagePath(name.slice(HIDDEN.length)));
-  for (const name of startingWith(DRAFT)) await removeDraft(imagePath(name));
+  for (const name of startingWith(DRAFT)) removeInBackground(imagePath(name));
 }
 
 /** Removes the superseded images that no instance needs. The caller holds the images' lock. */
-export async function removeOldImages(): Promise<void> {
+export function removeOldImages(): void {
   if (Math.abs(Date.now() - fs.statSync(CURRENT_FILE).mtimeMs) < GRACE_MS) return;
   const current = Object.values(requireImages().images);
   for (const name of imageBuilds()) if (!current.includes(name)) retire(name);
-  await recoverImages();
 }

@@ -4,7 +4,7 @@ import * as fs from 'node:fs';
 import { basename } from 'node:path';
 import { hostPaths } from '../../src/core/host-paths.ts';
 import { CURRENT_FILE, imagePath, requireImages } from '../../src/setup/current-images.ts';
-import { run, STOCKADE } from './server.ts';
+import { run, STOCKADE, until } from './server.ts';
 
 /** It copies a small Debian in place of fetching one, and then does what the test has put in `mirror.sh`. */
 const mmdebstrap = (dir) => `#!/bin/sh -e
@@ -77,6 +77,14 @@ export class PrivateHost {
   /** All that lies beside the file that names the current ones. */
   get images() {
     return fs.readdirSync(this.path(hostPaths.images)).filter((name) => name !== basename(CURRENT_FILE));
+  }
+
+  /** Runs a set-up that must succeed, and waits for what it deletes in the background. Gives what it said. */
+  async setup(args = [], env = {}) {
+    const { status, stderr } = await this.cli(['setup', ...args], env);
+    if (status !== 0) throw new Error(stderr);
+    await until(() => !this.images.some((name) => name.startsWith('.draft')), 'old images to be deleted', 50_000);
+    return stderr;
   }
 
   /** Makes the last switch an hour old. */
