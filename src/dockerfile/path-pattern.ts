@@ -51,11 +51,6 @@ export class PathPattern {
     this.#parts = spelledOut.split('/').map((name) => (name === '**' ? ANY_RUN : namePattern(name)));
   }
 
-  /** The depths at which the path, or a directory above it, matches. */
-  depths(names: string[]): number[] {
-    return matchEnds(this.#parts, names, 0);
-  }
-
   /** It is asked of every file for every rule, so it allocates nothing. Only the last `**` is ever tried again. */
   matchesOrIsBelow(names: string[]): boolean {
     let retryPart = -1;

@@ -1,4 +1,4 @@
-import type { Command } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import { StockadeError } from '../../core/errors.ts';
 import { ADMIN, type ApiClient } from '../api-client.ts';
 import { type Copy, copyIn, copyOut, realLocation, requireSource } from '../copying.ts';
@@ -17,7 +17,20 @@ interface RunOptions extends CommandOptions, ServerOptions {
   memory?: number;
   cpus?: number;
   policy?: string;
+  template?: string;
+  image?: string;
+  dockerfile?: string;
+  volume?: Volume[];
 }
+
+interface Volume {
+  name: string;
+  path: string;
+  readOnly?: boolean;
+}
+
+/** The agent starts /bin/sh for it where an image has no bash. */
+const LOGIN_SHELL = ['/bin/bash', '-l'];
 
 type Pair = Pick<Copy, 'source' | 'destination'>;
 
@@ -29,39 +42,60 @@ function parsePair(text: string, fallback: string): Pair {
     : { source: text.slice(0, colon), destination: text.slice(colon + 1) || fallback };
 }
 
+function collectVolume(text: string, earlier: Volume[] = []): Volume[] {
+  const [, name, path, mode] = /^([^:]+):(\/.*?)(?::(ro|rw))?$/is.exec(text) ?? [];
+  if (/^[./~]/.test(text))
+    throw new InvalidArgumentError('A volume goes by its name, not by a path here. To bring files in, use --copy.');
+  if (!name || !path || path.includes(':'))
+    throw new InvalidArgumentError('Expected NAME:PATH or NAME:PATH:ro, with an absolute path.');
+  return [...earlier, { name, path, readOnly: mode === undefined ? undefined : mode.toLowerCase() === 'ro' }];
+}
+
+async function templateOf(options: RunOptions): Promise<string | undefined> {
+  const { template, image, dockerfile } = options;
+  if (image === undefined && dockerfile === undefined) return template;
+  return (await import('../building/build-command.ts')).buildToRun(options);
+}
+
+function noCommand(why = ''): StockadeError {
+  return new StockadeError('invalid_argument', `There is no command to run${why}`, {
+    hint: 'Give one after "--", or use -it for a shell.',
+  });
+}
+
 /** The sandbox ends with this process, however that ends. */
 async function createHeld(
   client: ApiClient,
   terminal: SharedTerminal,
-  { policy, cpus, memory, env, timeout, allow }: RunOptions,
-): Promise<{ sandbox: string; allShown: Promise<void> }> {
-  const json = { policy, cpus, memoryBytes: memory, env, minTimeoutMs: timeout, network: allow && { allowOut: allow } };
+  { policy, cpus, memory, env, timeout, allow, template, volume: volumes }: RunOptions,
+): Promise<{ held: HeldSandbox; allShown: Promise<void> }> {
+  const network = allow && { allowOut: allow };
+  const json = { template, volumes, policy, cpus, memoryBytes: memory, env, minTimeoutMs: timeout, network };
   const frames = await client.frames('POST', `${ADMIN}/held-sandboxes`, { json });
   const held: HeldSandbox = (await frames.next()).value.value;
-  return { sandbox: held.id, allShown: showNotices(client, terminal, held, frames) };
+  return { held, allShown: showNotices(client, terminal, held, frames) };
 }
 
 async function run(argv: string[], options: RunOptions): Promise<number> {
-  const inside = (path: string): string =>
-    options.workdir && !/^[/~]/.test(path) ? `${options.workdir}/${path}` : path;
   const copies = (options.copy ?? []).map((text) => parsePair(text, './'));
   const takes = (options.take ?? []).map((text) => parsePair(text, './'));
   const meant = takes.map(({ destination }) => realLocation(destination));
   for (const { source } of copies) requireSource(source);
-  if (argv.length === 0 && !options.tty) {
-    throw new StockadeError('invalid_argument', 'There is no command to run', {
-      hint: 'Give one after "--", or use -it for a shell.',
-    });
-  }
+  const template = await templateOf(options);
+  if (argv.length === 0 && !options.tty && template === undefined) throw noCommand();
   const client = await connect(options);
   const terminal = new SharedTerminal();
-  const { sandbox, allShown } = await createHeld(client, terminal, options);
-  const { user } = options;
+  const { held, allShown } = await createHeld(client, terminal, { ...options, template });
+  const sandbox = held.id;
+  const { user, workdir } = options;
+  const inside = (path: string): string => (workdir && !/^[/~]/.test(path) ? `${workdir}/${path}` : path);
   try {
+    const line = [argv, held.command ?? [], options.tty ? LOGIN_SHELL : []].find(({ length }) => length > 0);
+    if (!line) throw noCommand(', and the template has no ENTRYPOINT or CMD');
     for (const { source, destination } of copies)
       await copyIn(client, { sandbox, user, source, destination: inside(destination) });
     const command = new RemoteCommand(client, sandbox, { ...options, env: undefined }, terminal);
-    let status = await command.run(argv.length > 0 ? argv : ['/bin/bash', '-l']).catch((error: StockadeError) => {
+    let status = await command.run(line).catch((error: StockadeError) => {
       // What a command wrote before its timeout is still wanted.
       if (error.code !== 'timeout') throw error;
       return report(error);
@@ -88,7 +122,17 @@ async function run(argv: string[], options: RunOptions): Promise<number> {
 export function addRun(program: Command): void {
   withCommandOptions(program.command('run'))
     .description('run a command in a new sandbox, and destroy the sandbox afterwards')
-    .argument('[command...]', 'the program and its arguments; with -t and none, a shell')
+    .argument('[command...]', "the program and its arguments (default: the image's own, or with -t a shell)")
+    .addOption(
+      new Option('--template <name>', 'start from this template (default: base)').conflicts(['image', 'dockerfile']),
+    )
+    .addOption(
+      new Option('--image <reference>', 'start from an image in a registry, or a "docker save" file').conflicts(
+        'dockerfile',
+      ),
+    )
+    .option('--dockerfile <file>', 'build this Dockerfile, in its own directory, and start from that')
+    .option('--volume <name:path[:ro]>', 'mount a volume; repeatable', collectVolume)
     .option(
       '--allow <destination>',
       'let it reach a host[:port], a range or preset:npm, pip or apt; repeatable',
