@@ -9,6 +9,7 @@ import { destinations } from '../../sandboxes/network-request.ts';
 import type { BuildHistory } from '../../templates/build-history.ts';
 import type { LogEntry, StepHeading } from '../../templates/build-log.ts';
 import type { Builds } from '../../templates/builds.ts';
+import { ARCHITECTURE } from '../../templates/oci/platform.ts';
 import { MAX_PLAN_BYTES, planSchema, uploadHash, word } from '../../templates/plan-schema.ts';
 import { isSnapshot, reference, tagList, targetOf } from '../../templates/references.ts';
 import type { UploadLinks } from '../../templates/upload-links.ts';
@@ -91,6 +92,16 @@ function frameOf({ atMs: _, step: __, ...entry }: LogEntry): Buffer {
 }
 
 export const BUILD_ROUTES: Route[] = [
+  route({
+    method: 'get',
+    path: '/builder',
+    summary: 'Say what a client must know to make a plan',
+    reply: z.object({ architecture: z.string(), maxUploadBytes: z.int() }),
+    handle({ services: { config }, caller }) {
+      requireRole(caller, 'runner', 'admin');
+      return { architecture: ARCHITECTURE, maxUploadBytes: config.current.build.maxUploadBytes };
+    },
+  }),
   route({
     method: 'post',
     path: '/missing-uploads',

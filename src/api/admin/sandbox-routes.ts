@@ -102,7 +102,9 @@ export const SANDBOX_ROUTES: Route[] = [
         hangUpSignal(response),
       );
       const mayApprove = APPROVING_ROLES.includes(caller.role);
-      beginFrames(response).write(jsonFrame('message', { ...sandboxJson(sandbox), mayApprove }));
+      const { entrypoint = [], cmd = [] } = sandbox.record.environment;
+      const command = [...entrypoint, ...cmd];
+      beginFrames(response).write(jsonFrame('message', { ...sandboxJson(sandbox), mayApprove, command }));
       notices.follow(sandbox, response);
       sandbox.onEnd((gone) => response.end(jsonFrame('error', gone)));
       const release = (): void => void sandboxes.ended(sandbox.ref, ABANDONED);
