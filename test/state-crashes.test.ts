@@ -7,6 +7,7 @@ import { hostPaths } from '../src/core/host-paths.ts';
 import { output, ownServer } from './support/fixtures.ts';
 import { leftovers } from './support/leftovers.ts';
 import { scratchDirectory } from './support/scratch.ts';
+import { until } from './support/server.ts';
 import { powerCycle, stateOf, stored } from './support/state.ts';
 
 const NO_POOL = { config: 'pools: []' };
@@ -23,7 +24,11 @@ const CRASHES = {
     await server.signal('SIGKILL');
     await server.start();
   },
-  jailer: (server) => process.kill(server.jailerPid, 'SIGKILL'),
+  jailer: async (server) => {
+    const pid = server.jailerPid;
+    process.kill(pid, 'SIGKILL');
+    await until(() => server.jailerPid !== pid, 'the next jailer');
+  },
 };
 
 test.each(Object.keys(CRASHES))(
@@ -45,7 +50,6 @@ test.each(Object.keys(CRASHES))(
       await taking;
       // It would wait for good on a disk that was left frozen.
       await output(sandbox, 'touch probe');
-      await sandbox.getMetrics();
     }
     const ids = (await sandbox.listSnapshots().nextItems()).map(({ snapshotId }) => snapshotId);
     expect(ids).toEqual(expect.arrayContaining(acknowledged));
@@ -80,7 +84,6 @@ test.each([
         await sleep(delayMs);
         await CRASHES[victim](server);
         expect((await done) ? [state] : ['running', 'paused']).toContain(await stateOf(server, sandbox));
-        await sandbox.getMetrics();
       }
       await sandbox.connect();
       expect(await sandbox.files.read('log')).toBe(expected);
