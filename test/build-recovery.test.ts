@@ -1,7 +1,7 @@
-import { readdirSync, writeFileSync } from 'node:fs';
+import { readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { Template } from 'e2b';
 import { expect, test } from 'vitest';
-import { attemptBuild, build, keyOf, startBuild, upload } from './support/builds.ts';
+import { attemptBuild, build, filesWith, keyOf, newMarker, startBuild, upload } from './support/builds.ts';
 import { auditOf, guestPids, output, sandboxOn, useServer } from './support/fixtures.ts';
 import { until } from './support/server.ts';
 
@@ -45,6 +45,16 @@ test('a step that fills its disk fails with the reason, and leaves the old versi
   });
   expect(error.message).toContain('disk limit of 32MiB was reached');
   expect(await versionOf('app')).toBe('old\n');
+});
+
+test('a cached step whose layer has gone is run again', async () => {
+  const marker = newMarker();
+  const dockerfile = 'FROM base\nCOPY f /f\nRUN cat /f; false';
+  await attemptBuild(server, dockerfile, { files: { f: marker } });
+  await server.signal('SIGTERM');
+  for (const path of await filesWith(server, marker)) rmSync(path);
+  await server.start();
+  expect((await attemptBuild(server, dockerfile, { files: { f: marker } })).output).toBe(`${marker}\n`);
 });
 
 test('a build whose key is revoked publishes nothing', async () => {

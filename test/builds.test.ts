@@ -207,6 +207,16 @@ test('nothing of a deleted template remains, once no other template uses it', as
   expect(await filesWith(server, marker)).toEqual([]);
 });
 
+test('an image goes with the last template that was built on it', async () => {
+  const marker = newMarker();
+  const reference = images.push('acme/private:1', await makeImage({ layers: [{ f: marker }] }));
+  for (const name of ['on-image', 'from-image']) await build(server, `FROM ${reference}`, { name });
+  await remove('on-image');
+  expect((await build(server, `FROM ${reference}`, { name: 'from-image' })).notes[0]).toContain('pulled before');
+  await remove('from-image');
+  expect(await filesWith(server, marker)).toEqual([]);
+});
+
 test('deleting a template ends its build, and leaves nothing of that', async () => {
   const marker = newMarker();
   const doomed = startBuild(server, 'FROM base\nCOPY f /f\nRUN echo begun; sleep 600', {

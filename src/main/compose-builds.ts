@@ -4,6 +4,7 @@ import { BuildCache } from '../templates/build-cache.ts';
 import { BuildHistory } from '../templates/build-history.ts';
 import { Builds } from '../templates/builds.ts';
 import { GateNotes } from '../templates/gate-notes.ts';
+import { Leftovers } from '../templates/leftovers.ts';
 import { Pulls } from '../templates/oci/pulls.ts';
 import { StepQueue } from '../templates/step-queue.ts';
 import { UploadLinks } from '../templates/upload-links.ts';
@@ -15,17 +16,23 @@ export async function composeBuilds(core: CoreServices): Promise<Feature<BuildSe
   const pulls = new Pulls(core);
   const uploads = new Uploads(core);
   const steps = new BuildCache(store, 'step', (entries) => storage.release(entries.flatMap(({ layers }) => layers)));
+  const images = new BuildCache(store, 'image', async () => {});
   const history = new BuildHistory(store, secrets);
-  await Promise.all([pulls.open(), uploads.load(), steps.load(), history.load()]);
+  await Promise.all([pulls.open(), uploads.load(), steps.load(), images.load(), history.load()]);
   storage.addCache('steps', steps);
   storage.addCache('uploads', uploads.cache);
   const queue = new StepQueue(() => config.current.build);
   config.onChange(() => queue.advance());
-  const builds = new Builds({ ...core, pulls, uploads, steps, history, queue, gateNotes: new GateNotes(audit) });
-  catalogue.onRemove(() => builds.collect());
+  const parts = { ...core, pulls, uploads, steps, images, history, queue, gateNotes: new GateNotes(audit) };
+  const leftovers = new Leftovers(parts);
+  const builds = new Builds({ ...parts, leftovers });
+  catalogue.onRemove(() => leftovers.collect());
   return {
-    services: { builds, buildHistory: history, uploads, uploadLinks: new UploadLinks() },
-    start: () => builds.recover(),
+    services: { builds, buildHistory: history, buildLeftovers: leftovers, uploads, uploadLinks: new UploadLinks() },
+    async start() {
+      await builds.recover();
+      await leftovers.recover();
+    },
     close: () => builds.close(),
   };
 }

@@ -25,7 +25,7 @@ export class BuildCache {
   readonly #pins = new Set<{ id: string }>();
 
   /** `discard` deletes what entries stood for, once no crash can bring them back. */
-  constructor(store: Store, kind: 'step' | 'upload', discard: (entries: CacheEntry[]) => Promise<void>) {
+  constructor(store: Store, kind: 'step' | 'upload' | 'image', discard: (entries: CacheEntry[]) => Promise<void>) {
     this.#store = store;
     this.#kind = kind;
     this.#discard = discard;
@@ -85,13 +85,14 @@ export class BuildCache {
     await this.#discard(dropped.map(([, entry]) => entry));
   }
 
-  /** Drops what only deleted templates used. */
-  keepFor(living: ReadonlySet<string>): Promise<void> {
-    return this.drop((entry) => {
+  /** Those that only deleted templates used. The others forget the templates that have gone. */
+  orphans(living: ReadonlySet<string>): Set<CacheEntry> {
+    const found = this.entries().filter((entry) => {
       const users = entry.templates.filter((id) => living.has(id));
       if (users.length > 0) entry.templates = users;
       return users.length < entry.templates.length;
     });
+    return new Set(found);
   }
 
   async #save(entry: CacheEntry, template: string | undefined): Promise<void> {

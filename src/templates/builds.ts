@@ -14,12 +14,14 @@ import { type BuildHistory, type BuildRecord, hasEnded, type Report } from './bu
 import { BuildLog } from './build-log.ts';
 import { type BuildTerms, chooseBuildTerms, type PolicyWish } from './build-policy.ts';
 import type { Dialect, EngineParts, Job } from './job.ts';
+import type { Leftovers } from './leftovers.ts';
 import { stepCount, uploadsOf } from './plan-schema.ts';
 import { templateOf } from './references.ts';
 
 export interface BuildsParts extends EngineParts {
   audit: AuditLog;
   history: BuildHistory;
+  leftovers: Leftovers;
   log: Logger;
 }
 
@@ -65,7 +67,6 @@ export class Builds {
       if (published.has(record.id)) await history.save(record, 'ready');
       else await this.#fail(record, undefined, { entries: [], failure: STOPPED }, 'unavailable');
     }
-    await this.collect();
   }
 
   /** Throws unless the key may build as it wishes. */
@@ -143,17 +144,11 @@ export class Builds {
     }
     await catalogue.remove(caller, template);
     await this.#cancel(({ template: id }) => id === template.id, templateGone());
-    await this.collect();
+    await this.#parts.leftovers.collect();
   }
 
-  /** Drops what only deleted templates had a use for. */
-  async collect(): Promise<void> {
-    const { catalogue, history, steps, uploads } = this.#parts;
-    const ids = (): Set<string> => new Set(catalogue.all().map(({ id }) => id));
-    await steps.keepFor(ids());
-    await uploads.cache.keepFor(ids());
-    const left = ids();
-    await history.drop(({ template }) => template !== undefined && !left.has(template));
+  get isBusy(): boolean {
+    return this.#running.size > 0;
   }
 
   close(): Promise<void> {
@@ -214,7 +209,7 @@ export class Builds {
       throw error;
     } finally {
       for (const release of releases.reverse()) await this.#quietly(release);
-      await this.#quietly(() => this.collect());
+      await this.#quietly(() => this.#parts.leftovers.collect());
     }
   }
 

@@ -30,6 +30,8 @@ export interface EngineParts {
   pulls: Pulls;
   uploads: Uploads;
   steps: BuildCache;
+  /** Says which templates have used which pulled images, by origin. */
+  images: BuildCache;
   queue: StepQueue;
   gateNotes: GateNotes;
 }

@@ -68,8 +68,13 @@ async function fromTemplate({ job }: StepRunner, found: Found): Promise<Draft> {
 }
 
 /** E2B takes neither the user nor the directory from an image. */
-function fromImage({ job }: StepRunner, pulled: Pulled): Draft {
+async function fromImage({ job }: StepRunner, pulled: Pulled): Promise<Draft> {
+  const { images } = job.parts;
   job.defer(() => pulled.release());
+  for (const key of pulled.environment.origins) {
+    await images.put({ project: job.caller.project, key, layers: [] }, job.template);
+    await job.used(images, key);
+  }
   const { user: _, workdir: __, ...rest } = pulled.environment;
   return rawDraft(job.dialect === 'e2b' ? rest : pulled.environment);
 }

@@ -9,6 +9,7 @@ import { destinations } from '../../sandboxes/network-request.ts';
 import type { BuildHistory } from '../../templates/build-history.ts';
 import type { LogEntry, StepHeading } from '../../templates/build-log.ts';
 import type { Builds } from '../../templates/builds.ts';
+import type { Leftovers } from '../../templates/leftovers.ts';
 import { ARCHITECTURE } from '../../templates/oci/platform.ts';
 import { MAX_PLAN_BYTES, planSchema, uploadHash, word } from '../../templates/plan-schema.ts';
 import { isSnapshot, reference, tagList, targetOf } from '../../templates/references.ts';
@@ -23,6 +24,7 @@ import { type Route, route, time } from './route.ts';
 export interface BuildServices {
   builds: Builds;
   buildHistory: BuildHistory;
+  buildLeftovers: Leftovers;
   uploads: Uploads;
   uploadLinks: UploadLinks;
 }

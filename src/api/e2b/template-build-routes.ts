@@ -134,7 +134,10 @@ export function addTemplateBuildRoutes(app: Hono<RestEnv>, services: Services): 
 }
 
 /** These come before the check of the API key, and authorise themselves. */
-export function addUploadRoutes(app: Hono<RestEnv>, { catalogue, builds, uploads, uploadLinks }: Services): void {
+export function addUploadRoutes(
+  app: Hono<RestEnv>,
+  { catalogue, buildLeftovers, uploads, uploadLinks }: Services,
+): void {
   app.put(UPLOAD_PATH, async (c) => {
     const { incoming } = c.env;
     const { issuer, template, hash } = uploadLinks.present(c.req.query('secret') ?? '');
@@ -142,7 +145,7 @@ export function addUploadRoutes(app: Hono<RestEnv>, { catalogue, builds, uploads
     templateOf(catalogue, issuer, template);
     const declaredBytes = Number(incoming.headers['content-length'] ?? 0);
     await uploads.put(issuer.project, hash, bodyChunks(incoming), { template, declaredBytes });
-    if (!catalogue.find(issuer.project, template)) await builds.collect();
+    if (!catalogue.find(issuer.project, template)) await buildLeftovers.collect();
     return c.body(null, 204);
   });
 }
