@@ -207,8 +207,7 @@ test('a storage quota refuses what would pass it, and names the fix', async () =
   await fill(sandbox, 'big', 20);
   await sandbox.createSnapshot();
   const refusal = new RegExp(`storage quota of project "${id}" is 30MiB.*stockade prune.*projects set ${id} --storage`);
-  for (const store of [() => sandbox.createSnapshot()])
-    await expect(store()).rejects.toThrow(refusal);
+  for (const store of [() => sandbox.createSnapshot()]) await expect(store()).rejects.toThrow(refusal);
   await prune({ targets: ['snapshots'] });
   await sandbox.createSnapshot();
   await set('1MiB');

@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { readdirSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
+import { readdirSync, renameSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { Sandbox } from 'e2b';
 import { expect, onTestFinished, test } from 'vitest';
@@ -7,7 +7,7 @@ import { hostPaths } from '../src/core/host-paths.ts';
 import { output, ownServer } from './support/fixtures.ts';
 import { leftovers } from './support/leftovers.ts';
 import { scratchDirectory } from './support/scratch.ts';
-import { until } from './support/server.ts';
+import { TestServer, until } from './support/server.ts';
 import { powerCycle, stateOf, stored } from './support/state.ts';
 
 const NO_POOL = { config: 'pools: []' };
@@ -112,16 +112,40 @@ test('snapshots outlast a reboot, and a database that is put aside for a while l
   expect(await output(await server.create({ template }), SUM)).toBe(sum);
 });
 
-/** Runs the server with a small disk in place of root's directory. The images and programs stay the host's. */
-const SMALL_HOST = `cd "$1"; shift; mkdir -p small; mount -o loop disk small
+/** One small disk stands in for root's directory and the data directory. The images and programs stay the host's. */
+const SMALL_HOST = `cd "$1"; data=$2; shift 2; mkdir -p small; mount -o loop disk small
 for name in images programs runtimes; do mkdir -p small/$name; mount --bind ${hostPaths.lib}/$name small/$name; done
-mount --rbind small ${hostPaths.lib}; cd /; exec "$@"`;
+mkdir -p small/data "$data"; mount --bind small/data "$data"; mount --rbind small ${hostPaths.lib}; cd /; exec "$@"`;
 
-test('on a full host a snapshot is refused, with the fix, and nothing is lost', async () => {
+async function onSmallHost() {
   const dir = scratchDirectory();
   execFileSync('mkfs.ext4', ['-q', '-m0', `${dir}/disk`, '300M']);
-  const via = ['unshare', '--mount', 'sh', '-ec', SMALL_HOST, 'sh', dir];
-  const server = await ownServer({ via, config: 'pools: []\nhost: { reserve: { disk: 0B } }' });
+  const server = new TestServer({ config: 'pools: []\nhost: { reserve: { disk: 0B } }' });
+  server.command.unshift('unshare', '--mount', 'sh', '-ec', SMALL_HOST, 'sh', dir, server.dataDir);
+  await server.start();
+  onTestFinished(() => server.destroy(), 60_000);
+  return { server, disk: `${dir}/disk` };
+}
+
+test.each([
+  ['a pause', (sandbox) => sandbox.pause()],
+  ['a pause of files only', (sandbox) => sandbox.pause({ keepMemory: false })],
+  ['a snapshot', (sandbox) => sandbox.createSnapshot({ name: 'kept' })],
+])('a power cut just after %s is acknowledged loses none of it', async (what, keep) => {
+  const { server, disk } = await onSmallHost();
+  const { sandbox, sum } = await filled(server, '5M');
+  await keep(sandbox);
+  // The copy has what had reached the disk, and nothing of what the kernel still held.
+  process.kill(server.process.pid, 'SIGSTOP');
+  execFileSync('cp', [disk, `${disk}.cut`]);
+  renameSync(`${disk}.cut`, disk);
+  await powerCycle(server);
+  const after = what === 'a snapshot' ? server.create({ template: 'kept' }) : sandbox.connect({ onResume: 'reboot' });
+  expect(await output(await after, SUM)).toBe(sum);
+});
+
+test('on a full host a snapshot is refused, with the fix, and nothing is lost', async () => {
+  const { server } = await onSmallHost();
   const lib = `/proc/${server.jailerPid}/root${hostPaths.lib}`;
   const there = { storeDir: `${lib}/stores/${server.instance}` };
   const { sandbox, sum } = await filled(server, '80M');
