@@ -20,7 +20,8 @@ const NUMBERS = {
 };
 
 export function systemError(call: string, errno: number): NodeJS.ErrnoException {
-  const code = getSystemErrorName(-errno);
+  // Node 20 has no name for this one.
+  const code = errno === koffi.os.errno.ENOEXEC ? 'ENOEXEC' : getSystemErrorName(-errno);
   return Object.assign(new Error(`${call} failed with ${code}`), { code, errno: -errno, syscall: call });
 }
 

@@ -37,7 +37,12 @@ export async function applyLayers(
         yield* bytes();
         isVerified = true;
       }
-      const call = await bench.call('applyArchive', { root: '/', format: 'oci', maxBytes: maxBytes - total.bytes });
+      const call = await bench.call('applyArchive', {
+        root: '/',
+        format: 'oci',
+        digestChecked: true,
+        maxBytes: maxBytes - total.bytes,
+      });
       const applied = await call.upload(whole()).catch((cause: unknown) => {
         signal.throwIfAborted();
         const { code, message } = StockadeError.from(cause);
