@@ -14,6 +14,7 @@ import {
   imagePath,
 } from './current-images.ts';
 import { hostCommand } from './host-command.ts';
+import { measureImages } from './image-sizes.ts';
 import { MINIMAL_RECIPE, minimalImageOf } from './minimal-recipe.ts';
 import { newDraftPath, recoverImages, removeOldImages } from './old-images.ts';
 import { ifFree, inTurn } from './turns.ts';
@@ -75,6 +76,7 @@ export function ensureImages(): Promise<void> {
       await switchTo(name, builtAtMs);
     }
     removeOldImages();
+    await measureImages();
   });
 }
 
@@ -83,5 +85,6 @@ export function refreshImages(sinceMs: number): Promise<void> {
   return inTurn(IMAGES_LOCK, async () => {
     const builtAtMs = builtImages()?.builtAtMs ?? 0;
     if (builtAtMs < sinceMs || builtAtMs > Date.now()) await switchTo(newBaseName(), Date.now());
+    await measureImages();
   });
 }
