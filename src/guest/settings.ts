@@ -2,6 +2,7 @@ import * as fs from 'node:fs';
 import { dirname } from 'node:path';
 import type { GuestSettings } from '../channel/protocol.ts';
 import { tolerating } from '../core/errors.ts';
+import { fitAptSources } from './apt-sources.ts';
 
 /** It can be written under every policy. */
 const OWN_DIR = '/var/tmp/.stockade';
@@ -46,7 +47,7 @@ export class Settings {
   apply(settings: GuestSettings): Record<string, string> {
     const { env, files, authority } = settings;
     this.latest = settings;
-    for (const [path, text] of Object.entries(files)) this.#place(path, text);
+    for (const [path, text] of Object.entries(fitAptSources(files, readText))) this.#place(path, text);
     return { ...(authority && this.#trust(authority)), ...env };
   }
 

@@ -91,7 +91,8 @@ async function main(settings: ServerSettings): Promise<void> {
     whenIdle(
       http,
       idleExitMs,
-      () => services.sandboxes.all().some(({ record }) => isReachable(record) && !record.purpose),
+      () =>
+        services.builds.isBusy || services.sandboxes.all().some(({ record }) => isReachable(record) && !record.purpose),
       () => stop({ why: 'it was idle' }),
     );
 
