@@ -10,6 +10,9 @@ import type { Job } from './job.ts';
 /** Work that runs the build's own code is done under the policy, with its network or with none. */
 type Access = 'network' | 'no-network';
 
+/** With none, the gate's CA and the presets' settings are not written, so a step cannot copy them into its layer. */
+const NO_GRANTS = { network: [], unmatched: 'deny', clients: { env: {}, files: {} } } satisfies Partial<Policy>;
+
 export interface Work<Facts> {
   /** All that the outcome depends on, besides the image and the policy. Only its hash is kept. */
   recipe: unknown[];
@@ -113,7 +116,9 @@ export class StepRunner {
     const { policy, allowOut } = this.job.terms();
     const network: CallerNetwork = access === 'network' ? { allowOut } : { allowInternetAccess: false };
     const request = { project: caller.project, actor: caller, purpose: 'a build', image, volumes, env, signal };
-    const terms = access ? { policy, network } : { diskBytes: policy.limits.diskBytes };
+    const terms = access
+      ? { policy: access === 'network' ? policy : { ...policy, ...NO_GRANTS }, network }
+      : { diskBytes: policy.limits.diskBytes };
     return parts.workbenches.use({ ...request, ...terms }, (bench) => {
       parts.gateNotes.follow(bench.sandbox, log, dialect);
       return work(bench);
