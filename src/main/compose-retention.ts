@@ -17,7 +17,7 @@ export async function composeRetention(
 ): Promise<Feature<StorageServices>> {
   const { audit, catalogue, config, log, storage, store } = core;
   const scrubber = new Scrubber(store, log);
-  const lower = { volumes: { all: () => [] }, archive: { cold: { bytesOf: () => 0 } }, ...core };
+  const lower = Object.assign({ volumes: { all: () => [] }, archive: { cold: { bytesOf: () => 0 } } }, core);
   const inventory = new Inventory(lower);
   const logs = new Logs(core, scrubber);
   const usage = new Usage(lower, inventory);

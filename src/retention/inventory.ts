@@ -16,7 +16,7 @@ export interface InventoryParts {
   builtIns: BuiltIns;
   pools: Pools;
   sandboxes: Sandboxes;
-  volumes: { all(): { id: string; project: string; name: string; sizeBytes: number }[] };
+  volumes: { all(): { id: string; stored: string; project: string; name: string; sizeBytes: number }[] };
   archive: { cold: { bytesOf(version: string): number } };
 }
 
@@ -45,7 +45,9 @@ export class Inventory {
       ...this.templates(),
       ...this.snapshots(),
       ...this.sandboxes().sort((a, b) => a.kind.localeCompare(b.kind)),
-      ...volumes.all().map(({ id, project, name }): Item => ({ kind: 'volumes', id, name, project, parts: [id] })),
+      ...volumes
+        .all()
+        .map(({ id, stored, project, name }): Item => ({ kind: 'volumes', id, name, project, parts: [stored] })),
       ...this.caches(),
     ];
     const named = new Set(items.flatMap(({ parts }) => parts));

@@ -71,7 +71,7 @@ export class Usage {
   async stored(): Promise<(project: string) => number> {
     const { items, sizes } = await this.#inventory.survey();
     const counted = new Map(sizes);
-    for (const { id, sizeBytes } of this.#parts.volumes.all()) counted.set(id, sizeBytes);
+    for (const { stored, sizeBytes } of this.#parts.volumes.all()) counted.set(stored, sizeBytes);
     const live = items.flatMap(
       ({ kind, id }) => (kind === 'running' && this.#parts.sandboxes.find(id)?.record.disk) || [],
     );
