@@ -1,5 +1,7 @@
 import { spawnSync } from 'node:child_process';
+import { rmSync } from 'node:fs';
 import { StockadeError } from '../../core/errors.ts';
+import { LOCAL_AUTHORITY } from '../settings.ts';
 import { findPackage, installedIn } from './package-records.ts';
 
 /** Without this, apt reads a name that it does not know as a regular expression. */
@@ -16,6 +18,8 @@ export function installMissing(names: string[]): void {
   const installed = installedIn('');
   const missing = names.filter((name) => !findPackage(installed, name));
   if (missing.length === 0) return;
+  // Packages such as Java's would copy the gate's CA from here into stores of their own.
+  rmSync(LOCAL_AUTHORITY, { force: true });
   const list = missing.join(', ');
   aptGet(
     ['update', '--error-on=any'],
