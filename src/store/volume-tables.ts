@@ -4,6 +4,7 @@ import { primary, required } from './columns.ts';
 export interface VolumeTables {
   volumes: {
     id: string;
+    stored: string;
     project: string;
     name: string;
     size_bytes: number;
@@ -15,6 +16,7 @@ export async function createVolumeTables(schema: SchemaModule): Promise<void> {
   await schema
     .createTable('volumes')
     .addColumn('id', 'text', primary)
+    .addColumn('stored', 'text', required)
     .addColumn('project', 'text', required)
     .addColumn('name', 'text', required)
     .addColumn('size_bytes', 'bigint', required)

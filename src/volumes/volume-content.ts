@@ -1,0 +1,48 @@
+import type { Caller } from '../access/caller.ts';
+import type { GuestCall } from '../channel/guest-call.ts';
+import type { Requests } from '../channel/protocol.ts';
+import type { VolumeRequests } from '../channel/volume-calls.ts';
+import type { Guests } from '../sandboxes/guests.ts';
+import type { Volume } from './volume.ts';
+import { MOUNT_PATH, type VolumeBenches } from './volume-benches.ts';
+import type { Volumes } from './volumes.ts';
+
+type Operation = keyof VolumeRequests;
+
+/** Makes one call, and lets the work go on with it. */
+export type VolumeCall = <O extends Operation>(
+  operation: O,
+  request: Omit<VolumeRequests[O], 'volume' | 'root'>,
+) => Promise<GuestCall<O>>;
+
+const ONLY_READS = new Set<Operation>(['volumeStat', 'volumeList', 'volumeRead', 'volumePack']);
+
+/** The one way to a volume's files from outside a sandbox. Each call is decided, and then recorded, before it is made. */
+export class VolumeContent {
+  readonly #volumes: Volumes;
+  readonly #benches: VolumeBenches;
+  readonly #guests: Guests;
+
+  constructor(volumes: Volumes, benches: VolumeBenches, guests: Guests) {
+    this.#volumes = volumes;
+    this.#benches = benches;
+    this.#guests = guests;
+  }
+
+  use(
+    caller: Caller,
+    id: string,
+    signal: AbortSignal,
+    work: (call: VolumeCall, volume: Volume) => Promise<void>,
+  ): Promise<void> {
+    const permitted = (writable = false): Volume => this.#volumes.get(caller, id, { writable });
+    return this.#benches.use(permitted, signal, (sandbox) => {
+      const call: VolumeCall = (operation, request) => {
+        const { name } = permitted(!ONLY_READS.has(operation));
+        const whole = { ...request, volume: { id, name }, root: MOUNT_PATH } as Requests[typeof operation];
+        return this.#guests.call({ sandbox, actor: caller.id, signal }, operation, whole);
+      };
+      return work(call, permitted());
+    });
+  }
+}
