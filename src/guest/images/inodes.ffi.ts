@@ -11,7 +11,9 @@ const futimens = libcCall('futimens', 'int', 'int, void*');
 const utimensat = libcCall('utimensat', 'int', 'int, void*, void*, int');
 const mkfifo = libcCall('mkfifo', 'int', 'void*, int');
 const lseek = libcCall('lseek', 'long', 'int, long, int');
+const fadvise = libcCall('posix_fadvise', 'int', 'int, long, long, int');
 
+const FADV_WILLNEED = 3;
 const AT = { FDCWD: -100, SYMLINK_NOFOLLOW: 0x100 };
 const SEEK = { DATA: 3, HOLE: 4 };
 
@@ -51,6 +53,11 @@ export function setModified(file: number | Buffer, ns: bigint): void {
 
 export function makeFifo(path: Buffer): void {
   mkfifo(cString(path), 0o600);
+}
+
+/** Has the kernel start to read a file's first bytes, and does not wait. */
+export function prefetch(fd: number, bytes: number): void {
+  fadvise(fd, 0, bytes, FADV_WILLNEED);
 }
 
 /** The parts of a file that are not holes. */

@@ -1,6 +1,6 @@
 import type { CopySources } from '../../channel/protocol.ts';
 import { Selector } from './copy-sources.ts';
-import { Packer } from './packer.ts';
+import { Packer, walkReadingAhead } from './packer.ts';
 import type { SourcePattern } from './source-pattern.ts';
 import { textOf } from './tar-entry.ts';
 import { nameOf, type Tree } from './tree.ts';
@@ -35,7 +35,7 @@ export function* packPaths(tree: Tree, request: CopySources): Generator<Buffer> 
   selector.requireMatches();
   const packed = new Set<string>();
   for (const top of found) {
-    for (const { path: real, stats } of tree.walk(top.real)) {
+    for (const { path: real, stats } of walkReadingAhead(tree, top.real)) {
       const path = top.path + real.slice(top.real.length);
       if (packed.has(path)) continue;
       if (found.length > 1) packed.add(path);

@@ -1,10 +1,12 @@
 import * as fs from 'node:fs';
-import { findExtents, readXattrs } from './inodes.ffi.ts';
+import { KiB } from '../../core/units.ts';
+import { findExtents, prefetch, readXattrs } from './inodes.ffi.ts';
 import { bytesIn } from './tar-entry.ts';
 import { TarWriter, type WrittenEntry } from './tar-writer.ts';
 import type { Tree } from './tree.ts';
 
-const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants;
+const READ = fs.constants.O_RDONLY | fs.constants.O_NOFOLLOW | fs.constants.O_NONBLOCK;
+const AHEAD = { entries: 256, bytesEach: 128 * KiB };
 
 /** An overlay keeps its own marks under this prefix, and doubles its last word for a guest's attribute of such a name. */
 const OVERLAY = 'user.overlay.';
@@ -41,7 +43,7 @@ export class Packer {
     if (!type || path === '') return;
     const entry = this.#describe(path, real, type, stats);
     if (entry.type !== 'file' || stats.size === 0n) return yield* this.#writer.add(entry);
-    const fd = fs.openSync(this.#tree.at(real), O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+    const fd = fs.openSync(this.#tree.at(real), READ);
     try {
       entry.size = Number(stats.size);
       const extents = stats.blocks * 512n < stats.size ? findExtents(fd, entry.size) : undefined;
@@ -81,8 +83,22 @@ export class Packer {
   }
 }
 
+/** As `Tree.walk`. Small files that are not cached would otherwise each wait for the disk in turn. */
+export function* walkReadingAhead(tree: Tree, real: string): ReturnType<Tree['walk']> {
+  const waiting = [];
+  for (const found of tree.walk(real)) {
+    if (found.stats.isFile() && found.stats.blocks > 0n) {
+      const fd = fs.openSync(tree.at(found.path), READ);
+      prefetch(fd, AHEAD.bytesEach);
+      fs.closeSync(fd);
+    }
+    if (waiting.push(found) === 2 * AHEAD.entries) yield* waiting.splice(0, AHEAD.entries);
+  }
+  yield* waiting;
+}
+
 export function* packLayer(tree: Tree): Generator<Buffer> {
   const packer = new Packer(tree, { isRawLayer: true });
-  for (const { path, stats } of tree.walk('')) yield* packer.add(path, path, stats);
+  for (const { path, stats } of walkReadingAhead(tree, '')) yield* packer.add(path, path, stats);
   yield* packer.finish();
 }
