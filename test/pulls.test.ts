@@ -104,9 +104,9 @@ describe('a pull', () => {
     expect(resolver.asked).toHaveLength(asked);
   });
 
-  test('from a private registry needs the lines that its refusal gives', async () => {
+  test('from a private registry needs the line that its refusal gives', async () => {
     const { error } = await build(unlisted.push('app', pinned));
-    expect(error).toContain(`\nimages:\n  hosts:\n    "${unlisted.name}": { plainHttp: true }`);
+    expect(error).toContain(`images: { hosts: { "${unlisted.name}": { plainHttp: true } } }`);
     expect(unlisted.connections).toBe(0);
     expect(JSON.stringify(await auditOf(server, 'type=image.pull'))).toContain(`Could not get ${unlisted.name}/app`);
   });
@@ -207,6 +207,13 @@ describe('the cache', () => {
   });
 });
 
+test('a layer may be empty or lack its end mark, and an image may have none', async () => {
+  const unended = (await tarOf({ said: 'short\n' })).subarray(0, 512 + 6);
+  const image = await makeImage({ layers: [shell, Buffer.alloc(0), unended] });
+  expect(await inside(await built(near.push('odd', image)), READ)).toBe('short\n');
+  await built(near.push('nothing', await makeImage()));
+});
+
 describe('a policy that limits images', () => {
   const options = { policy: 'picky' };
 
@@ -253,4 +260,15 @@ test.each([
   });
   expect(await inside(await built({ type: 'archive', upload }), READ)).toBe('saved\n');
   expect((await build({ type: 'archive', upload }, { policy: 'picky' })).error).toContain('- "archive"');
+});
+
+test('prune empties the cache for good', async () => {
+  const image = await imageOf({});
+  const reference = near.push('pruned', image);
+  await built(reference);
+  expect((await server.cli(['prune'])).status).toBe(0);
+  await server.signal('SIGKILL');
+  await server.start();
+  await built(reference);
+  expect(downloadsOf(near, topLayer(image))).toBe(2);
 });

@@ -158,13 +158,13 @@ export class ImageHosts {
     }
     // As Docker assumes of a registry on loopback.
     const isPlain = !target.tls || (isRegistry && target.isLocal);
-    const lines = [
+    const entries = [
       ...(isRegistry || this.isListed ? [] : [`"${this.#registry}": {}`]),
       `"${name}": ${isPlain ? '{ plainHttp: true }' : '{}'}`,
     ];
     const unless = isPlain && target.tls ? ' (without plainHttp, if it speaks TLS)' : '';
     return new StockadeError('denied', message, {
-      hint: `Add this to stockade.yaml${unless}, and run "stockade reload":\nimages:\n  hosts:\n    ${lines.join('\n    ')}`,
+      hint: `Add this to stockade.yaml${unless}, and run "stockade reload":  images: { hosts: { ${entries.join(', ')} } }`,
     });
   }
 }

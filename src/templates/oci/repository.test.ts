@@ -87,10 +87,10 @@ describe('the address check', () => {
   test.each([
     ['on loopback', localApp, local],
     ['under a private name', insideApp, inside],
-  ])('closes a registry %s, and the lines of the refusal open it', async (_, reference, registry) => {
+  ])('closes a registry %s, and the line in the refusal opens it', async (_, reference, registry) => {
     const { code, message } = await failure(reference);
     expect([code, registry.connections]).toEqual(['denied', 0]);
-    expect(await pull(reference, { config: message.slice(message.indexOf('\nimages:')) })).toEqual(WHOLE);
+    expect(await pull(reference, { config: message.slice(message.indexOf('images: {')) })).toEqual(WHOLE);
   });
 
   test('does not tell what a private name leads to', async () => {
@@ -104,7 +104,7 @@ describe('the address check', () => {
     outside.intercept = intercept();
     const { code, message } = await failure(app, { config: inside.config });
     expect([code, inside.connections]).toEqual(['denied', 0]);
-    await pull(app, { config: message.slice(message.indexOf('\nimages:')) }).catch(() => {});
+    await pull(app, { config: message.slice(message.indexOf('images: {')) }).catch(() => {});
     expect(inside.received.length).toBeGreaterThan(0);
   });
 
