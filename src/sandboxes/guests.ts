@@ -95,7 +95,7 @@ export class Guests {
   #mustWait({ sandbox, booting }: Visit): boolean {
     requireThawed(sandbox.record);
     sandbox.usedAtMs = Date.now();
-    return !booting && (sandbox.rebooting || sandbox.record.paused !== undefined);
+    return !booting && (sandbox.reboot ?? sandbox.record.paused) !== undefined;
   }
 
   #spend(sandbox: Sandbox, events: number): void {

@@ -70,6 +70,7 @@ export class Lives {
       await this.#extend(caller, sandbox, request.timeout);
       return false;
     });
+    await sandbox.reboot;
     return { sandbox, resumed };
   }
 
@@ -120,7 +121,9 @@ export class Lives {
   }
 
   /** Resolves when it is running. It throws for one that no request may resume. */
-  wake({ sandbox, actor, signal }: Visit): Promise<void> {
+  async wake({ sandbox, actor, signal }: Visit): Promise<void> {
+    // If it did not become ready, that is for whoever booted it to hear.
+    await sandbox.reboot?.catch(() => {});
     return this.#inTurn(sandbox, async ({ record }) => {
       if (!record.paused) return;
       if (!isReachable(record)) throw pausedError(record);
@@ -212,8 +215,8 @@ export class Lives {
   }
 
   #expireThoseWithNoWorker(): void {
-    for (const { record, ref, deadlineMs, rebooting } of this.#sandboxes.all()) {
-      if (record.slot || rebooting || !hasDeadline(record) || deadlineMs > Date.now()) continue;
+    for (const { record, ref, deadlineMs, reboot } of this.#sandboxes.all()) {
+      if (record.slot || reboot || !hasDeadline(record) || deadlineMs > Date.now()) continue;
       const ending = record.lifecycle.onTimeout === 'kill' ? this.#sandboxes.ended(ref, TIMED_OUT) : this.expired(ref);
       ending.catch((error) => this.#parts.log(`${ref.id} was not paused at its deadline`, error));
     }

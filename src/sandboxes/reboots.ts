@@ -5,7 +5,7 @@ import { lifeOf, type Sandbox, type SandboxRecord, storedFor } from './sandbox.t
 import type { Boot, Sandboxes, SandboxesParts } from './sandboxes.ts';
 import type { StartCommands } from './start-command.ts';
 
-/** Gives a sandbox new processes, in a new epoch, under the same id and tokens. Call these in its turn. */
+/** Gives a sandbox new processes, in a new epoch, under the same id and tokens. Call these in its turn, and await `sandbox.reboot` after it. */
 export class Reboots {
   readonly #parts: SandboxesParts;
   readonly #sandboxes: Sandboxes;
@@ -44,23 +44,26 @@ export class Reboots {
     );
   }
 
-  /** If its start command fails, the sandbox stays up: its files are worth more than a clean failure. */
-  async #reboot(
+  /**
+   * The wait for its start command is left to `sandbox.reboot`: a guest can draw that out, and must not thereby keep
+   * a freeze or a reload from its turn. If it fails the sandbox stays up, since its files are worth more than a clean failure.
+   */
+  #reboot(
     sandbox: Sandbox,
     actor: string | undefined,
     signal: AbortSignal,
     replace: () => Promise<void>,
   ): Promise<void> {
-    sandbox.rebooting = true;
-    try {
-      await replace();
-      await this.#startCommands.run(sandbox, actor, signal).catch((cause: unknown) => {
-        const { code, message } = StockadeError.from(cause);
-        throw new StockadeError(code, `The sandbox is running, but is not ready. ${message}`, { cause });
-      });
-    } finally {
-      sandbox.rebooting = false;
-    }
+    const replaced = replace();
+    const notReady = (cause: unknown): never => {
+      const { code, message } = StockadeError.from(cause);
+      throw new StockadeError(code, `The sandbox has booted, but is not ready. ${message}`, { cause });
+    };
+    const reboot = replaced.then(() => this.#startCommands.run(sandbox, actor, signal).catch(notReady));
+    const over = (): void => void (sandbox.reboot === reboot && (sandbox.reboot = undefined));
+    sandbox.reboot = reboot;
+    reboot.then(over, over);
+    return replaced;
   }
 
   /** The row is the switch: until it is written the old epoch is the sandbox, and a crash leaves that. */

@@ -119,8 +119,8 @@ export class Sandbox {
   gone: StockadeError | undefined;
   /** When a call to it last began. */
   usedAtMs = 0;
-  /** Set while it is being resumed or reset. Calls wait for that. */
-  rebooting = false;
+  /** Set while it boots again, until its start command is ready. Calls wait for that. */
+  reboot: Promise<void> | undefined;
   readonly #stopObservers = new Set<(why: StockadeError) => void>();
   readonly #termsObservers = new Set<() => void>();
   readonly #observers = new Set<(gone: StockadeError) => void>();

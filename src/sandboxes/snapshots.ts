@@ -9,7 +9,7 @@ import type { Creation } from './creation.ts';
 import type { LayerArchives } from './layer-archives.ts';
 import type { Lives } from './lives.ts';
 import type { Reboots } from './reboots.ts';
-import { hasDeadline, pausedError, requireThawed, type Sandbox } from './sandbox.ts';
+import { hasDeadline, pausedError, requireThawed, type Sandbox, storedFor } from './sandbox.ts';
 import { eventOf } from './sandbox-events.ts';
 import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
 
@@ -139,6 +139,7 @@ export class Snapshots {
         );
         await reboots.fromOrigin(sandbox, caller.id, origin, signal);
       });
+      await sandbox.reboot;
       return sandbox;
     } finally {
       await release();
@@ -152,22 +153,22 @@ export class Snapshots {
     const releases: HeldLayer['release'][] = [];
     await storage.requireRoom(record.project, 0);
     try {
-      const environment = await sandboxes.change(sandbox, async (): Promise<Environment> => {
-        const { slot, disk, environment: current, limits } = record;
-        releases.push(storage.hold(partsOf(current.image)));
-        const own =
-          slot || disk
-            ? await storage.capture(slot ? { sandbox: sandbox.ref } : { stored: disk as string })
-            : undefined;
-        if (own) releases.push(own.release);
-        await storage.requireRoom(record.project, own?.bytes ?? 0);
-        const layers = [...current.image.layers, ...(own ? [own.layer] : [])];
-        return { ...current, image: { ...current.image, layers }, cpus: limits.cpus, memoryBytes: limits.memoryBytes };
+      // The copy begins in the sandbox's turn, and does not keep a freeze or a reload waiting.
+      const { current, capturing } = await sandboxes.change(sandbox, async () => {
+        const { slot, disk, environment } = record;
+        const source = slot ? { sandbox: sandbox.ref } : disk && { stored: disk };
+        releases.push(storage.hold(storedFor(record)));
+        return { current: environment, capturing: source ? storage.capture(source) : undefined };
       });
+      const own = await capturing;
+      if (own) releases.push(own.release);
+      await storage.requireRoom(record.project, own?.bytes ?? 0);
+      const image = { ...current.image, layers: [...current.image.layers, ...(own ? [own.layer] : [])] };
+      const environment = { ...current, image, cpus: record.limits.cpus, memoryBytes: record.limits.memoryBytes };
       if (environment.image.layers.length > MAX_LAYERS) {
-        const { image, release } = await layerArchives.squash(record.project, environment.image, signal);
-        releases.push(release);
-        environment.image = image;
+        const squashed = await layerArchives.squash(record.project, image, signal);
+        releases.push(squashed.release);
+        environment.image = squashed.image;
       }
       // A caller that has hung up will never learn of it.
       signal.throwIfAborted();
