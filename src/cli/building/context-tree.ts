@@ -76,6 +76,7 @@ export class ContextTree {
     const excludes = IgnoreRules.of(excluded);
     const take = (names: string[]): boolean => {
       const real = this.#resolve(names);
+      if (!real && this.#isLink(names) && !excludes.ignores(names.slice(-1))) throw this.#notFound(names.join('/'));
       if (!real) return false;
       const stats = lstatSync(this.#locate(real));
       if (!stats.isDirectory() && excludes.ignores(names.slice(-1))) return false;
@@ -118,6 +119,13 @@ export class ContextTree {
       } else names.push(name);
     }
     return names;
+  }
+
+  #isLink(names: string[]): boolean {
+    const above = this.#resolve(names.slice(0, -1));
+    const path = above && [...above, ...names.slice(-1)];
+    if (!path || this.#ignored.ignores(path)) return false;
+    return tolerating(['ENOENT', 'ENOTDIR'], () => lstatSync(this.#locate(path)).isSymbolicLink()) ?? false;
   }
 
   #glob([pattern, ...rest]: string[], above: string[], isDeep = false): string[][] {

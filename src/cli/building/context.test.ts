@@ -70,7 +70,7 @@ describe('what a COPY takes', () => {
 
   test('no link or path leads out of the context', () => {
     const { names, select } = contextOf({ up: '->../outside', far: '->~/outside', key: '->up/key', loop: '->loop' });
-    for (const source of ['up', 'up/key', 'far/key', 'key', 'loop', '../outside/key'])
+    for (const source of ['up', 'up/key', 'far/key', 'key', 'k*', 'loop', '../outside/key'])
       expect(() => names(source), source).toThrow("is not in the build's context");
     expect(names('*/* up/k* far/*')).toBe('');
     expect([...select('.').values()].every(({ target }) => target)).toBe(true);
