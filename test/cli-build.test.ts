@@ -210,6 +210,7 @@ test('templates are listed, tagged and deleted', async () => {
   expect((await succeed(['templates'])).stdout).toMatch(/^tool +\S*stable/m);
   await succeed(['build', '-f', '-', '-t', 'child'], { input: 'FROM tool:stable\nRUN test $V = 1' });
   await succeed(['templates', 'rm', 'tool:lts']);
+  expect((await server.cli(['templates', 'rm', 'tool:default'])).stderr).toContain('give only its name');
   expect(await tags()).toEqual(['1', 'default', 'stable']);
   expect(await server.cli(['templates', 'rm', 'none', 'tool'])).toMatchObject({ status: 125, stdout: 'tool\n' });
   expect(await tags()).toBeUndefined();

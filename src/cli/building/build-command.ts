@@ -63,9 +63,10 @@ function namingOf(references: string[] = []): { name?: string; tags?: string[] }
   return { name: parts[0]?.[0], tags: parts.length > 0 ? parts.map(([, tag = 'default']) => tag) : undefined };
 }
 
-function summary({ id, name: given, tags: [tag], entrypoint = [], cmd = [], durationMs }: BuildDone): string {
+function summary({ id, name: given, tags: [tag], entrypoint = [], cmd = [] }: BuildDone): string {
   const name = terminalText((given ?? id) + (tag === undefined || tag === 'default' ? '' : `:${tag}`));
-  const time = formatDuration(durationMs < 1000 ? durationMs : Math.round(durationMs / 1000) * 1000);
+  const seconds = process.uptime();
+  const time = formatDuration(1000 * (seconds < 1 ? seconds : Math.round(seconds)));
   const next = `stockade run --template ${name}${entrypoint.length + cmd.length > 0 ? '' : ' -it'}`;
   return `built ${name} in ${time}. Try it:\n  ${next}`;
 }

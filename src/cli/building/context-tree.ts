@@ -26,6 +26,11 @@ const LEAVE_OUT = 'List what the build does not need in .dockerignore.';
 
 const namesOf = (path: string): string[] => cleanPath(path).split('/').filter(Boolean);
 
+/** A directory stays in sight if an exception may keep something in it. */
+function isHidden(rules: IgnoreRules, names: string[], isDirectory = false): boolean {
+  return names.length > 0 && rules.ignores(names) && !(isDirectory && rules.mayKeepBelow(names));
+}
+
 class Gathered {
   readonly entries: Entries = new Map();
   readonly #limits: ContextLimits;
@@ -96,10 +101,6 @@ export class ContextTree {
     return `${this.#root}/${names.join('/')}`;
   }
 
-  #isHidden(rules: IgnoreRules, names: string[], isDirectory: boolean): boolean {
-    return names.length > 0 && rules.ignores(names) && !(isDirectory && rules.mayKeepBelow(names));
-  }
-
   /** Follows links as if the context were the whole filesystem. Undefined if the path leads nowhere. */
   #resolve(path: string[], ignored = this.#ignored): string[] | undefined {
     const ahead = [...path];
@@ -110,7 +111,7 @@ export class ContextTree {
       if (['', '.', '..'].includes(name)) continue;
       const location = this.#locate([...names, name]);
       const stats = tolerating(['ENOENT', 'ENOTDIR'], () => lstatSync(location));
-      if (!stats || this.#isHidden(ignored, [...names, name], stats.isDirectory())) return undefined;
+      if (!stats || isHidden(ignored, [...names, name], stats.isDirectory())) return undefined;
       if (stats.isSymbolicLink()) {
         if (++links > MAX_LINKS) return undefined;
         const target = readlinkSync(location);
@@ -150,17 +151,11 @@ export class ContextTree {
     const location = this.#locate(names);
     let isKept = stats.isFile() || stats.isSymbolicLink();
     if (stats.isDirectory()) {
-      isKept = ![this.#ignored, excludes].some((rules, index) =>
-        this.#isHidden(rules, names.slice(index * depth), false),
-      );
+      isKept = !isHidden(this.#ignored, names) && !isHidden(excludes, names.slice(depth));
       for (const child of readdirSync(location, { withFileTypes: true })) {
         const path = [...names, child.name];
         const isDirectory = child.isDirectory();
-        if (
-          this.#isHidden(this.#ignored, path, isDirectory) ||
-          this.#isHidden(excludes, path.slice(depth), isDirectory)
-        )
-          continue;
+        if (isHidden(this.#ignored, path, isDirectory) || isHidden(excludes, path.slice(depth), isDirectory)) continue;
         const childName = name ? `${name}/${child.name}` : child.name;
         if (this.#walk(walk, path, childName, statChild(location, child.name))) isKept = true;
       }

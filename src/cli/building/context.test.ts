@@ -40,6 +40,12 @@ function contextOf(files, { ignore = '', ...limits } = {}) {
   };
 }
 
+function misremember(home) {
+  const memory = `${home}/cache/${fs.readdirSync(`${home}/cache`)[0]}`;
+  fs.writeFileSync(memory, fs.readFileSync(memory, 'utf8').replace(/:".*"/, ':"other"'));
+  return memory;
+}
+
 describe('what a COPY takes', () => {
   const files = { 'a.md': '', '.b': '', 'src/[id].ts': '', 'src/c.md': '', 'src/deep/c.md': '', 'lib/d/e': '' };
 
@@ -109,8 +115,7 @@ describe("an upload's hash", () => {
     const first = hash();
     expect(fs.existsSync(`${home}/cache`)).toBe(false);
     expect(hash(LATER)).toBe(first);
-    const memory = `${home}/cache/${fs.readdirSync(`${home}/cache`)[0]}`;
-    fs.writeFileSync(memory, fs.readFileSync(memory, 'utf8').replace(/:".*"/, ':"other"'));
+    const memory = misremember(home);
     expect(hash(LATER)).not.toBe(first);
     fs.writeFileSync(memory, '{"cut');
     expect(hash(LATER)).toBe(first);
@@ -142,6 +147,14 @@ describe('an archive', () => {
     execFileSync('tar', ['-xpC', copy], { input: await hashed(context)() });
     execFileSync('diff', ['-r', '--no-dereference', context.root, copy]);
     expect(fs.statSync(`${copy}/empty`).mode & 0o7777).toBe(0o4751);
+  });
+
+  test('fails if a remembered hash is wrong, and the next one is right', async () => {
+    const context = contextOf({ a: '1' });
+    context.hash(LATER);
+    misremember(context.home);
+    await expect(hashed(context)()).rejects.toThrow('changed while it was being read');
+    expect(await hashed(context)()).toHaveLength(2048);
   });
 
   test.each([

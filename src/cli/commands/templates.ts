@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import type { TemplateJson } from '../../api/admin/build-routes.ts';
+import { StockadeError } from '../../core/errors.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { ADMIN } from '../api-client.ts';
 import { report } from '../failure.ts';
@@ -34,6 +35,13 @@ async function tag(target: string, wanted: string[], options: Options): Promise<
 }
 
 async function remove(references: string[], options: Options): Promise<void> {
+  // The API reads it as the whole template, with every other tag.
+  const unclear = references.find((reference) => /:default$/i.test(reference));
+  if (unclear) {
+    throw new StockadeError('invalid_argument', `${unclear} cannot be deleted alone`, {
+      hint: 'To delete the template with all its tags, give only its name.',
+    });
+  }
   const client = await connect(options);
   const removed: { id: string }[] = [];
   for (const id of references) {
