@@ -19,11 +19,12 @@ export class Leftovers {
 
   /** A crash may have cut a deletion short, and a database may have been put back without its layers. */
   async recover(): Promise<void> {
-    const { storage, steps } = this.#parts;
+    const { storage } = this.#parts;
     await this.collect();
-    if (steps.entries().length === 0) return;
+    const caches = [...storage.caches.values()].filter((cache) => cache.entries().some(({ layers }) => layers.length));
+    if (caches.length === 0) return;
     const stored = new Set((await storage.list()).map(({ id }) => id));
-    await steps.drop(({ layers }) => !layers.every((id) => stored.has(id)));
+    for (const cache of caches) await cache.drop(({ layers }) => !layers.every((id) => stored.has(id)));
   }
 
   collect(): Promise<void> {
