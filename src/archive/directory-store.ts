@@ -1,0 +1,62 @@
+import { constants, createReadStream } from 'node:fs';
+import { access, mkdir, rm } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { errnoOf, StockadeError } from '../core/errors.ts';
+import { MiB } from '../core/units.ts';
+import type { Bytes } from './byte-reader.ts';
+import { syncPath, writeDurably } from './durable-file.ts';
+import type { ObjectStore } from './object-store.ts';
+
+/** The root is never made here: one that is missing may be a disk that is not mounted. */
+export class DirectoryStore implements ObjectStore {
+  readonly place: string;
+  readonly #root: string;
+
+  constructor(root: string, place = root) {
+    this.#root = root;
+    this.place = place;
+  }
+
+  put(name: string, bytes: Bytes, signal: AbortSignal): Promise<void> {
+    return this.#change(name, async (path) => {
+      await mkdir(dirname(path), { recursive: true, mode: 0o700 });
+      await rm(path, { force: true });
+      await writeDurably(path, bytes, signal);
+      for (const dir of [dirname(path), this.#root]) await syncPath(dir);
+    });
+  }
+
+  async *get(name: string, signal: AbortSignal): AsyncGenerator<Buffer> {
+    await access(this.#root).catch((error) => Promise.reject(this.#explain(error)));
+    try {
+      yield* createReadStream(`${this.#root}/${name}`, { signal, highWaterMark: MiB });
+    } catch (error) {
+      throw errnoOf(error) === 'ENOENT'
+        ? new StockadeError('not_found', `Cold storage in ${this.place} has no object ${name}`)
+        : this.#explain(error);
+    }
+  }
+
+  remove(name: string): Promise<void> {
+    return this.#change(name, (path) => rm(path, { force: true }));
+  }
+
+  async #change(name: string, change: (path: string) => Promise<void>): Promise<void> {
+    try {
+      await access(this.#root, constants.W_OK);
+      await change(`${this.#root}/${name}`);
+    } catch (error) {
+      throw this.#explain(error);
+    }
+  }
+
+  #explain(error: unknown): unknown {
+    const errno = errnoOf(error);
+    if (!errno) return error;
+    if (errno === 'ENOSPC' || errno === 'EDQUOT')
+      return new StockadeError('disk_full', `Cold storage in ${this.place} is full`);
+    return new StockadeError('unavailable', `Cannot use ${this.place} for cold storage (${errno})`, {
+      hint: `It must be a directory that the server, which runs with the user id ${process.getuid?.()}, can reach and write.`,
+    });
+  }
+}

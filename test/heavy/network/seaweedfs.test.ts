@@ -1,0 +1,49 @@
+import { existsSync, writeFileSync } from 'node:fs';
+import { Readable } from 'node:stream';
+import { AwsClient } from 'aws4fetch';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { objectStoreContract } from '../../contract/object-store.ts';
+import { s3StoreOf } from '../../support/s3.ts';
+import { until } from '../../support/server.ts';
+import { useDaemon } from './host-programs.ts';
+
+/** Debian has no S3 server. `test/heavy/run` puts this one here if the host has micromamba. */
+const WEED = '/var/cache/stockade-test/seaweedfs/bin/weed';
+const ORIGIN = 'http://127.0.0.1:8333';
+
+describe.skipIf(!existsSync(WEED))('SeaweedFS', () => {
+  const daemon = useDaemon('daemon', 'SIGKILL');
+  const [accessKey, secretKey] = ['test-id', 'test/secret+key'];
+  const env = { AWS_ACCESS_KEY_ID: accessKey, AWS_SECRET_ACCESS_KEY: secretKey };
+  const client = new AwsClient({ accessKeyId: accessKey, secretAccessKey: secretKey, service: 's3', retries: 0 });
+  const config = `coldStorage: { s3: { url: "${ORIGIN}/bucket", prefix: some/folder } }`;
+  const listed = async (query) =>
+    (await (await client.fetch(`${ORIGIN}/bucket?${query}`)).text()).split('<Key>').length - 1;
+
+  beforeAll(async () => {
+    const identities = [{ name: 'test', credentials: [{ accessKey, secretKey }], actions: ['Admin'] }];
+    writeFileSync(`${daemon.dir}/s3.json`, JSON.stringify({ identities }));
+    const flags = ['-ip=127.0.0.1', '-ip.bind=127.0.0.1', '-master.telemetry=false', '-master.volumeSizeLimitMB=64'];
+    await daemon.start(
+      [WEED, 'server', '-dir=.', '-volume.max=32', '-s3', '-s3.config=s3.json', ...flags],
+      'S3 API Server',
+    );
+    const makeBucket = () =>
+      client.fetch(`${ORIGIN}/bucket`, { method: 'PUT' }).then(
+        ({ ok }) => ok,
+        () => false,
+      );
+    await until(makeBucket, 'the bucket');
+  });
+
+  objectStoreContract(() => ({
+    store: s3StoreOf({ config, env }),
+    count: async () => (await listed('list-type=2')) + (await listed('uploads')),
+  }));
+
+  test('a wrong secret key is refused', async () => {
+    const store = s3StoreOf({ config, env }, { AWS_SECRET_ACCESS_KEY: 'wrong' });
+    const put = store.put('a/b', Readable.from([Buffer.of(1)]), new AbortController().signal);
+    await expect(put).rejects.toThrow('Check the secret key');
+  });
+});
