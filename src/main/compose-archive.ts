@@ -1,11 +1,33 @@
 import type { ArchiveServices } from '../api/admin/archive-routes.ts';
-import type { BuildServices } from '../api/admin/build-routes.ts';
-import type { VolumeServices } from '../api/admin/volume-routes.ts';
 import type { CoreServices } from '../api/services.ts';
+import { Backups } from '../archive/backups.ts';
+import { ColdChores } from '../archive/cold-chores.ts';
+import { ColdCopies } from '../archive/cold-copies.ts';
+import { ColdPlaces } from '../archive/cold-places.ts';
+import { ColdSnapshots } from '../archive/cold-snapshots.ts';
+import { sha256 } from '../core/ids.ts';
+import { posterFor } from '../gate/poster.ts';
+import { openStore, type Store } from '../store/store.ts';
 import type { Feature } from './feature.ts';
 
-export async function composeArchive(
-  _core: CoreServices & VolumeServices & BuildServices,
-): Promise<Feature<ArchiveServices>> {
-  return { services: {} };
+export const openBundledStore = (path: string): Promise<Store> =>
+  openStore(path, `${import.meta.dirname}/better_sqlite3.node`);
+
+export async function composeArchive(core: CoreServices): Promise<Feature<ArchiveServices>> {
+  const { config, store, secrets, stateDir } = core;
+  const post = posterFor(() => config.current.gate);
+  const places = new ColdPlaces(stateDir, () => config.current.coldStorage, post);
+  const { tag } = await store.db.selectFrom('storage_owner').select('tag').executeTakeFirstOrThrow();
+  // A restored data directory has another tag, and a copied one another path.
+  const owner = sha256(`${tag} ${stateDir}`).slice(0, 16);
+  const copies = new ColdCopies({ store, secrets, places, owner });
+  await copies.load();
+  const cold = new ColdSnapshots(core, copies);
+  const chores = new ColdChores(core, cold, copies);
+  const backups = new Backups({
+    ...core,
+    openStore: openBundledStore,
+    keepingColdObjects: (read) => chores.keepingObjects(read),
+  });
+  return { services: { archive: { cold, backups } }, start: () => chores.start(), close: () => chores.close() };
 }

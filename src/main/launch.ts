@@ -1,6 +1,7 @@
-import { type ChildProcess, spawn } from 'node:child_process';
+import { type ChildProcess, type IOType, spawn } from 'node:child_process';
 import * as fs from 'node:fs';
 import { resolve } from 'node:path';
+import { markUnfinished, type RestoreTask, requireFinished } from '../archive/restore-target.ts';
 import { configStamp, dataDirPaths } from '../config/data-dir.ts';
 import { loadConfig } from '../config/load.ts';
 import { rememberConfigFile } from '../config/reloading.ts';
@@ -27,6 +28,8 @@ export interface LaunchOptions {
   serve?: ServeFlags;
   config: string | undefined;
   idleExitMs: number | undefined;
+  /** With this it serves nobody: it fills the data directory from the backup on its stdin, and ends. */
+  restore?: RestoreTask;
 }
 
 /** A server that is ready to be run. Its data directory is locked, and its jailer is up. */
@@ -34,6 +37,8 @@ export interface Launch {
   /** In place of this process. */
   inForeground(): void;
   inBackground(): ChildProcess;
+  /** With pipes for stdin and stdout. The data directory stays locked until this process has ended too. */
+  asHelper(): ChildProcess;
 }
 
 /** Registers the CLI's key and STOCKADE_API_KEY as admin keys. The server is told only their hashes. */
@@ -102,7 +107,12 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
   }
   const { dataDir, held } = lockDataDir(options.dataDir);
   if (held === undefined) return undefined;
-  rememberConfigFile(dataDir, file);
+  const { restore } = options;
+  if (restore) await markUnfinished(dataDir);
+  else {
+    requireFinished(dataDir);
+    rememberConfigFile(dataDir, file);
+  }
   const uid = process.getuid?.();
   const instance = sha256(`${uid} ${dataDir}`).slice(0, 12);
   const paths = dataDirPaths(dataDir);
@@ -110,10 +120,10 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
   const privatePaths = [dataDir, resolve(options.dataDir), file.path, ...namedFiles, ...userPaths()];
   const { programDir, account } = await asRoot({ instance, uid: uid || undefined, hostDirectories, privatePaths });
   const stateDir = account ? instancePaths(instance).state : paths.state;
-  const settings: ServerSettings = {
-    ...{ instance, stateDir, config, port, idleExitMs: options.idleExitMs },
+  const settings: ServerSettings & { restore?: RestoreTask } = {
+    ...{ instance, stateDir, config, port, restore, idleExitMs: options.idleExitMs },
     configStamp: stamp,
-    operatorKeyHashes: operatorKeyHashes(instance, dataDir),
+    operatorKeyHashes: restore ? [] : operatorKeyHashes(instance, dataDir),
     seam: process.env.STOCKADE_SEAM === 'socket' ? 'socket' : 'direct',
   };
   const input = memoryFile(JSON.stringify(settings));
@@ -127,20 +137,19 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
   ];
   // Each lookup of a name takes a thread, and a few slow ones must not hold up those of other sandboxes.
   const env = { PATH: SYSTEM_PATH, UV_THREADPOOL_SIZE: '32' };
+  const start = (stdio: (IOType | number)[]): ChildProcess => {
+    const [program, ...args] = command(3);
+    return spawn(program as string, args, { cwd: '/', env, detached: true, stdio: [...stdio, input, held] });
+  };
   return {
+    asHelper: () => start(['pipe', 'pipe', 'inherit']),
     inForeground() {
       process.chdir('/');
       become(command(input), env, [input, held]);
     },
     inBackground() {
       const log = fs.openSync(paths.log, 'w', 0o600);
-      const [program, ...args] = command(3);
-      const child = spawn(program as string, args, {
-        cwd: '/',
-        env,
-        detached: true,
-        stdio: ['ignore', log, log, input, held],
-      });
+      const child = start(['ignore', log, log]);
       for (const fd of [log, input, held]) fs.closeSync(fd);
       child.unref();
       return child;

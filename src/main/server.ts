@@ -92,7 +92,9 @@ async function main(settings: ServerSettings): Promise<void> {
       http,
       idleExitMs,
       () =>
-        services.builds.isBusy || services.sandboxes.all().some(({ record }) => isReachable(record) && !record.purpose),
+        services.builds.isBusy ||
+        services.archive.cold.isBusy ||
+        services.sandboxes.all().some(({ record }) => isReachable(record) && !record.purpose),
       () => stop({ why: 'it was idle' }),
     );
 
@@ -117,7 +119,8 @@ const input = Number(process.argv[2]);
 const settings = JSON.parse(readFileSync(`/proc/self/fd/${input}`, 'utf8'));
 closeSync(input);
 process.title = 'stockade-server';
-await main(settings).catch((error: unknown) => {
+const run = settings.restore ? (await import('./restore.ts')).restore : main;
+await run(settings).catch((error: unknown) => {
   process.stderr.write(`stockade: ${StockadeError.from(error).message}\n`);
   process.exit(1);
 });

@@ -130,6 +130,11 @@ export class Secrets {
     return this.#vault.unseal(sealed, context);
   }
 
+  /** For a backup's key. It also says whether the master key is kept outside the data directory. */
+  sealWithMasterKey(text: string, context: string): { sealed: string; isKeyOutside: boolean } {
+    return { sealed: this.#vault.sealWithMasterKey(text, context), isKeyOutside: this.#vault.isMasterKeyOutside };
+  }
+
   /** For the server's own port on loopback. Its CA can sign for `localhost`, names under it and loopback addresses only. */
   loopbackCertificate(): Promise<Leaf & { root: string }> {
     return this.#loopback.issue();

@@ -57,6 +57,15 @@ export class Vault {
     throw new StockadeError('internal', 'A sealed value in the database has been changed, and cannot be opened');
   }
 
+  /** For what must open with the master key alone, and no database. A rotation does not carry it over. */
+  sealWithMasterKey(text: string, context: string): string {
+    return encrypt(this.#masterKey as string, text, context);
+  }
+
+  get isMasterKeyOutside(): boolean {
+    return this.#isOutside;
+  }
+
   /** One of the server's own keys, as it was given to `keep`. */
   async kept<T>(name: string): Promise<T | undefined> {
     const sealed = await this.#read(name);

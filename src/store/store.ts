@@ -15,6 +15,8 @@ export interface Store {
   sync(): Promise<void>;
   /** Does housekeeping that would otherwise fall on a request. Call it when little is going on. */
   tidy(): void;
+  /** Copies the database into a new file, a little in each turn of the event loop. The copy is as of the last turn. */
+  copyTo(path: string): Promise<void>;
   close(): Promise<void>;
 }
 
@@ -53,6 +55,10 @@ export async function openStore(path: string, nativeBinding?: string): Promise<S
     insertAll: (rows) => db.connection().execute(async () => insertAll(rows)),
     sync: () => promisify(fdatasync)(wal),
     tidy: () => void (sqlite.inTransaction || sqlite.pragma('wal_checkpoint(PASSIVE)')),
+    async copyTo(target) {
+      // A copy that begins inside a transaction ends at once, with no pages.
+      while ((await sqlite.backup(target)).totalPages === 0);
+    },
     async close() {
       await db.destroy();
       closeSync(wal);

@@ -1,0 +1,99 @@
+import type { Storage } from '../catalogue/storage.ts';
+import type { Image } from '../core/image.ts';
+import { FIRST_PROJECT } from '../core/roles.ts';
+import { GiB } from '../core/units.ts';
+import type { LayerArchives } from '../sandboxes/layer-archives.ts';
+import type { Workbenches } from '../sandboxes/workbenches.ts';
+import { buildOf, keyOfImage } from './backup-contents.ts';
+import type { Bytes } from './byte-reader.ts';
+import { roomFor } from './layer-room.ts';
+
+export interface RebuilderParts {
+  storage: Storage;
+  layerArchives: LayerArchives;
+  workbenches: Workbenches;
+}
+
+const LARGEST_BASE_BYTES = 32 * GiB;
+const VOLUME_PATH = '/volume';
+
+/**
+ * Makes a backup's layers and volumes again, under new ids: the old ones may still be on this machine, and belong to the
+ * data directory that was there before. All that it makes is held until `discard`.
+ */
+export class Rebuilder {
+  readonly #parts: RebuilderParts;
+  readonly #signal = new AbortController().signal;
+  readonly #images = new Map<string, Image>([[keyOfImage({ layers: [] }), { layers: [] }]]);
+  readonly #volumes = new Map<string, string>();
+  readonly #releases: (() => Promise<void>)[] = [];
+
+  constructor(parts: RebuilderParts) {
+    this.#parts = parts;
+  }
+
+  /** Layers that were not in the backup, being in cold storage, get ids too. */
+  imageFor(old: Image): Image {
+    const key = keyOfImage(old);
+    let image = this.#images.get(key);
+    if (image || old.layers.length === 0) return image ?? old;
+    const under = this.#under(old);
+    image = { ...under, layers: [...under.layers, this.#parts.storage.newId()] };
+    this.#images.set(key, image);
+    return image;
+  }
+
+  volumeFor(old: string): string {
+    return this.#volumes.get(old) ?? old;
+  }
+
+  async base(base: string, build: string, bytes: Bytes): Promise<void> {
+    const old = { base, layers: [] };
+    if (buildOf(base) !== build) return this.#unpack(old, { layers: [] }, bytes, LARGEST_BASE_BYTES);
+    this.#releases.push(this.#parts.storage.hold([base]));
+    // Booting on it is what tells root that it is needed.
+    await this.#parts.workbenches.use({ ...this.#bench, image: old }, async () => {});
+  }
+
+  layer(old: Image, storedBytes: number, bytes: Bytes): Promise<void> {
+    return this.#unpack(old, this.#under(old), bytes, roomFor(storedBytes));
+  }
+
+  async volume(old: string, sizeBytes: number, bytes: Bytes): Promise<void> {
+    const { storage, workbenches } = this.#parts;
+    const stored = storage.newId();
+    this.#releases.push(storage.hold([stored]));
+    await storage.createVolume(stored, sizeBytes);
+    const volumes = [{ volume: { stored }, path: VOLUME_PATH, readOnly: false }];
+    await workbenches.use({ ...this.#bench, image: { layers: [] }, volumes }, async (bench) => {
+      const call = await bench.call('applyArchive', { root: VOLUME_PATH, format: 'own', maxBytes: roomFor(sizeBytes) });
+      await call.upload(bytes);
+    });
+    this.#volumes.set(old, stored);
+  }
+
+  async discard(): Promise<void> {
+    for (const release of this.#releases.splice(0).reverse()) await release();
+  }
+
+  get #bench() {
+    return { project: FIRST_PROJECT, purpose: 'restoring a backup', signal: this.#signal };
+  }
+
+  #under(old: Image): Image {
+    return this.imageFor({ ...old, layers: old.layers.slice(0, -1) });
+  }
+
+  async #unpack(old: Image, under: Image, bytes: Bytes, maxBytes: number): Promise<void> {
+    const options = { format: 'own', maxBytes } as const;
+    const { layer, release } = await this.#parts.layerArchives.unpack(
+      FIRST_PROJECT,
+      under,
+      bytes,
+      options,
+      this.#signal,
+    );
+    this.#releases.push(release);
+    this.#images.set(keyOfImage(old), { ...under, layers: [...under.layers, layer] });
+  }
+}

@@ -1,0 +1,80 @@
+import type { AuditLog } from '../audit/audit-log.ts';
+import type { Version } from '../catalogue/template.ts';
+import type { SandboxRecord } from '../sandboxes/sandbox.ts';
+import { endEvent } from '../sandboxes/sandbox-events.ts';
+import type { Store } from '../store/store.ts';
+import { filesOf, readRows } from './backup-contents.ts';
+import type { Rebuilder } from './rebuilder.ts';
+import type { Restored } from './restore-target.ts';
+
+/** Their rows name layers or files that a backup leaves out. */
+const CACHES = ['build_cache', 'pulled_images'] as const;
+
+const LOST = {
+  reason: 'lost',
+  detail: 'it was running when the backup was made that this server was restored from',
+} as const;
+
+function movedVersion(version: Version, rebuilt: Rebuilder): Version {
+  const { environment, snapshot } = version;
+  const image = rebuilt.imageFor(environment.image);
+  const layer = image.layers.at(-1) as string;
+  return { ...version, environment: { ...environment, image }, snapshot: snapshot && { ...snapshot, layer } };
+}
+
+/** Its disk has become a layer, and its processes are on another machine or gone. */
+function movedSandbox(
+  record: SandboxRecord,
+  paused: NonNullable<SandboxRecord['paused']>,
+  rebuilt: Rebuilder,
+): SandboxRecord {
+  return {
+    ...record,
+    disk: undefined,
+    slot: undefined,
+    environment: { ...record.environment, image: rebuilt.imageFor(filesOf(record)) },
+    paused: { ...paused, memory: paused.memory === 'kept' ? 'lost' : paused.memory },
+    volumes: record.volumes.map((mount) =>
+      'stored' in mount.volume ? { ...mount, volume: { stored: rebuilt.volumeFor(mount.volume.stored) } } : mount,
+    ),
+  };
+}
+
+/** Makes a backup's database name what has been rebuilt. `tag` is what the new ids begin with. */
+export async function moveRows(store: Store, audit: AuditLog, rebuilt: Rebuilder, tag: string): Promise<Restored> {
+  const { db } = store;
+  const { templates, sandboxes, volumes, copies } = await readRows(store);
+  const write = (table: 'templates' | 'sandboxes', record: { id: string }) =>
+    db
+      .updateTable(table)
+      .set({ record: JSON.stringify(record) })
+      .where('id', '=', record.id)
+      .execute();
+  await db.updateTable('storage_owner').set({ tag }).execute();
+  for (const table of CACHES) await db.deleteFrom(table).execute();
+  await db.deleteFrom('cold_copies').where('sealed_key', 'is', null).execute();
+  for (const { id, stored } of volumes)
+    await db
+      .updateTable('volumes')
+      .set({ stored: rebuilt.volumeFor(stored) })
+      .where('id', '=', id)
+      .execute();
+  for (const template of templates) {
+    const moved = { ...template, versions: template.versions.map((version) => movedVersion(version, rebuilt)) };
+    await write('templates', moved);
+  }
+  for (const record of sandboxes) {
+    if (record.paused) await write('sandboxes', movedSandbox(record, record.paused, rebuilt));
+    else {
+      await audit.record(endEvent(record, LOST));
+      await db.deleteFrom('sandboxes').where('id', '=', record.id).execute();
+    }
+  }
+  const borrowed = [...copies.values()].flatMap(({ place, owner }) =>
+    place === null ? [] : `${place.replace(/\/$/, '')}/${owner}/`,
+  );
+  return {
+    lost: sandboxes.filter(({ paused, purpose }) => !paused && !purpose).length,
+    borrowedFrom: [...new Set(borrowed)],
+  };
+}
