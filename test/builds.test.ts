@@ -49,7 +49,7 @@ CMD hello`;
   const files = { 'src/hello': { content: 'echo "$GREETING"', mode: 0o755 } };
   const request = { name: 'staged', files, buildArgs: { WORD: 'hi' } };
   const first = await build(server, dockerfile, request);
-  expect(first.done).toMatchObject({ name: 'staged', tags: ['default'], cmd: ['/bin/sh', '-c', 'hello'], cached: 0 });
+  expect(first.done).toMatchObject({ name: 'staged', tags: ['default'], cmd: ['/bin/sh', '-c', 'hello'], cached: 2 });
   expect(await inside(first, 'pwd; hello; echo "[$WORD]"; sudo cat made; stat -c "%u %a" made bin/hello')).toBe(
     '/app\na b\n[]\nhi from root in /\n1234 4750\n1000 755\n',
   );
@@ -57,7 +57,8 @@ CMD hello`;
   const again = await build(server, dockerfile, request);
   expect([again.done.buildId, await bootCount()]).toEqual([first.done.buildId, boots]);
   const changed = await build(server, dockerfile.replace('~/built', '~/other'), request);
-  expect(cachedOf(changed)).toEqual(['RUN', 'WORKDIR', 'COPY', 'COPY']);
+  expect(await bootCount()).toBe(boots + 1);
+  expect(cachedOf(changed)).toEqual(['FROM', 'RUN', 'FROM', 'WORKDIR', 'COPY', 'COPY']);
 });
 
 test('a step is cached only for the same variables, user, policy and project, and not under force', async () => {
@@ -145,6 +146,8 @@ RUN --network=none --mount=type=cache,target=/c --mount=type=bind,source=f,targe
 USER user`;
   const built = await build(server, dockerfile, { files: { f: 'bound\n' }, policy: 'site' });
   expect(await inside(built, 'cat /seen /c/f /t/f /b/f 2>&-; true')).toBe('shared\nbound\n');
+  const { error } = await attemptBuild(server, 'FROM base\nRUN --mount=type=tmpfs,target=/proc true');
+  expect(error.message).toContain(`"/proc" is the sandbox's own`);
 });
 
 test('ADD fetches through the gate, follows a change, and checks a checksum', async () => {
@@ -200,9 +203,9 @@ test('nothing of a deleted template remains, once no other template uses it', as
   const dockerfile = 'FROM base AS first\nCOPY f /f\nRUN cat /f\nFROM base\nCOPY --from=first /f /g';
   await attemptBuild(server, 'FROM base\nCOPY f /f\nRUN false', { name: 'one', files: { f: early } });
   for (const name of ['one', 'two']) await build(server, dockerfile, { name, files: { f: marker } });
-  expect([(await filesWith(server, marker)).length, (await filesWith(server, early)).length]).toEqual([3, 2]);
+  expect([(await filesWith(server, marker)).length, (await filesWith(server, early)).length]).toEqual([4, 2]);
   expect((await remove('one')).status).toBe(204);
-  expect([(await filesWith(server, marker)).length, await filesWith(server, early)]).toEqual([3, []]);
+  expect([(await filesWith(server, marker)).length, await filesWith(server, early)]).toEqual([4, []]);
   expect((await remove('two')).status).toBe(204);
   expect(await filesWith(server, marker)).toEqual([]);
 });
@@ -212,7 +215,7 @@ test('an image goes with the last template that was built on it', async () => {
   const reference = images.push('acme/private:1', await makeImage({ layers: [{ f: marker }] }));
   for (const name of ['on-image', 'from-image']) await build(server, `FROM ${reference}`, { name });
   await remove('on-image');
-  expect((await build(server, `FROM ${reference}`, { name: 'from-image' })).notes[0]).toContain('pulled before');
+  expect((await build(server, `FROM ${reference}`, { name: 'from-image' })).steps[0].cached).toBe(true);
   await remove('from-image');
   expect(await filesWith(server, marker)).toEqual([]);
 });

@@ -1,5 +1,4 @@
 import { randomUUID } from 'node:crypto';
-import { isDeepStrictEqual } from 'node:util';
 import { type Caller, hasLapsed, requireRole } from '../access/caller.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
 import { parseReference } from '../catalogue/names.ts';
@@ -9,6 +8,7 @@ import type { Logger } from '../core/logger.ts';
 import type { RegistryLogin } from '../core/registry-login.ts';
 import { formatDuration } from '../core/units.ts';
 import type { Plan } from '../dockerfile/plan.ts';
+import { Benches } from './benches.ts';
 import type { BuildCache } from './build-cache.ts';
 import { type BuildHistory, type BuildRecord, hasEnded, type Report } from './build-history.ts';
 import { BuildLog } from './build-log.ts';
@@ -16,6 +16,7 @@ import { type BuildTerms, chooseBuildTerms, type PolicyWish } from './build-poli
 import type { Dialect, EngineParts, Job } from './job.ts';
 import type { Leftovers } from './leftovers.ts';
 import { stepCount, uploadsOf } from './plan-schema.ts';
+import { publish, templateGone } from './publication.ts';
 import { templateOf } from './references.ts';
 
 export interface BuildsParts extends EngineParts {
@@ -175,9 +176,9 @@ export class Builds {
     const { plan, dialect, force = false, pull = false, startCommand, readyCommand } = order;
     const releases: (() => unknown)[] = [];
     const used: [BuildCache, string][] = [];
+    const basics = { parts, caller, dialect, log, signal, terms: () => this.termsFor(caller, order) };
     const job: Job = {
-      ...{ parts, caller, template, dialect, force, pull, log, signal },
-      terms: () => this.termsFor(caller, order),
+      ...{ ...basics, template, force, pull, benches: new Benches(basics) },
       defer: (release) => void releases.push(release),
       used(cache, key) {
         used.push([cache, key]);
@@ -196,7 +197,7 @@ export class Builds {
       });
       job.terms();
       signal.throwIfAborted();
-      const found = await this.#publish(caller, record, environment, dialect);
+      const found = await publish(parts.catalogue, caller, record, environment, dialect);
       await this.#quietly(async () => {
         if (template === undefined) for (const [cache, key] of used) await cache.use(project, key, found.template.id);
         await parts.history.save(record, 'ready', { entries: log.entries });
@@ -208,6 +209,7 @@ export class Builds {
       await this.#fail(record, caller.id, { entries: log.entries, failure: error.message }, error.code);
       throw error;
     } finally {
+      await this.#quietly(() => job.benches.close());
       for (const release of releases.reverse()) await this.#quietly(release);
       await this.#quietly(() => this.#parts.leftovers.collect());
     }
@@ -229,25 +231,6 @@ export class Builds {
     if (note) job.log.note('info', `${note}, so the build runs under "${policy.name}"${added}`);
   }
 
-  /** A version that is there already is kept, and with it its warm pool. E2B's clients count on the build's own id. */
-  async #publish(caller: Caller, record: BuildRecord, environment: Environment, dialect: Dialect): Promise<Found> {
-    const { catalogue } = this.#parts;
-    const { id, project, tags } = record;
-    const named = record.template === undefined ? undefined : catalogue.find(project, record.template);
-    if (record.template !== undefined && !named) throw templateGone();
-    const candidates = named ? [named] : catalogue.list(project).filter(({ name }) => name === undefined);
-    for (const template of dialect === 'e2b' ? [] : candidates) {
-      const version = template.versions.find(
-        (each) =>
-          !each.snapshot &&
-          tags.every((tag) => each.tags.includes(tag)) &&
-          isDeepStrictEqual(each.environment, environment),
-      );
-      if (version) return catalogue.ready({ template, version });
-    }
-    return catalogue.add(caller, named?.id, { id, environment }, tags);
-  }
-
   async #fail(record: BuildRecord, actor: string | undefined, report: Report, code: string): Promise<void> {
     const { id: build, project, template } = record;
     const details = { build, template, code, step: report.entries.at(-1)?.step };
@@ -264,5 +247,3 @@ export class Builds {
     }
   }
 }
-
-const templateGone = (): StockadeError => new StockadeError('not_found', 'The template was deleted during its build');

@@ -54,7 +54,7 @@ async function inputOf(runner: StepRunner, draft: Draft, sources: Sources, copy:
       const { image, origins } = (await sources.open(runner, from.source)).environment;
       const pack = async (bench: Workbench): Promise<Bytes> =>
         (await bench.call('packPaths', { sources: from.paths, parents, exclude })).bytes();
-      const feed: Input['feed'] = (take) => runner.inWorkbench(image, {}, async (bench) => take(await pack(bench)));
+      const feed: Input['feed'] = (take) => runner.job.benches.use(image, {}, async (bench) => take(await pack(bench)));
       return { identity: [image.base, image.layers], request: { sources: from.paths }, origins, feed };
     }
   }

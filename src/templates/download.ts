@@ -35,7 +35,7 @@ export async function download(runner: StepRunner, url: URL, expected: string | 
     defer(uploads.cache.pin(caller.project, checksum));
     return checksum;
   };
-  await runner.inWorkbench(image, { access: 'network' }, async (bench) => {
+  await runner.job.benches.use(image, { access: 'network' }, async (bench) => {
     const config = { cmd: '/bin/sh', args: ['-c', SCRIPT], envs: { URL: url.href } };
     async function* body(): AsyncGenerator<Buffer> {
       for await (const { kind, bytes } of outputOf(runner.job, bench, { user: GUEST_USER.name, config })) {

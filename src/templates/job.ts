@@ -9,6 +9,7 @@ import type { Creation } from '../sandboxes/creation.ts';
 import type { LayerArchives } from '../sandboxes/layer-archives.ts';
 import type { StartCommands } from '../sandboxes/start-command.ts';
 import type { Workbenches } from '../sandboxes/workbenches.ts';
+import type { Benches } from './benches.ts';
 import type { BuildCache } from './build-cache.ts';
 import type { BuildLog } from './build-log.ts';
 import type { BuildTerms } from './build-policy.ts';
@@ -49,6 +50,7 @@ export interface Job {
   force: boolean;
   pull: boolean;
   log: BuildLog;
+  benches: Benches;
   signal: AbortSignal;
   /** As they are now: the config may be reloaded, or the key revoked, while the build runs. */
   terms(): BuildTerms;

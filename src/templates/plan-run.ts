@@ -29,11 +29,13 @@ export class PlanRun {
   readonly #job: Job;
   readonly #plan: Plan;
   readonly #shared: { sources: Sources; caches: CacheVolumes };
+  readonly #lastToChangeFiles: Step | undefined;
   #number = 0;
 
   constructor(job: Job, plan: Plan, login: RegistryLogin | undefined) {
     this.#job = job;
     this.#plan = plan;
+    this.#lastToChangeFiles = plan.stages.at(-1)?.steps.findLast(({ type }) => /^(run|copy|workdir)$/.test(type));
     this.#shared = { sources: new Sources(login), caches: new Map() };
   }
 
@@ -41,9 +43,11 @@ export class PlanRun {
     const { sources } = this.#shared;
     for (const stage of this.#plan.stages) {
       let draft = await this.#at(stage, async (runner) => {
-        runner.announce();
         const opened = await withRoomForLayers(runner, await sources.open(runner, stage.source));
-        return this.#job.dialect === 'e2b' ? fitForCommands(runner, opened) : opened;
+        const fit = this.#job.dialect === 'e2b' ? await fitForCommands(runner, opened) : opened;
+        // Whatever had to be fetched or made has announced the step by now.
+        runner.announce(true);
+        return fit;
       });
       for (const step of stage.steps) {
         draft = await this.#at(step, async (runner) =>
@@ -70,7 +74,10 @@ export class PlanRun {
     const { log, signal } = this.#job;
     const total = this.#plan.stages.length + stepCount(this.#plan) + 1;
     const heading = { number: ++this.#number, total, label: clip(place.label, MAX_LABEL_LENGTH), line: place.line };
-    const runner = new StepRunner(this.#job, heading, place.force ?? false);
+    const runner = new StepRunner(this.#job, heading, {
+      force: place.force,
+      isLast: place === this.#lastToChangeFiles,
+    });
     try {
       await nextTurn();
       signal.throwIfAborted();

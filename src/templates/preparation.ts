@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { StockadeError } from '../core/errors.ts';
 import { MAX_LAYERS } from '../core/image.ts';
-import { changed, withLayers } from './drafts.ts';
+import { changed } from './drafts.ts';
 import type { Draft } from './job.ts';
-import type { StepRunner } from './step-runner.ts';
+import { type StepRunner, stacked } from './step-runner.ts';
 
 /** The rest is left for one step's mounts, and for the snapshots of sandboxes. */
 const SQUASH_AT_LAYERS = MAX_LAYERS - 20;
@@ -13,7 +13,8 @@ async function prepare(runner: StepRunner, draft: Draft, skipUser: boolean): Pro
   const defaultUser = skipUser ? undefined : draft.environment.user;
   const { layers, facts } = await runner.apply(image, {
     recipe: ['prepare', skipUser, defaultUser, workdir],
-    async perform(bench) {
+    mayContinue: !skipUser,
+    async perform(bench, replacesTop) {
       const found = await (await bench.call('prepareImage', { skipUser, defaultUser })).result();
       if (found.foreign) {
         throw new StockadeError('unsupported', `The image's programs are for ${found.foreign}, and cannot run here`, {
@@ -23,10 +24,11 @@ async function prepare(runner: StepRunner, draft: Draft, skipUser: boolean): Pro
       const user = found.defaultUser ?? defaultUser;
       if (user !== undefined) await (await bench.call('ensureUser', { user })).result();
       if (workdir !== undefined) await (await bench.call('ensureDirectory', { path: workdir })).result();
-      return { user, lacks: found.lacks };
+      return { user, lacks: found.lacks, replacesTop };
     },
   });
-  const prepared = changed(withLayers(draft, layers), { user: facts.user ?? draft.environment.user });
+  const under = facts.replacesTop ? { ...image, layers: image.layers.slice(0, -1) } : image;
+  const prepared = changed(draft, { image: stacked(under, layers), user: facts.user ?? draft.environment.user });
   return { ...prepared, isPrepared: true, lacks: facts.lacks };
 }
 

@@ -1,4 +1,6 @@
+import { StockadeError } from '../core/errors.ts';
 import type { VolumeMount } from '../core/image.ts';
+import { mountPathsProblem } from '../core/mount-paths.ts';
 import { MiB } from '../core/units.ts';
 import type { CommandLine, Mount, Step } from '../dockerfile/plan.ts';
 import { entryOf } from '../policy/memo.ts';
@@ -54,6 +56,8 @@ export async function runStep(
     if (mount.type === 'bind') bound = await copyStep(runner, bound, sources, mount.copy);
     else directories.push([mount, (await absolutePath(runner, draft, mount.target)).replace(/(?<=.)\/$/, '')]);
   }
+  const problem = mountPathsProblem(directories.map(([, path]) => path));
+  if (problem) throw new StockadeError('invalid_argument', `Its mount's target ${problem}`);
   const [cmd = '', ...args] = argvOf(job, draft, step.command);
   const cwd = draft.environment.workdir ?? (job.dialect === 'e2b' ? undefined : '/');
   const request = { user: step.user ?? userOf(runner, draft), config: { cmd, args, cwd, envs: draft.variables } };

@@ -1,28 +1,30 @@
 import { sha256 } from '../core/ids.ts';
 import type { Image, VolumeMount } from '../core/image.ts';
+import { MiB } from '../core/units.ts';
 import { oncePer } from '../policy/memo.ts';
-import type { CallerNetwork } from '../policy/network.ts';
 import type { Policy } from '../policy/policy.ts';
 import type { Workbench } from '../sandboxes/workbenches.ts';
+import type { BenchTerms } from './benches.ts';
 import type { StepHeading } from './build-log.ts';
 import type { Job } from './job.ts';
 
-/** Work that runs the build's own code is done under the policy, with its network or with none. */
-type Access = 'network' | 'no-network';
-
-/** With none, the gate's CA and the presets' settings are not written, so a step cannot copy them into its layer. */
-const NO_GRANTS = { network: [], unmatched: 'deny', clients: { env: {}, files: {} } } satisfies Partial<Policy>;
-
-export interface Work<Facts> {
+export interface Work<Facts> extends Pick<BenchTerms, 'access' | 'env'> {
   /** All that the outcome depends on, besides the image and the policy. Only its hash is kept. */
   recipe: unknown[];
-  access?: Access;
-  env?: Record<string, string>;
   /** What it changes is thrown away. */
   onlyLooks?: boolean;
   /** Runs on a miss, before the workbench opens. */
   prepare?(): Promise<VolumeMount[]>;
-  perform(bench: Workbench): Promise<Facts>;
+  /** It may go on in the workbench that made the image's top layer, if that is still open. */
+  mayContinue?: boolean;
+  /** If it `continues`, its layer holds all of the top one too, and is to take its place. */
+  perform(bench: Workbench, continues: boolean): Promise<Facts>;
+}
+
+interface StepOptions {
+  force?: boolean;
+  /** No later step changes files, so the finish can use this one's workbench. */
+  isLast?: boolean;
 }
 
 interface Outcome<Facts> {
@@ -33,6 +35,9 @@ interface Outcome<Facts> {
 /** Raise it when the same recipe would come to give another result. */
 const RECIPES_VERSION = 1;
 
+/** Past this, copying a layer again takes longer than a new workbench would. */
+const MAX_COPIED_TWICE_BYTES = 32 * MiB;
+
 const digestOf = oncePer((policy: Policy) => sha256(JSON.stringify(policy)));
 
 export const stacked = ({ base, layers }: Image, more: string[]): Image => ({ base, layers: [...layers, ...more] });
@@ -41,14 +46,14 @@ export const stacked = ({ base, layers }: Image, more: string[]): Image => ({ ba
 export class StepRunner {
   readonly job: Job;
   readonly #heading: Omit<StepHeading, 'cached'>;
-  readonly #force: boolean;
+  readonly #options: StepOptions;
   #isAnnounced = false;
   #hasHit = false;
 
-  constructor(job: Job, heading: Omit<StepHeading, 'cached'>, force: boolean) {
+  constructor(job: Job, heading: Omit<StepHeading, 'cached'>, options: StepOptions) {
     this.job = job;
     this.#heading = heading;
-    this.#force = force || job.force;
+    this.#options = options;
   }
 
   /** Puts the step's heading in the log, if it is not there yet. */
@@ -69,16 +74,23 @@ export class StepRunner {
   apply<Facts>(image: Image, work: Work<Facts>): Promise<Outcome<Facts>> {
     const { policy, allowOut } = this.job.terms();
     const terms = work.access && [work.access, digestOf(policy), allowOut];
+    const { benches, defer } = this.job;
     return this.cached(image, [terms, ...work.recipe], async () => {
-      const volumes = await work.prepare?.();
-      return this.inWorkbench(image, { ...work, volumes }, async (bench) => {
-        const facts = await work.perform(bench);
+      const kept = work.mayContinue ? benches.take(image) : undefined;
+      const volumes = (await work.prepare?.()) ?? [];
+      const bench = kept ?? (await benches.open(image, { ...work, volumes }));
+      try {
+        const facts = await work.perform(bench, kept !== undefined);
         if (work.onlyLooks) return { layers: [], facts };
-        if (work.access) await (await bench.call('unconfigure', {})).result();
-        const { layer, release } = await bench.commit();
-        this.job.defer(release);
+        if (work.access || kept) await (await bench.call('unconfigure', {})).result();
+        const { layer, bytes, release } = await bench.commit();
+        defer(release);
+        const isWorthKeeping = this.#options.isLast && volumes.length === 0 && bytes <= MAX_COPIED_TWICE_BYTES;
+        if (isWorthKeeping) benches.keep(bench, stacked(image, [layer]));
         return { layers: [layer], facts };
-      });
+      } finally {
+        benches.dismiss(bench);
+      }
     });
   }
 
@@ -87,7 +99,7 @@ export class StepRunner {
     const { parts, caller, defer, used, template } = this.job;
     const { project } = caller;
     const key = sha256(JSON.stringify([RECIPES_VERSION, image.base, image.layers, recipe]));
-    const hit = this.#force ? undefined : parts.steps.get(project, key);
+    const hit = this.#options.force || this.job.force ? undefined : parts.steps.get(project, key);
     if (hit) {
       this.#hasHit = true;
       defer(parts.storage.hold(hit.layers));
@@ -105,23 +117,5 @@ export class StepRunner {
     const { parts, caller, signal } = this.job;
     this.announce();
     return parts.queue.run(caller.project, signal, () => this.note('info', 'Waiting for other builds'), work);
-  }
-
-  inWorkbench<T>(
-    image: Image,
-    { access, volumes, env }: Pick<Work<T>, 'access' | 'env'> & { volumes?: VolumeMount[] },
-    work: (bench: Workbench) => Promise<T>,
-  ): Promise<T> {
-    const { parts, caller, signal, log, dialect } = this.job;
-    const { policy, allowOut } = this.job.terms();
-    const network: CallerNetwork = access === 'network' ? { allowOut } : { allowInternetAccess: false };
-    const request = { project: caller.project, actor: caller, purpose: 'a build', image, volumes, env, signal };
-    const terms = access
-      ? { policy: access === 'network' ? policy : { ...policy, ...NO_GRANTS }, network }
-      : { diskBytes: policy.limits.diskBytes };
-    return parts.workbenches.use({ ...request, ...terms }, (bench) => {
-      parts.gateNotes.follow(bench.sandbox, log, dialect);
-      return work(bench);
-    });
   }
 }
