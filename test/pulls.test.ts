@@ -76,6 +76,12 @@ async function requestsOf(registry, work) {
 
 const downloadsOf = (registry, { digest }) => registry.received.filter(({ url }) => url.endsWith(digest)).length;
 const topLayer = ({ manifest }) => manifest.layers.at(-1);
+async function filesHolding(...texts) {
+  const { status, stdout } = await run('grep', ['-rlF', '-D', 'skip', texts.join('\n'), server.dataDir]);
+  expect(status).toBeLessThan(2);
+  return stdout;
+}
+
 const READ = 'read -r text < /said; echo "$text"';
 
 describe('a pull', () => {
@@ -199,10 +205,12 @@ describe('the cache', () => {
     // It knows the digests, and has a registry of its own that lacks the layer.
     const claimed = near.push('claimed', { ...image, blobs: new Map([...image.blobs].slice(0, -1)) });
     expect((await build(claimed, { key })).error).toContain('The registry lacks');
+    locked.intercept = undefined;
+    await built(reference, { key, login });
+    expect(downloadsOf(locked, topLayer(image))).toBe(2);
 
     const forms = [PASSWORD, btoa(`me:${PASSWORD}`)];
-    const search = await run('grep', ['-rlF', '-D', 'skip', ...forms.flatMap((form) => ['-e', form]), server.dataDir]);
-    expect(search).toMatchObject({ status: 1, stdout: '' });
+    expect(await filesHolding(...forms)).toBe('');
     for (const form of forms) expect(server.log).not.toContain(form);
   });
 });
@@ -262,11 +270,13 @@ test.each([
   expect((await build({ type: 'archive', upload }, { policy: 'picky' })).error).toContain('- "archive"');
 });
 
-test('prune empties the cache for good', async () => {
-  const image = await imageOf({});
+test("prune empties the cache for good, and leaves none of an image's variables", async () => {
+  const marker = randomBytes(12).toString('hex');
+  const image = await imageOf({}, { Env: [`TOKEN=${marker}`] });
   const reference = near.push('pruned', image);
   await built(reference);
   expect((await server.cli(['prune'])).status).toBe(0);
+  expect(await filesHolding(marker)).toBe('');
   await server.signal('SIGKILL');
   await server.start();
   await built(reference);

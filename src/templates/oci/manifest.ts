@@ -19,15 +19,20 @@ const LAYER_TYPE =
   /^application\/vnd\.(oci\.image\.layer\.(nondistributable\.)?v1|docker\.image\.rootfs\.(foreign\.)?diff)\.tar([+.](gzip|zstd))?$/;
 const MAX_INDEX_ENTRIES = 1000;
 const MAX_INDEX_DEPTH = 3;
+/** With this, containerd marks the attestations that it saves beside an image. */
+const SUBJECT = 'io.containerd.manifest.subject';
 
 // A descriptor's `urls` are never read: all comes from where the manifest did.
 const descriptor = z.object({ mediaType: z.string().optional(), digest, size: z.number().int().min(0) });
 export type Descriptor = z.output<typeof descriptor>;
 
 export const indexEntries = listOf(
-  descriptor.extend({ platform: z.object(platformKeys).nullish() }),
+  descriptor.extend({
+    platform: z.object(platformKeys).nullish(),
+    annotations: z.object({ [SUBJECT]: z.unknown().optional() }).nullish(),
+  }),
   MAX_INDEX_ENTRIES,
-);
+).transform((entries) => entries.filter(({ annotations }) => !annotations?.[SUBJECT]));
 
 const manifestSchema = z.object({
   schemaVersion: z.number(),

@@ -1,4 +1,5 @@
 import type { Cache, CacheEntry } from '../../catalogue/storage.ts';
+import { scrub } from '../../store/scrub.ts';
 import type { ImageSettings } from './image-config.ts';
 import type { PullsParts } from './parts.ts';
 
@@ -107,6 +108,8 @@ export class PullCache implements Cache {
     } finally {
       await release();
     }
+    // An image's variables may be secrets. A reader that holds the log up is reported by the next prune.
+    await scrub(store, ['pulled_images']).catch((error) => error.code === 'unavailable' || Promise.reject(error));
   }
 
   #of(project: string): CachedImage[] {

@@ -50,6 +50,15 @@ test.each([
   ['it, beside an empty index', () => dockerSave(image, { 'index.json': '{"manifests":null}' }), OLD],
   ["OCI's layout", () => ociLayout(image), NEW],
   ['it, gzipped', async () => gzipSync(await ociLayout(image)), NEW],
+  [
+    'it, with an attestation',
+    () =>
+      ociLayout(
+        image,
+        listing(entry(other, { annotations: { 'io.containerd.manifest.subject': image.digest } }), entry(image)),
+      ),
+    NEW,
+  ],
   ['it, with two tags', () => ociLayout(image, listing(entry(image), entry(image))), NEW],
   [
     'it, with two platforms',
