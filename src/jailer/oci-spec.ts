@@ -4,7 +4,11 @@ import type { SlotShape } from './requests.ts';
 import { SECCOMP_PROFILE } from './seccomp.ts';
 
 /** Enough to own files, change user and install packages. They count inside the sandbox's user namespace only. */
-const ROOT_CAPABILITIES = ['CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'SETGID', 'SETUID', 'SETFCAP'];
+const ROOT_CAPABILITIES = [
+  ...['CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'SETGID', 'SETUID', 'SETFCAP'],
+  // It does nothing in the host's network namespaces, but a server that an image has marked with it cannot start without.
+  'NET_BIND_SERVICE',
+];
 
 /** These describe the host, or what other sandboxes are doing. */
 const MASKED_IN_PROC = `acpi asound bus cmdline config.gz diskstats driver fs interrupts iomem ioports irq kallsyms kcore
