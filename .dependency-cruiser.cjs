@@ -1,10 +1,12 @@
 // Imports point down this table, never up. Within a row, folders do not import each other.
 const ROWS = [
   ['main', 'cli'],
+  ['client'],
   ['api'],
   ['retention'],
   ['archive'],
-  ['templates', 'volumes'],
+  ['sessions'],
+  ['templates', 'volumes', 'broker'],
   ['sandboxes'],
   ['catalogue'],
   ['worker', 'access', 'setup', 'secrets', 'approvals'],

@@ -1,6 +1,6 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { IncomingMessage } from 'node:http';
 import { clip } from '../audit/event.ts';
-import { ERROR_TABLE, type ErrorCode, StockadeError } from '../core/errors.ts';
+import { type ErrorCode, StockadeError } from '../core/errors.ts';
 import type { Services } from './services.ts';
 
 /** Who was asking, as far as that is known. */
@@ -44,24 +44,4 @@ export function noteFailure(
     audit.noteRepeatable(event, error.code, REFUSALS_IN_FULL);
   }
   return error;
-}
-
-export function sendJson(response: ServerResponse, status: number, body: unknown): void {
-  const text = JSON.stringify(body);
-  // The SDKs retry a 429 only if this is whole seconds.
-  if (status === 429) response.setHeader('Retry-After', '1');
-  response
-    .writeHead(status, {
-      'Content-Type': 'application/json',
-      'X-Content-Type-Options': 'nosniff',
-      'Content-Length': Buffer.byteLength(text),
-    })
-    .end(text);
-}
-
-/** E2B's clients read the status from `code`. A reply that has begun can only be cut, which no client takes for whole. */
-export function sendError(response: ServerResponse, { code, message }: StockadeError): void {
-  const status = ERROR_TABLE[code].http;
-  if (response.headersSent) response.destroy();
-  else sendJson(response, status, { code: status, message, error_code: code });
 }

@@ -3,8 +3,8 @@ import type { Context } from 'hono';
 import { z } from 'zod';
 import type { Caller } from '../access/caller.ts';
 import { parseInput } from '../core/parse.ts';
+import { parseJson, readBody } from '../core/request-body.ts';
 import { MiB } from '../core/units.ts';
-import { parseJson, readBody } from './request-body.ts';
 
 export interface RestEnv {
   Bindings: HttpBindings;

@@ -2,6 +2,7 @@ import type { Keys } from '../access/keys.ts';
 import type { Projects } from '../access/projects.ts';
 import type { Approvals } from '../approvals/approvals.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
+import type { Broker } from '../broker/broker.ts';
 import type { BuiltIns } from '../catalogue/built-ins.ts';
 import type { Catalogue } from '../catalogue/catalogue.ts';
 import type { Storage } from '../catalogue/storage.ts';
@@ -24,13 +25,31 @@ import type { PublicAddress } from './address.ts';
 import type { ArchiveServices } from './admin/archive-routes.ts';
 import type { AuditServices } from './admin/audit-routes.ts';
 import type { BuildServices } from './admin/build-routes.ts';
+import type { HistoryServices } from './admin/history-routes.ts';
+import type { ModelServices } from './admin/model-routes.ts';
+import type { ObjectServices } from './admin/object-routes.ts';
 import type { SandboxNotices } from './admin/sandbox-notices.ts';
+import type { SessionServices } from './admin/session-routes.ts';
 import type { StorageServices } from './admin/storage-routes.ts';
+import type { ToolServices } from './admin/tool-routes.ts';
+import type { UsageServices } from './admin/usage-routes.ts';
 import type { VolumeServices } from './admin/volume-routes.ts';
 import type { Passes } from './previews/passes.ts';
 
 /** All that the routes translate to. */
-export type Services = CoreServices & VolumeServices & BuildServices & ArchiveServices & StorageServices;
+export type Services = CoreServices &
+  AgentServices &
+  VolumeServices &
+  BuildServices &
+  ArchiveServices &
+  StorageServices;
+
+export type AgentServices = UsageServices &
+  HistoryServices &
+  ObjectServices &
+  ToolServices &
+  ModelServices &
+  SessionServices;
 
 export interface SandboxServices {
   storage: Storage;
@@ -51,6 +70,7 @@ export interface SandboxServices {
 
 export interface CoreServices extends SandboxServices {
   stateDir: string;
+  broker: Broker;
   config: LiveConfig;
   address: PublicAddress;
   passes: Passes;

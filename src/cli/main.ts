@@ -1,19 +1,23 @@
 import { Command, CommanderError } from 'commander';
 import { ERROR_TABLE } from '../core/errors.ts';
 import { VERSION } from '../core/version.ts';
+import { addAgent } from './commands/agent.ts';
 import { addApprovals } from './commands/approvals.ts';
 import { addAudit } from './commands/audit.ts';
 import { addBackup } from './commands/backup.ts';
 import { addBuild } from './commands/build.ts';
 import { addCp } from './commands/cp.ts';
+import { addDiff } from './commands/diff.ts';
 import { addDoctor } from './commands/doctor.ts';
 import { addEnv } from './commands/env.ts';
 import { addExec } from './commands/exec.ts';
 import { addForward } from './commands/forward.ts';
+import { addHistory } from './commands/history.ts';
 import { addKeys } from './commands/keys.ts';
 import { addKill } from './commands/kill.ts';
 import { addLogs } from './commands/logs.ts';
 import { addLs } from './commands/ls.ts';
+import { addObjects } from './commands/objects.ts';
 import { addPause } from './commands/pause.ts';
 import { addPolicy } from './commands/policy.ts';
 import { addPools } from './commands/pools.ts';
@@ -26,6 +30,8 @@ import { addSetup } from './commands/setup.ts';
 import { addSnapshots } from './commands/snapshots.ts';
 import { addStop } from './commands/stop.ts';
 import { addStorage } from './commands/storage.ts';
+import { addTools } from './commands/tools.ts';
+import { addUsage } from './commands/usage.ts';
 import { addVolumes } from './commands/volumes.ts';
 import { report } from './failure.ts';
 
@@ -55,6 +61,12 @@ const commands = [
   addSnapshots,
   addPools,
   addForward,
+  addAgent,
+  addUsage,
+  addHistory,
+  addObjects,
+  addTools,
+  addDiff,
   addBuild,
   addVolumes,
   addStorage,

@@ -8,10 +8,15 @@ import type { AuditSettings } from './audit-section.ts';
 import type { BuildSettings } from './build-section.ts';
 import type { ColdSettings } from './cold-section.ts';
 import type { ImagesSettings } from './images-section.ts';
+import type { ObjectsSettings } from './objects-section.ts';
+import type { PricesSettings } from './prices-section.ts';
+import type { ProvidersSettings } from './providers-section.ts';
 import type { FoundPresets } from './registries/presets.ts';
 import type { SecretsSettings } from './secrets-section.ts';
 import type { ServeSettings } from './serve-section.ts';
+import type { SessionsSettings } from './sessions-section.ts';
 import type { StorageSettings } from './storage-section.ts';
+import type { ToolsSettings } from './tools-section.ts';
 import type { VolumesSettings } from './volumes-section.ts';
 import type { WebhooksSettings } from './webhooks-section.ts';
 
@@ -44,6 +49,11 @@ export interface Config {
   /** Of `serve` as the file has it. The flags of `stockade serve` change the settings, and not this. */
   serveDigest: string;
   approvals: ApprovalsSettings;
+  providers: ProvidersSettings;
+  prices: PricesSettings;
+  tools: ToolsSettings;
+  objects: ObjectsSettings;
+  sessions: SessionsSettings;
   build: BuildSettings;
   images: ImagesSettings;
   volumes: VolumesSettings;

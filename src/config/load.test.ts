@@ -22,7 +22,7 @@ host:
   queue: { size: 0, wait: 0s }
 `;
 
-const BUILT_IN = [DEFAULT_POLICY, { name: 'strict' }, { name: 'open' }, { name: 'build' }];
+const BUILT_IN = [DEFAULT_POLICY, { name: 'strict' }, { name: 'open' }, { name: 'build' }, { name: 'agent' }];
 
 const read = (text) => parseConfig(text, 'stockade.yaml');
 const policyIn = (text, wanted) => read(text).policies.find(({ name }) => name === wanted);
@@ -92,7 +92,7 @@ test('an empty list of pools turns the pool off', () => expect(read('pools: []')
 
 test('every policy starts from the default one, wherever that is written', () => {
   const text = 'policies:\n  other:\n  default: { limits: { cpus: 7 } }';
-  expect(read(text).policies.map(({ limits }) => limits.cpus)).toEqual([7, 7, 7, 7, 7]);
+  expect(read(text).policies.map(({ limits }) => limits.cpus)).toEqual([7, 7, 7, 7, 7, 7]);
 });
 
 test('policies can share keys through anchors and merges', () => {
@@ -117,7 +117,10 @@ test.each([
     '5: policies.coder.limits.memory: expected a size with its unit, such as 512MiB, from',
   ],
   [SAMPLE.replace('0.5', '0,5'), '5: policies.coder.limits.cpus: expected a number of processors'],
-  [SAMPLE.replace(': coder', ': codre'), '2: defaultPolicy: expected one of default, strict, open, build, coder'],
+  [
+    SAMPLE.replace(': coder', ': codre'),
+    '2: defaultPolicy: expected one of default, strict, open, build, agent, coder',
+  ],
   ['policies:\n  strict: {}', '2: policies.strict: this policy is built in'],
   ['policies:\n  Default: {}', '2: policies.Default: expected "default"'],
   ['policies:\n  my policy: {}', '2: policies.my policy: expected a name'],

@@ -1,16 +1,7 @@
 import { z } from 'zod';
 import { sha256 } from '../core/ids.ts';
 import { GiB, MiB } from '../core/units.ts';
-import {
-  duration,
-  name,
-  notAvailable,
-  policySchema,
-  resolvePolicies,
-  section,
-  size,
-  wholeNumber,
-} from '../policy/schema.ts';
+import { duration, name, policySchema, resolvePolicies, section, size, wholeNumber } from '../policy/schema.ts';
 import { alertsSection } from './alerts-section.ts';
 import { approvalsSection } from './approvals-section.ts';
 import { auditSection } from './audit-section.ts';
@@ -22,11 +13,16 @@ import { gateSection, trustSection } from './gate-section.ts';
 import { hostCertificates } from './host-trust.ts';
 import type { HostView } from './host-view.ts';
 import { imagesSection } from './images-section.ts';
+import { objectsSection } from './objects-section.ts';
+import { pricesSection } from './prices-section.ts';
+import { providersSection } from './providers-section.ts';
 import { findPresets } from './registries/presets.ts';
 import { registriesSection } from './registries/section.ts';
 import { secretsSection } from './secrets-section.ts';
 import { serveSection } from './serve-section.ts';
+import { sessionsSection } from './sessions-section.ts';
 import { storageSection } from './storage-section.ts';
+import { toolsSection } from './tools-section.ts';
 import { volumesSection } from './volumes-section.ts';
 import { webhooksSection } from './webhooks-section.ts';
 
@@ -71,7 +67,11 @@ const file = (surroundings: Surroundings) =>
     volumes: volumesSection(surroundings),
     storage: storageSection(surroundings),
     coldStorage: coldSection(surroundings),
-    providers: notAvailable('this version of Stockade has no model gateway'),
+    providers: providersSection(surroundings),
+    prices: pricesSection(surroundings),
+    tools: toolsSection(surroundings),
+    objects: objectsSection(surroundings),
+    sessions: sessionsSection(surroundings),
     trust: trustSection(surroundings),
     gate: gateSection(surroundings),
     registries: registriesSection,
@@ -85,10 +85,7 @@ function withCause(message: string, registries: Config['registries']): string {
 
 export const configSchema = (surroundings: Surroundings, view: HostView) =>
   file(surroundings).transform(
-    (
-      { defaultPolicy, policies, pools, host, trust, gate, registries, providers: _, ...sections },
-      context,
-    ): Omit<Config, 'path'> => {
+    ({ defaultPolicy, policies, pools, host, trust, gate, registries, ...sections }, context): Omit<Config, 'path'> => {
       const refuse = (path: PropertyKey[], message: string): void =>
         context.addIssue({ code: 'custom', path, message });
       const found = findPresets(registries, view);

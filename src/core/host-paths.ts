@@ -48,3 +48,6 @@ export const CAPTURE = { ownAddress: '198.19.255.1', port: 49_983 } as const;
 
 /** The directories of the host that the operator has declared as volumes, by name. The root step adds `identity`. */
 export type HostDirectories = Record<string, { path: string; writable: boolean; identity?: string }>;
+
+/** Where a sandbox finds the broker. The gate answers for this name itself, and never looks it up. */
+export const BROKER = { host: 'stockade.internal', port: 80, url: 'http://stockade.internal' } as const;

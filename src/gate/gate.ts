@@ -1,6 +1,7 @@
 import type { ChannelSocket } from '../channel/channel-socket.ts';
 import type { Egress } from '../channel/gate-link.ts';
 import { StockadeError } from '../core/errors.ts';
+import { BROKER } from '../core/host-paths.ts';
 import { type Host, isAddress, parseHost } from '../core/hostname.ts';
 import type { Logger } from '../core/logger.ts';
 import { Semaphore } from '../core/semaphore.ts';
@@ -67,6 +68,7 @@ export class Gate implements Egress {
   async lookUp(name: string): Promise<boolean> {
     const host = await this.#parse(name);
     if (!host || isAddress(host)) return false;
+    if (host === BROKER.host) return this.#mayReachBroker(host);
     const decision = decide(this.terms.policy, { type: 'resolve', caller: this.terms.network, host });
     if (decision.verdict === 'deny') await this.recorder.refused('network.deny', decision.reason, { decision, host });
     else await this.recorder.allowed({ decision, host });
@@ -76,6 +78,7 @@ export class Gate implements Egress {
   async connect(name: string, port: number, take: () => ChannelSocket): Promise<void> {
     const host = await this.#parse(name);
     if (!host || !this.#terms) return;
+    if (host === BROKER.host && !(await this.#mayReachBroker(host, port))) return;
     let passage: Passage;
     try {
       passage = new Passage(this, take(), { host, port });
@@ -86,7 +89,17 @@ export class Gate implements Egress {
     }
     this.#passages.add(passage);
     passage.whenOver(() => this.#passages.delete(passage));
-    void serveConnection(passage);
+    if (host === BROKER.host) this.outside.broker(passage.guest).catch(() => passage.cut());
+    else void serveConnection(passage);
+  }
+
+  /** No rule of the network applies to this name, so none can lead it anywhere else. */
+  async #mayReachBroker(host: Host, port?: number): Promise<boolean> {
+    const { policy, broker = false } = this.terms;
+    const decision = decide(policy, { type: 'reach-broker', hasSession: broker, port });
+    if (decision.verdict !== 'allow')
+      await this.recorder.refused('network.deny', decision.reason, { decision, host, port });
+    return decision.verdict === 'allow';
   }
 
   async #parse(name: string): Promise<Host | undefined> {

@@ -1,8 +1,11 @@
+import type { Duplex } from 'node:stream';
 import type { Decision } from '../policy/decide.ts';
 import type { CallerNetwork, CredentialSource } from '../policy/network.ts';
 import type { Policy } from '../policy/policy.ts';
 
 export interface GateTerms {
+  /** It has a session, and so may connect to the broker, which decides each request itself. */
+  broker?: boolean;
   policy: Policy;
   network: CallerNetwork;
 }
@@ -68,4 +71,6 @@ export interface Outside {
   withdraw(question: string): Promise<void>;
   credential(request: CredentialRequest): Promise<string>;
   certificate(host: string): Promise<Leaf>;
+  /** Hands over a connection to the broker. */
+  broker(socket: Duplex): Promise<void>;
 }

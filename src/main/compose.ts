@@ -8,6 +8,7 @@ import { SandboxNotices } from '../api/admin/sandbox-notices.ts';
 import { Passes } from '../api/previews/passes.ts';
 import type { CoreServices, Services } from '../api/services.ts';
 import { Approvals } from '../approvals/approvals.ts';
+import { Broker } from '../broker/broker.ts';
 import type { Config } from '../config/config.ts';
 import { statePaths } from '../config/data-dir.ts';
 import { LiveConfig } from '../config/live-config.ts';
@@ -20,6 +21,7 @@ import { openStore } from '../store/store.ts';
 import { LocalWorker } from '../worker/local-worker.ts';
 import type { Control, Worker } from '../worker/seam.ts';
 import { connectWorker, serveWorker } from '../worker/socket-seam.ts';
+import { composeAgents } from './compose-agents.ts';
 import { composeArchive } from './compose-archive.ts';
 import { composeAudit } from './compose-audit.ts';
 import { composeBuilds } from './compose-builds.ts';
@@ -76,7 +78,7 @@ export async function compose(
   const publicUrl = (): string => address.url;
   const worker: Worker = await joinWorker(
     settings,
-    gateControl(() => ({ sandboxes, lives, audit, secrets, approvals })),
+    gateControl(() => ({ sandboxes, lives, worker, broker, audit, secrets, approvals })),
     log,
   );
   await worker.setGate(config.current.gate);
@@ -90,6 +92,7 @@ export async function compose(
   const details = { version: VERSION, config: redacted(config.current) };
   await audit.recordDurably({ type: 'server.start', message: `Starting Stockade ${VERSION}`, details });
   const secrets = await Secrets.open({ config, store, audit, log, stateDir, publicUrl });
+  const broker = new Broker(audit, log);
   const approvals = new Approvals(config, audit);
   const projects = new Projects(store, audit);
   await projects.load();
@@ -107,6 +110,7 @@ export async function compose(
   };
   const core: CoreServices = {
     stateDir,
+    broker,
     config,
     store,
     address,
@@ -124,10 +128,11 @@ export async function compose(
   };
   const volumes = await composeVolumes(core);
   const builds = await composeBuilds(core);
-  const lower = { ...core, ...volumes.services, ...builds.services };
+  const agents = await composeAgents(core);
+  const lower = { ...core, ...volumes.services, ...builds.services, ...agents.services };
   const archive = await composeArchive(lower);
   const retention = await composeRetention({ ...lower, ...archive.services });
-  const features = [volumes, builds, archive, retention];
+  const features = [volumes, builds, agents, archive, retention];
   await sandboxes.recover();
   for (const feature of features) await feature.start?.();
   await storage.sweep();

@@ -1,10 +1,13 @@
 import { StockadeError } from '../core/errors.ts';
-import { GUEST_USER } from '../core/host-paths.ts';
+import { BROKER, GUEST_USER } from '../core/host-paths.ts';
 import { formatDuration, formatExactBytes } from '../core/units.ts';
 import { decideNetwork } from './decide-network.ts';
 import { decideImage, type ImageAction } from './image-rules.ts';
+import { decideModel, type ModelAction } from './model-rules.ts';
 import type { NetworkAction } from './network.ts';
 import type { Decision, Limits, Policy } from './policy.ts';
+import { decideStorage, type StorageAction } from './storage-rules.ts';
+import { decideTool, type ToolAction } from './tool-rules.ts';
 import { decideVolume, type VolumeAction } from './volume-rules.ts';
 
 export type Action =
@@ -12,7 +15,12 @@ export type Action =
   | { type: 'use'; limits: Partial<Limits> }
   /** To run a command, or reach files, as this user. */
   | { type: 'act-as'; user: string }
+  /** To look the broker up or, with a port, to connect to it. */
+  | { type: 'reach-broker'; hasSession: boolean; port?: number }
   | ImageAction
+  | ModelAction
+  | ToolAction
+  | StorageAction
   | VolumeAction
   | NetworkAction;
 
@@ -54,8 +62,22 @@ export function decide(policy: Policy, action: Action): Decision {
         `Policy "${policy.name}" allows only the user "${GUEST_USER.name}", and this asks for "${action.user}". ` +
           'Leave the user out, or use a policy with:  filesystem: { sudo: true }',
       );
+    case 'reach-broker':
+      if ((action.port ?? BROKER.port) !== BROKER.port)
+        return deny('none', `The broker is at ${BROKER.url}, and has no other port`);
+      if (action.hasSession) return allow('models', 'The sandbox has a session');
+      return deny(
+        'models',
+        `This sandbox has no session: policy "${policy.name}" granted no models, tools or storage when it was made`,
+      );
     case 'use-image':
       return decideImage(policy, action);
+    case 'use-model':
+      return decideModel(policy, action);
+    case 'call-tool':
+      return decideTool(policy, action);
+    case 'use-storage':
+      return decideStorage(policy, action);
     case 'mount':
       return decideVolume(policy, action);
     case 'resolve':

@@ -1,6 +1,9 @@
 import { GiB } from '../core/units.ts';
 import type { ImageRules } from './image-rules.ts';
+import type { ModelRules } from './model-rules.ts';
 import type { ClientSettings, NetworkTerms, Presets, Rule } from './network.ts';
+import type { StorageRules } from './storage-rules.ts';
+import type { ToolRules } from './tool-rules.ts';
 import { OWN_VOLUMES, type VolumeRules } from './volume-rules.ts';
 
 export interface Limits {
@@ -27,6 +30,9 @@ export interface Grants {
   /** What a caller's `egressProxy` may be, as `host:port`. */
   egressProxies: string[];
   volumes: VolumeRules;
+  models?: ModelRules;
+  tools?: ToolRules;
+  storage?: StorageRules;
 }
 
 /** How long things are kept. Unset: for good. */
@@ -34,6 +40,8 @@ export interface Retention {
   pausedMs?: number;
   snapshotsMs?: number;
   logsMs?: number;
+  /** Of a session's history and objects, from its last use. */
+  historyMs?: number;
   /** How long a snapshot stays on this machine, unused, before it goes to cold storage. */
   coldAfterMs?: number;
 }
@@ -68,6 +76,9 @@ export const NO_GRANTS: Grants = {
   callerPresets: {},
   egressProxies: [],
   volumes: [],
+  models: undefined,
+  tools: undefined,
+  storage: undefined,
 };
 
 export const DEFAULT_POLICY: Policy = {
@@ -95,4 +106,8 @@ export function secretsNamedBy({ network }: Policy): string[] {
   return [
     ...new Set(network.flatMap(({ credential }) => (credential && 'secret' in credential ? credential.secret : []))),
   ];
+}
+
+export function grantsBroker({ models, tools, storage }: Policy): boolean {
+  return (models ?? tools ?? storage) !== undefined;
 }

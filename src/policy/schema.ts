@@ -1,12 +1,16 @@
 import { z } from 'zod';
 import { GiB, MiB } from '../core/units.ts';
+import { agentPolicy } from './agent-policy.ts';
 import { conflictsAmong } from './conflicts.ts';
-import { duration, notAvailable, section, size, wholeNumber, word } from './fields.ts';
+import { duration, section, size, wholeNumber, word } from './fields.ts';
 import { mergeClients } from './guest-needs.ts';
 import { imagesSchema } from './image-rules.ts';
+import { modelsSchema } from './model-rules.ts';
 import type { PresetName, Presets, Rule } from './network.ts';
 import { DEFAULT_POLICY, NO_GRANTS, openPolicy, type Policy, strictPolicy } from './policy.ts';
 import { ceilingSchema, networkSchema, proxiesSchema } from './rule-schema.ts';
+import { storageSchema } from './storage-rules.ts';
+import { toolsSchema } from './tool-rules.ts';
 import { volumesSchema } from './volume-rules.ts';
 
 export { duration, name, notAvailable, section, size, wholeNumber } from './fields.ts';
@@ -36,7 +40,7 @@ export const policySchema = section({
     sudo: z.boolean({ error: 'expected true or false' }).optional(),
   }),
   idle: period,
-  retention: section({ paused: period, snapshots: period, logs: period, coldAfter: period }),
+  retention: section({ paused: period, snapshots: period, logs: period, history: period, coldAfter: period }),
   images: imagesSchema.optional(),
   volumes: volumesSchema.optional(),
   previews: word(['none', 'token', 'public'], 'expected none, token or public').optional(),
@@ -44,9 +48,9 @@ export const policySchema = section({
   callerMayAllow: ceilingSchema.optional(),
   egressProxies: proxiesSchema.optional(),
   network: networkSchema.optional(),
-  models: notAvailable('this version of Stockade has no model gateway'),
-  tools: notAvailable('this version of Stockade has no tool gateway'),
-  storage: notAvailable('this version of Stockade has no session storage'),
+  models: modelsSchema.optional(),
+  tools: toolsSchema.optional(),
+  storage: storageSchema.optional(),
 });
 
 type Declared = z.output<typeof policySchema>;
@@ -60,10 +64,11 @@ export function resolvePolicies(declared: Record<string, Declared>, presets: Pre
   const base = declared.default ? resolve('default', declared.default, builtIn) : builtIn;
   const resolved = [base, strictPolicy(base), openPolicy(base, presets)];
   if (!declared.build) resolved.push(buildPolicy(base, presets));
+  if (!declared.agent) resolved.push(agentPolicy(base, grantsOf(presets)));
   for (const [key, policy] of Object.entries(declared)) {
     if (key === 'default') continue;
     if (/^(strict|open)$/i.test(key)) refuse([key], 'this policy is built in; choose another name');
-    else if (/^(default|build)$/i.test(key) && key !== 'build')
+    else if (/^(default|build|agent)$/i.test(key) && key !== key.toLowerCase())
       refuse([key], `expected "${key.toLowerCase()}" in small letters, or another name`);
     else resolved.push(resolve(key, policy, { ...base, ...NO_GRANTS }));
   }
@@ -115,6 +120,9 @@ function resolvePolicy(name: string, declared: Declared, base: Policy, presets: 
     },
     ...(images === undefined ? {} : { images }),
     ...(volumes === undefined ? {} : { volumes }),
+    models: declared.models,
+    tools: declared.tools,
+    storage: declared.storage,
     ...(previews && { previews, callerMayPublish: false }),
     ...(unmatched && { unmatched }),
     ...(egressProxies && { egressProxies }),

@@ -3,6 +3,7 @@ import { MAX_VOLUME_MOUNTS } from '../core/image.ts';
 import { mountPathsProblem } from '../core/mount-paths.ts';
 import { KiB } from '../core/units.ts';
 import type { Lifecycle, SandboxRecord } from './sandbox.ts';
+import type { SessionTerms } from './session-grant.ts';
 
 export interface CreateRequest {
   template: string;
@@ -23,6 +24,10 @@ export interface CreateRequest {
   tokens?: SandboxRecord['tokens'];
   volumes?: WantedMount[];
   lifecycle?: Lifecycle;
+  /** Unset: if its policy grants anything of the broker's, it is a session by itself, under its own id. */
+  session?: SessionTerms;
+  /** For a session, whose disk outlives its sandboxes. Unless it `isNew`, the sandbox boots on it. */
+  disk?: { id: string; isNew: boolean };
 }
 
 export interface WantedMount {

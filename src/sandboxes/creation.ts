@@ -5,11 +5,12 @@ import { StockadeError } from '../core/errors.ts';
 import { newSandboxId, randomHex } from '../core/ids.ts';
 import { enforce } from '../policy/decide.ts';
 import type { CallerNetwork } from '../policy/network.ts';
-import type { Limits, Policy } from '../policy/policy.ts';
+import { grantsBroker, type Limits, type Policy } from '../policy/policy.ts';
 import type { CreateRequest } from './create-request.ts';
 import { requireNetwork } from './network-request.ts';
 import { type Draft, KILL_ON_TIMEOUT, type Sandbox, type SandboxRecord } from './sandbox.ts';
 import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
+import { grantSession } from './session-grant.ts';
 import type { StartCommands } from './start-command.ts';
 
 /** What a sandbox is made from. */
@@ -101,17 +102,25 @@ export class Creation {
       type: 'use',
       limits: { ...limits, lifetimeMs: Math.max(timeoutMs, request.minTimeoutMs ?? 0) },
     });
+    const identity = newIdentity();
+    const session = request.session ?? (grantsBroker(policy) ? { id: identity.id } : undefined);
     const draft: Draft = {
-      ...newIdentity(),
+      ...identity,
+      session: session && grantSession(session),
       ...origin,
       ...{ project, policy, limits, metadata, env, network, tokens, lifecycle, held },
       owner: { id: caller.id, role: caller.role },
       volumes: wanted.length > 0 ? this.#sandboxes.mountsFor({ project, policy, wanted }) : [],
       // From the start, so that its files are safe whenever and however it stops.
-      disk: lifecycle.onTimeout === 'kill' ? undefined : this.#parts.storage.newId(),
+      disk: request.disk?.id ?? (lifecycle.onTimeout === 'kill' ? undefined : this.#parts.storage.newId()),
     };
     requireNetwork(this.#parts.secrets, draft);
-    const sandbox = await this.#sandboxes.launch(draft, caller.id, { timeoutMs, signal }, { decision, ...details });
+    const sandbox = await this.#sandboxes.launch(
+      draft,
+      caller.id,
+      { timeoutMs, signal, fromDisk: request.disk?.isNew === false },
+      { decision, ...details },
+    );
     await this.#startCommands.run(sandbox, caller.id, signal).catch(async (error: unknown) => {
       await this.#sandboxes.ended(sandbox.ref, { reason: 'failed', detail: 'it did not become ready' });
       throw StockadeError.from(error);

@@ -1,16 +1,19 @@
+import type { Duplex } from 'node:stream';
 import type { Approvals } from '../approvals/approvals.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
 import { StockadeError } from '../core/errors.ts';
 import type { Secrets } from '../secrets/secrets.ts';
-import type { Control, SandboxRef } from '../worker/seam.ts';
+import type { Control, SandboxRef, Worker } from '../worker/seam.ts';
 import type { Lives } from './lives.ts';
-import type { SandboxRecord } from './sandbox.ts';
+import type { Sandbox, SandboxRecord } from './sandbox.ts';
 import { eventOf } from './sandbox-events.ts';
 import type { Sandboxes } from './sandboxes.ts';
 
 export interface ControlParts {
   sandboxes: Sandboxes;
   lives: Lives;
+  worker: Worker;
+  broker: { accept(sandbox: Sandbox, socket: Duplex): void };
   audit: AuditLog;
   secrets: Secrets;
   approvals: Approvals;
@@ -39,6 +42,11 @@ export function gateControl(parts: () => ControlParts): Control {
     withdraw: async ({ id, question }) => parts().approvals.withdraw(id, question),
     credential: async ({ id, epoch, ...request }) => parts().secrets.credential(recordOf({ id, epoch }), request),
     certificate: async ({ host, ...ref }) => recordOf(ref) && parts().secrets.gateAuthority.issue(host),
+    async broker(offer) {
+      const { sandboxes, worker, broker } = parts();
+      const sandbox = sandboxes.find(recordOf(offer).id) as Sandbox;
+      broker.accept(sandbox, await worker.take(offer));
+    },
     authority: async () => parts().secrets.gateAuthority.root(),
   };
 }

@@ -35,10 +35,17 @@ export class SandboxRows {
   }
 
   /** A policy's grants are the config's to say, and are not stored. Variables and a caller's rules may hold credentials. */
-  #write({ policy: { name, tier, limits, filesystem }, network, env, environment, ...record }: SandboxRecord): string {
-    const secret = { network, env, inherited: environment.env };
+  #write({
+    policy: { name, tier, limits, filesystem },
+    network,
+    env,
+    environment,
+    session,
+    ...record
+  }: SandboxRecord): string {
+    const secret = { network, env, session, inherited: environment.env };
     const isSensitive =
-      (network.rules ?? network.egressProxy) || Object.keys({ ...env, ...environment.env }).length > 0;
+      (network.rules ?? network.egressProxy ?? session) || Object.keys({ ...env, ...environment.env }).length > 0;
     return JSON.stringify({
       ...record,
       policy: { name, tier, limits, filesystem },
@@ -49,8 +56,8 @@ export class SandboxRows {
 
   #read(text: string): SandboxRecord {
     const { secret, ...record } = JSON.parse(text);
-    const { network, env, inherited } =
+    const { network, env, session, inherited } =
       typeof secret === 'string' ? JSON.parse(this.#secrets.unseal(secret, record.id)) : secret;
-    return { ...record, network, env, environment: { ...record.environment, env: inherited } };
+    return { ...record, network, env, session, environment: { ...record.environment, env: inherited } };
   }
 }

@@ -7,6 +7,7 @@ import type { CallerNetwork } from '../policy/network.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
 import type { Holder } from '../secrets/secrets.ts';
 import type { Ending, Life, SandboxRef, SandboxSpec } from '../worker/seam.ts';
+import type { SessionGrant } from './session-grant.ts';
 
 export interface Pause {
   atMs: number;
@@ -43,6 +44,7 @@ export interface SandboxRecord {
   disk?: string;
   paused?: Pause;
   lifecycle: Lifecycle;
+  session?: SessionGrant;
   /** Set for a workbench, which lists leave out. */
   purpose?: string;
   policy: Policy;
@@ -71,6 +73,7 @@ export function termsOf(record: Draft): Omit<SandboxSpec, 'deadlineMs' | 'paused
     ...{ id, epoch, volumes, shown, policy, limits, network, disk },
     image: environment.image,
     frozen: frozen !== undefined,
+    broker: record.session !== undefined,
     pauseAtDeadline: lifecycle.onTimeout !== 'kill',
   };
 }

@@ -34,6 +34,7 @@ import {
 } from './sandbox.ts';
 import { endEvent, eventOf } from './sandbox-events.ts';
 import { SandboxRows } from './sandbox-rows.ts';
+import { sessionVariables } from './session-grant.ts';
 
 export interface SandboxesParts {
   config: LiveConfig;
@@ -161,6 +162,7 @@ export class Sandboxes {
         envNames: Object.keys(draft.env),
         network: describeNetwork(draft.network),
         tokens: draft.tokens,
+        session: draft.session?.id,
         volumes: draft.volumes.map(({ name, path, readOnly }) => ({ name, path, readOnly })),
         ...more,
       };
@@ -193,7 +195,7 @@ export class Sandboxes {
       ...termsOf(draft),
       timeoutMs,
       fromDisk,
-      env: { ...environment.env, ...e2bVariables, ...draft.env },
+      env: { ...environment.env, ...e2bVariables, ...(draft.session && sessionVariables(draft.session)), ...draft.env },
     };
     return this.#admission.run(project, () => this.#parts.worker.start(request), signal);
   }

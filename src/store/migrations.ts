@@ -4,11 +4,17 @@ import { createAuditTables } from './audit-tables.ts';
 import { createBuildTables } from './build-tables.ts';
 import { createColdTables } from './cold-tables.ts';
 import { primary, required } from './columns.ts';
+import { createHistoryTables } from './history-tables.ts';
+import { createLedgerTables } from './ledger-tables.ts';
+import { createModelTables } from './model-tables.ts';
+import { createObjectTables } from './object-tables.ts';
 import { createPullTables } from './pull-tables.ts';
 import { createRetentionTables } from './retention-tables.ts';
 import { createSecretTables } from './secret-tables.ts';
+import { createSessionTables } from './session-tables.ts';
 import type { Tables } from './tables.ts';
 import { createTemplateTables } from './template-tables.ts';
+import { createToolTables } from './tool-tables.ts';
 import { createVolumeTables } from './volume-tables.ts';
 
 export type Migration = (db: Kysely<Tables>) => Promise<void>;
@@ -55,6 +61,14 @@ export const MIGRATIONS: Migration[] = [
     await createVolumeTables(schema);
     await createColdTables(schema);
     await createRetentionTables(schema);
+  },
+  async ({ schema }) => {
+    await createSessionTables(schema);
+    await createModelTables(schema);
+    await createLedgerTables(schema);
+    await createHistoryTables(schema);
+    await createObjectTables(schema);
+    await createToolTables(schema);
   },
 ];
 

@@ -1,10 +1,16 @@
 import type { AuditTables } from './audit-tables.ts';
 import type { BuildTables } from './build-tables.ts';
 import type { ColdTables } from './cold-tables.ts';
+import type { HistoryTables } from './history-tables.ts';
+import type { LedgerTables } from './ledger-tables.ts';
+import type { ModelTables } from './model-tables.ts';
+import type { ObjectTables } from './object-tables.ts';
 import type { PullTables } from './pull-tables.ts';
 import type { RetentionTables } from './retention-tables.ts';
 import type { SecretTables } from './secret-tables.ts';
+import type { SessionTables } from './session-tables.ts';
 import type { TemplateTables } from './template-tables.ts';
+import type { ToolTables } from './tool-tables.ts';
 import type { VolumeTables } from './volume-tables.ts';
 
 /** Times are milliseconds since 1970. Columns of JSON are text, which SQLite and PostgreSQL both hold. */
@@ -16,7 +22,13 @@ export interface Tables
     PullTables,
     VolumeTables,
     ColdTables,
-    RetentionTables {
+    RetentionTables,
+    SessionTables,
+    ModelTables,
+    LedgerTables,
+    HistoryTables,
+    ObjectTables,
+    ToolTables {
   projects: {
     id: string;
     default_policy: string | null;

@@ -1,4 +1,6 @@
+import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { StockadeError } from '../core/errors.ts';
 import type { Logger } from '../core/logger.ts';
 import { Dialer } from '../gate/dialer.ts';
 import { Gate } from '../gate/gate.ts';
@@ -18,6 +20,8 @@ export interface SandboxGate {
   configureGuest(): Promise<void>;
   /** Like `configureGuest`, but it neither fails nor waits long. */
   refreshGuest(): Promise<void>;
+  /** A connection to the broker that has been offered. */
+  take(connection: number): Duplex;
   close(): void;
 }
 
@@ -39,12 +43,19 @@ export class Gates {
   open(spec: SandboxSpec, slot: Slot): SandboxGate {
     const control = this.#control;
     const ref = { id: spec.id, epoch: spec.epoch };
+    const offered = new Map<number, Duplex>();
+    let nextOffer = 0;
     const gate = new Gate(this.#dialer, this.#log, {
       record: (event) => control.record({ ...ref, ...event }),
       ask: (question) => control.ask({ ...ref, ...question }),
       withdraw: (question) => control.withdraw({ ...ref, question }),
       credential: (request) => control.credential({ ...ref, ...request }),
       certificate: (host) => control.certificate({ ...ref, host }),
+      broker: async (socket) => {
+        const connection = nextOffer++;
+        offered.set(connection, socket);
+        await control.broker({ ...ref, connection }).finally(() => offered.delete(connection));
+      },
     });
     let terms: Terms = spec;
     let given = NOTHING;
@@ -69,6 +80,11 @@ export class Gates {
       configureGuest,
       refreshGuest: () =>
         Promise.race([configureGuest().catch(() => {}), sleep(REFRESH_WAIT_MS, undefined, { ref: false })]),
+      take(connection) {
+        const socket = offered.get(connection);
+        if (socket && offered.delete(connection)) return socket;
+        throw new StockadeError('sandbox_gone', 'The connection is no longer on offer');
+      },
       close: () => gate.setTerms(undefined),
     };
   }

@@ -237,6 +237,10 @@ export class LocalWorker implements Worker {
     return this.#find(ref).slot.channel.dial(port);
   }
 
+  async take({ connection, ...ref }: SandboxRef & { connection: number }): Promise<Duplex> {
+    return this.#find(ref).gate.take(connection);
+  }
+
   async shutGates(): Promise<void> {
     for (const { gate } of this.#held.values()) gate.close();
   }

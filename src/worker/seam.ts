@@ -94,7 +94,7 @@ export interface WorkerStatus {
   pools: { project?: string; template: string; policy: string; size: number; ready: number }[];
 }
 
-/** What the control plane asks of a machine. Everything is plain data, but for the byte streams of `open` and `dial`. */
+/** What the control plane asks of a machine. Everything is plain data, but for the byte streams of `open`, `dial` and `take`. */
 export interface Worker {
   /** Takes back the sandboxes that are still running, gives their ids, and destroys all others. Call it first. */
   recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]>;
@@ -120,6 +120,8 @@ export interface Worker {
   open(sandbox: SandboxRef): Promise<Duplex>;
   /** A connection to a port on the sandbox's loopback. */
   dial(port: SandboxRef & { port: number }): Promise<Duplex>;
+  /** The connection that a call of `broker` offers. */
+  take(offer: SandboxRef & { connection: number }): Promise<Duplex>;
   /** Cuts all connections and records their ends, for a server that is stopping. */
   shutGates(): Promise<void>;
   /** Empties the pools. Sandboxes run on. */
@@ -139,6 +141,8 @@ export interface Control {
   withdraw(question: SandboxRef & { question: string }): Promise<void>;
   credential(request: SandboxRef & CredentialRequest): Promise<string>;
   certificate(request: SandboxRef & { host: string }): Promise<Leaf>;
+  /** A program has connected to the broker. The connection can be taken until this resolves. */
+  broker(offer: SandboxRef & { connection: number }): Promise<void>;
   /** PEM: the CA of those certificates. */
   authority(): Promise<string>;
 }

@@ -17,13 +17,14 @@ import { MiB } from '../core/units.ts';
 import type { Control, SandboxRef, Worker } from './seam.ts';
 
 /**
- * The seam over one socket, as an HTTP/2 session: a stream for the calls in both directions, and one for each `open` and `dial`.
+ * The seam over one socket, as an HTTP/2 session: a stream for the calls in both directions, and one for each `open`, `dial` and `take`.
  * Whoever supplies the socket vouches for its other end.
  */
 const OPTIONS = { settings: HTTP2_SETTINGS, maxSessionMemory: 1024 };
 const MAX_MESSAGE_BYTES = 32 * MiB;
 
-type Streams = 'open' | 'dial';
+type Streams = 'open' | 'dial' | 'take';
+type Target = SandboxRef & { port?: number; connection?: number };
 type Calls<T> = Record<Exclude<keyof T, Streams>, true>;
 
 const WORKER_CALLS: Calls<Worker> = {
@@ -53,6 +54,7 @@ const CONTROL_CALLS: Calls<Control> = {
   withdraw: true,
   credential: true,
   certificate: true,
+  broker: true,
   authority: true,
 };
 
@@ -78,11 +80,11 @@ export function connectWorker(socket: Duplex, control: Control): Worker {
     maxMessageBytes: MAX_MESSAGE_BYTES,
     handler: dispatch(CONTROL_CALLS, () => control),
   });
-  const open = async ({ id, epoch, port }: SandboxRef & { port?: number }): Promise<ClientHttp2Stream> => {
+  const open = async ({ id, epoch, port, connection }: Target): Promise<ClientHttp2Stream> => {
     const stream = session.request({
       ':method': 'POST',
       ':path': '/open',
-      sandbox: JSON.stringify({ id, epoch, port }),
+      sandbox: JSON.stringify({ id, epoch, port, connection }),
     });
     const [{ refusal }] = await Promise.race([
       once(stream, 'response'),
@@ -93,11 +95,11 @@ export function connectWorker(socket: Duplex, control: Control): Worker {
     if (refusal === null) throw new StockadeError('unavailable', 'The connection to the worker was lost');
     throw StockadeError.revive(JSON.parse(decodeURIComponent(refusal)));
   };
-  const dial = async (target: SandboxRef & { port: number }): Promise<Duplex> => {
+  const dial = async (target: Target): Promise<Duplex> => {
     const stream = await open(target);
     return new ChannelSocket(stream, (directive) => 'abort' in directive && directive.abort && abort(stream));
   };
-  return { ...stub<Worker>(WORKER_CALLS, peer), open, dial };
+  return { ...stub<Worker>(WORKER_CALLS, peer), open, dial, take: dial };
 }
 
 /** The machine's end. */
@@ -105,10 +107,11 @@ export function serveWorker(socket: Duplex, makeWorker: (control: Control) => Wo
   let worker: Worker;
   const relay = async (stream: ServerHttp2Stream, { sandbox }: IncomingHttpHeaders): Promise<void> => {
     const target = JSON.parse(String(sandbox));
-    const guest = await (target.port ? worker.dial(target) : worker.open(target));
+    const kind = target.port ? 'dial' : target.connection === undefined ? 'open' : 'take';
+    const guest = await worker[kind](target);
     if (stream.destroyed) return void guest.destroy();
     stream.respond();
-    if (target.port) return splice(stream, guest);
+    if (kind !== 'open') return splice(stream, guest);
     stream.pipe(guest).pipe(stream);
     stream.once('close', () => guest.writableEnded || guest.destroy());
     guest.once('close', () => stream.end().resume());

@@ -8,15 +8,21 @@ import { ARCHIVE_ROUTES } from './archive-routes.ts';
 import { AUDIT_ROUTES } from './audit-routes.ts';
 import { BUILD_ROUTES } from './build-routes.ts';
 import { CONFIG_ROUTES } from './config-routes.ts';
+import { HISTORY_ROUTES } from './history-routes.ts';
 import { IMAGE_ROUTES } from './image-routes.ts';
+import { MODEL_ROUTES } from './model-routes.ts';
+import { OBJECT_ROUTES } from './object-routes.ts';
 import { openApiDocument } from './openapi.ts';
 import { POLICY_ROUTES } from './policy-routes.ts';
 import { PREVIEW_ROUTES } from './preview-routes.ts';
 import { SANDBOX_ROUTES } from './sandbox-routes.ts';
 import { SECRET_ROUTES } from './secret-routes.ts';
 import { SERVER_ROUTES } from './server-routes.ts';
+import { SESSION_ROUTES } from './session-routes.ts';
 import { SNAPSHOT_ROUTES } from './snapshot-routes.ts';
 import { STORAGE_ROUTES } from './storage-routes.ts';
+import { TOOL_ROUTES } from './tool-routes.ts';
+import { USAGE_ROUTES } from './usage-routes.ts';
 import { VOLUME_ROUTES } from './volume-routes.ts';
 
 export const ADMIN_PREFIX = '/stockade/v1';
@@ -32,6 +38,12 @@ const ROUTES = [
   ...POLICY_ROUTES,
   ...PREVIEW_ROUTES,
   ...CONFIG_ROUTES,
+  ...USAGE_ROUTES,
+  ...HISTORY_ROUTES,
+  ...OBJECT_ROUTES,
+  ...TOOL_ROUTES,
+  ...MODEL_ROUTES,
+  ...SESSION_ROUTES,
   ...BUILD_ROUTES,
   ...IMAGE_ROUTES,
   ...VOLUME_ROUTES,

@@ -3,9 +3,9 @@ import { type Caller, hasLapsed, requireRole } from '../../access/caller.ts';
 import type { ApprovalEvent, Approver } from '../../approvals/approvals.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { jsonFrame } from '../../core/frames.ts';
+import { hangUpSignal } from '../../core/request-body.ts';
 import { isOperator, type Role } from '../../core/roles.ts';
 import { MiB } from '../../core/units.ts';
-import { hangUpSignal } from '../request-body.ts';
 import { beginFrames } from './frame-reply.ts';
 import { type Route, route, time } from './route.ts';
 

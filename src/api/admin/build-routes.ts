@@ -4,6 +4,7 @@ import type { Environment, Template } from '../../catalogue/template.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { bytesFrame, jsonFrame } from '../../core/frames.ts';
 import { parseInput } from '../../core/parse.ts';
+import { bodyChunks, hangUpSignal } from '../../core/request-body.ts';
 import { cpus, MIN_MEMORY_BYTES } from '../../policy/schema.ts';
 import { destinations } from '../../sandboxes/network-request.ts';
 import type { BuildHistory } from '../../templates/build-history.ts';
@@ -15,7 +16,6 @@ import { MAX_PLAN_BYTES, planSchema, uploadHash, word } from '../../templates/pl
 import { isSnapshot, reference, tagList, targetOf } from '../../templates/references.ts';
 import type { UploadLinks } from '../../templates/upload-links.ts';
 import type { Uploads } from '../../templates/uploads.ts';
-import { bodyChunks, hangUpSignal } from '../request-body.ts';
 import { isoTime } from '../rest-context.ts';
 import { beginFrames } from './frame-reply.ts';
 import { type Route, route, time } from './route.ts';

@@ -13,7 +13,7 @@ export interface Notice extends Pick<AuditEvent, 'message' | 'details'> {
   allow?: string[];
 }
 
-const TOLD = /^(network\.(deny|violation|limit)|sandbox\.(freeze|thaw)|approval\..*)$/;
+const TOLD = /^(network\.(deny|violation|limit)|sandbox\.(freeze|thaw)|approval\..*|(model|tool|budget|broker)\.deny)$/;
 const MAX_UNREAD_BYTES = MiB;
 
 /** Passes a sandbox's events to its holder as they are committed, which is before the guest learns of them. */

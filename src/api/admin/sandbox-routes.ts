@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { jsonFrame } from '../../core/frames.ts';
+import { bodyChunks, hangUpSignal } from '../../core/request-body.ts';
 import { formatBytes } from '../../core/units.ts';
 import { cpus, MIN_MEMORY_BYTES } from '../../policy/schema.ts';
 import { environment, metadata, wantedMounts } from '../../sandboxes/create-request.ts';
@@ -7,7 +8,6 @@ import { LOG_LEVELS, sandboxLogs } from '../../sandboxes/logs.ts';
 import { ABANDONED, defaultUserOf, hasDeadline, type Sandbox } from '../../sandboxes/sandbox.ts';
 import { userName } from '../envd/envd.ts';
 import { guestPath } from '../envd/filesystem-service.ts';
-import { bodyChunks, hangUpSignal } from '../request-body.ts';
 import { isoTime, wholeParameter } from '../rest-context.ts';
 import { APPROVING_ROLES } from './approval-routes.ts';
 import { beginFrames } from './frame-reply.ts';

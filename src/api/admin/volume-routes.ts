@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { MIN_VOLUME_BYTES } from '../../config/volumes-section.ts';
+import { bodyChunks } from '../../core/request-body.ts';
 import { formatBytes } from '../../core/units.ts';
 import { volumeName } from '../../policy/volume-rules.ts';
 import { hostDirectoriesFor } from '../../volumes/host-directories.ts';
@@ -8,7 +9,6 @@ import type { VolumeContent } from '../../volumes/volume-content.ts';
 import type { VolumeTokens } from '../../volumes/volume-tokens.ts';
 import type { Volumes } from '../../volumes/volumes.ts';
 import { stallSignal, volumePath } from '../e2b/volume-content.ts';
-import { bodyChunks } from '../request-body.ts';
 import { isoTime } from '../rest-context.ts';
 import { type Route, route, time } from './route.ts';
 import { sendTree, treeName } from './tree-transfer.ts';

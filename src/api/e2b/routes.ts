@@ -1,8 +1,8 @@
 import type { Hono } from 'hono';
 import { z } from 'zod';
 import { StockadeError } from '../../core/errors.ts';
+import { hangUpSignal } from '../../core/request-body.ts';
 import { LOG_LEVELS, type LogFilter, sandboxLogs } from '../../sandboxes/logs.ts';
-import { hangUpSignal } from '../request-body.ts';
 import { bodyOf, queryOf, type RestContext, type RestEnv, wholeParameter } from '../rest-context.ts';
 import type { Services } from '../services.ts';
 import { listQuery, matching, pageOf } from './listing.ts';

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { referenceOf } from '../../catalogue/names.ts';
 import type { Found } from '../../catalogue/template.ts';
 import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
-import { hangUpSignal } from '../request-body.ts';
+import { hangUpSignal } from '../../core/request-body.ts';
 import { bodyOf, queryOf, type RestEnv } from '../rest-context.ts';
 import type { Services } from '../services.ts';
 import { listQuery } from './listing.ts';

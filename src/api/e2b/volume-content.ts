@@ -5,12 +5,13 @@ import type { Hono } from 'hono';
 import { z } from 'zod';
 import type { VolumeEntry } from '../../channel/volume-calls.ts';
 import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
+import { sendJson } from '../../core/json-reply.ts';
+import { hangUpSignal } from '../../core/request-body.ts';
 import { cString } from '../../sandboxes/create-request.ts';
 import type { VolumeCall } from '../../volumes/volume-content.ts';
 import { sendJsonList } from '../envd/connect.ts';
 import { decoded, sendFile } from '../envd/file-transfer.ts';
-import { type Asker, noteFailure, sendJson } from '../failures.ts';
-import { hangUpSignal } from '../request-body.ts';
+import { type Asker, noteFailure } from '../failures.ts';
 import { bodyOf, isoTime, queryOf, type RestContext, type RestEnv } from '../rest-context.ts';
 import type { Services } from '../services.ts';
 

@@ -3,11 +3,11 @@ import type { z } from 'zod';
 import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
 import { send } from '../../core/frame-stream.ts';
 import { jsonFrame } from '../../core/frames.ts';
+import { sendJson } from '../../core/json-reply.ts';
 import { parseInput } from '../../core/parse.ts';
+import { parseJson, readBody } from '../../core/request-body.ts';
 import { formatBytes, MiB } from '../../core/units.ts';
 import type { Visit } from '../../sandboxes/guests.ts';
-import { sendJson } from '../failures.ts';
-import { parseJson, readBody } from '../request-body.ts';
 import type { Services } from '../services.ts';
 
 export interface RpcContext {

@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { StockadeError } from '../core/errors.ts';
-import { formatBytes } from '../core/units.ts';
+import { StockadeError } from './errors.ts';
+import { formatBytes } from './units.ts';
 
 /** The body as it arrives. What a reader leaves is drained, so that the client still gets to read the reply. */
 export async function* bodyChunks(request: IncomingMessage): AsyncGenerator<Buffer> {

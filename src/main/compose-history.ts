@@ -1,0 +1,7 @@
+import type { HistoryServices } from '../api/admin/history-routes.ts';
+import type { CoreServices } from '../api/services.ts';
+import type { Feature } from './feature.ts';
+
+export async function composeHistory(_core: CoreServices): Promise<Feature<HistoryServices>> {
+  return { services: {} };
+}

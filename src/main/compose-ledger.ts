@@ -1,0 +1,7 @@
+import type { UsageServices } from '../api/admin/usage-routes.ts';
+import type { CoreServices } from '../api/services.ts';
+import type { Feature } from './feature.ts';
+
+export async function composeLedger(_core: CoreServices): Promise<Feature<UsageServices>> {
+  return { services: {} };
+}

@@ -1,0 +1,7 @@
+import type { ObjectServices } from '../api/admin/object-routes.ts';
+import type { CoreServices } from '../api/services.ts';
+import type { Feature } from './feature.ts';
+
+export async function composeObjects(_core: CoreServices): Promise<Feature<ObjectServices>> {
+  return { services: {} };
+}

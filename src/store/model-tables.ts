@@ -1,0 +1,5 @@
+import type { SchemaModule } from 'kysely';
+
+export type ModelTables = Record<never, never>;
+
+export async function createModelTables(_schema: SchemaModule): Promise<void> {}
