@@ -8,11 +8,8 @@ policies:
   granted: { storage: { quota: 1MiB } }
   everywhere: { network: [{ allow: "*:*" }], unmatched: ask }
 `;
-const status = (sandbox, token) =>
-  output(
-    sandbox,
-    `curl -s -o /dev/null -w '%{http_code}' -H "Authorization: Bearer ${token}" $CONTROL_PLANE_URL/nothing`,
-  );
+const ASK = `curl -s -o /dev/null -w '%{http_code}' -H "Authorization: Bearer \${TOKEN:-$SESSION_TOKEN}" $CONTROL_PLANE_URL/nothing`;
+const status = (sandbox, TOKEN = '') => output(sandbox, ASK, { envs: { TOKEN } });
 
 describe.each(['direct', 'socket'])('with the worker reached %s', (seam) => {
   const server = useServer({ config: CONFIG, env: { STOCKADE_SEAM: seam } });
@@ -22,7 +19,7 @@ describe.each(['direct', 'socket'])('with the worker reached %s', (seam) => {
     const [second] = await first.fork();
     const token = await output(first, 'printf %s $SESSION_TOKEN');
     expect(await output(second, 'echo $SESSION_ID')).toBe(`${second.sandboxId}\n`);
-    expect([await status(first, token), await status(second, token), await status(second, '$SESSION_TOKEN')]).toEqual([
+    expect([await status(first, token), await status(second, token), await status(second)]).toEqual([
       '404',
       '401',
       '404',
@@ -30,7 +27,7 @@ describe.each(['direct', 'socket'])('with the worker reached %s', (seam) => {
     expect((await server.api('GET', '/sandboxes', { key: token })).status).toBe(401);
     const refusals = await auditOf(server, `sandbox=${second.sandboxId}&type=broker.deny`);
     expect(refusals.map(({ details }) => details.code)).toContain('unauthenticated');
-    expect(JSON.stringify(await auditOf(server))).not.toContain(token);
+    expect(JSON.stringify(await auditOf(server)).includes(token)).toBe(false);
   });
 
   test('a sandbox whose policy grants nothing of the broker has no values, and cannot reach it', async () => {
@@ -48,7 +45,7 @@ describe.each(['direct', 'socket'])('with the worker reached %s', (seam) => {
     await server.signal('SIGKILL');
     await server.start();
     await sandbox.connect();
-    expect(await status(sandbox, '$SESSION_TOKEN')).toBe('404');
+    expect(await status(sandbox)).toBe('404');
     expect((await attempt(sandbox, 'curl -s $CONTROL_PLANE_URL:81')).exitCode).not.toBe(0);
   });
 });
