@@ -1,6 +1,9 @@
+import type { History } from '../../broker/history/history.ts';
 import type { Route } from './route.ts';
 
 /** What `compose` adds to the services. */
-export type HistoryServices = Record<never, never>;
+export interface HistoryServices {
+  history: History;
+}
 
 export const HISTORY_ROUTES: Route[] = [];
