@@ -82,7 +82,8 @@ export class Broker {
         ? cause
         : new StockadeError('internal', 'The broker failed', { hint: "See the server's log." });
     const details = { route: target, code: error.code, decision: error.code === 'denied' ? error.cause : undefined };
-    const event = call.event(route?.refusalType ?? 'broker.deny', clip(error.message, 1000), details);
+    const type = error.code === 'over_budget' ? 'budget.deny' : (route?.refusalType ?? 'broker.deny');
+    const event = call.event(type, clip(error.message, 1000), details);
     this.#audit.noteRepeatable(event, error.code, REFUSALS_IN_FULL);
     request.resume();
     if (route?.fail && !response.headersSent) route.fail(call, error);

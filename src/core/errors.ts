@@ -5,6 +5,8 @@ export const ERROR_TABLE = {
   command_not_found: { http: 400, connect: 'invalid_argument', exit: 127 },
   not_executable: { http: 400, connect: 'invalid_argument', exit: 126 },
   unauthenticated: { http: 401, connect: 'unauthenticated', exit: 125 },
+  // Model clients retry a 429, and take a 403 for a bad key.
+  over_budget: { http: 402, connect: 'failed_precondition', exit: 125 },
   denied: { http: 403, connect: 'permission_denied', exit: 125 },
   not_found: { http: 404, connect: 'not_found', exit: 125 },
   already_exists: { http: 409, connect: 'already_exists', exit: 125 },
