@@ -1,7 +1,72 @@
-import type { z } from 'zod';
-import { section } from '../policy/schema.ts';
+import { z } from 'zod';
+import type { Sensitive } from '../core/sensitive.ts';
+import { name, section, word } from '../policy/fields.ts';
 import type { Surroundings } from './config-files.ts';
+import { receiverKeys, receiverUrl } from './receiver.ts';
 
-export const providersSection = (_: Surroundings) => section({});
+export interface Provider {
+  api: 'openai' | 'anthropic';
+  /** As that API's own client takes it: OpenAI's with `/v1`, and Anthropic's without. */
+  url: string;
+  /** A stored secret is one of the sandbox's project. */
+  key?: Sensitive | { secret: string };
+}
 
-export type ProvidersSettings = z.output<ReturnType<typeof providersSection>>;
+export type ProvidersSettings = Record<string, Provider>;
+
+/** They have no key: one in the server's environment was not meant for every policy. */
+const BUILT_IN: ProvidersSettings = {
+  openai: { api: 'openai', url: 'https://api.openai.com/v1' },
+  anthropic: { api: 'anthropic', url: 'https://api.anthropic.com' },
+};
+
+const KEY_ERROR = 'expected one of { secret: NAME }, { file: PATH } and { env: VARIABLE }';
+
+const keySchema = ({ env, file }: Surroundings) =>
+  section({
+    secret: z.string({ error: KEY_ERROR }).toLowerCase().optional(),
+    file: file.optional(),
+    env: z.string({ error: KEY_ERROR }).optional(),
+  }).transform((key, context): Provider['key'] => {
+    const refuse = (message: string): undefined => void context.addIssue({ code: 'custom', message });
+    if (Object.keys(key).length !== 1) return refuse(KEY_ERROR);
+    if (key.secret !== undefined) return { secret: key.secret };
+    const sensitive = (key.file ?? env[key.env as string] ?? '').trim();
+    if (/^[!-~]{1,4096}$/.test(sensitive)) return { sensitive };
+    return refuse(`expected ${key.env === undefined ? 'the file' : 'that variable'} to hold a key, on one line`);
+  });
+
+export const providersSection = (surroundings: Surroundings): z.ZodType<ProvidersSettings> =>
+  z
+    .preprocess(
+      (input) => input ?? {},
+      z.record(
+        name,
+        section({
+          api: word(['openai', 'anthropic']).optional(),
+          url: receiverKeys.url.optional(),
+          plainHttp: receiverKeys.plainHttp,
+          key: keySchema(surroundings).optional(),
+        }),
+        { error: 'expected a mapping from names, of letters, digits, "-" and "_", to providers' },
+      ),
+    )
+    .transform((declared, context) => {
+      const providers = new Map<string, Provider>();
+      for (const [given, entry] of Object.entries(declared)) {
+        const refuse = (key: string, message: string): void =>
+          context.addIssue({ code: 'custom', path: [given, key], message });
+        const id = given.toLowerCase();
+        const { api, url, key, plainHttp } = { ...(Object.hasOwn(BUILT_IN, id) && BUILT_IN[id]), ...entry };
+        if (providers.has(id)) refuse('url', 'another provider has this name, in other letter case');
+        else if (!api) refuse('api', 'expected openai or anthropic');
+        else if (!url) refuse('url', 'expected a URL, such as http://127.0.0.1:1234/v1');
+        else if (/[?#@]/.test(url)) refuse('url', 'expected a URL with no login and no query; a key goes under "key"');
+        else {
+          const addIssue = ({ message }: { message: string }): void => refuse('url', message);
+          const base = receiverUrl({ url, plainHttp }, { addIssue } as z.RefinementCtx).sensitive.replace(/\/+$/, '');
+          providers.set(id, { api, url: api === 'anthropic' ? base.replace(/\/v1$/, '') : base, key });
+        }
+      }
+      return { ...BUILT_IN, ...Object.fromEntries(providers) };
+    });

@@ -1,14 +1,112 @@
-import { notAvailable } from './fields.ts';
+import { z } from 'zod';
+import { section, wholeNumber, word } from './fields.ts';
 import type { Decision, Policy } from './policy.ts';
 
-export type ModelRules = Record<never, never>;
-export type ModelAction = { type: 'use-model' };
+/** What a provider can do for a model besides running it. Each reaches the network, or is billed apart from tokens. */
+export const PROVIDER_TOOLS = [
+  'web_search',
+  'web_fetch',
+  'urls',
+  'remote_mcp',
+  'code_execution',
+  'image_generation',
+] as const;
+export type ProviderTool = (typeof PROVIDER_TOOLS)[number];
+
+export interface ModelRules {
+  /** `<provider>/<name>`, where `*` in the name stands for any text. */
+  allow: string[];
+  budget?: { usd?: number; tokens?: number };
+  providerTools?: ProviderTool[];
+  /** Beta flags and top-level fields of a request, besides those that the gateway knows. */
+  betas?: string[];
+  fields?: string[];
+  /** Whose key may pay. Unset: the caller's, or else the operator's. */
+  keys?: 'caller' | 'any';
+}
+
+export interface ModelAction {
+  type: 'use-model';
+  provider: string;
+  model: string;
+  /** Each with the place in the request that asks for it. */
+  needs?: ModelNeed[];
+  hasCallerKey?: boolean;
+}
+
+export type ModelNeed =
+  { key: 'providerTools'; value: ProviderTool; where: string } | { key: 'fields'; value: string; where: string };
+
+const PATTERN_ERROR = 'expected <provider>/<model>, such as "local/*" or "openai/gpt-5*"';
+const USD_ERROR = 'expected a number of dollars, such as 5 or 0.25';
+
+const listOf = <T extends z.ZodType>(entry: T, example: string) =>
+  z
+    .array(entry, { error: `expected a list, such as [${example}]` })
+    .max(1000, { error: 'expected at most 1000 entries' })
+    .nullish()
+    .transform((list) => list ?? undefined);
+const text = (shape: RegExp, error: string) => z.string({ error }).regex(shape, { error });
 
 /** It gives undefined if it grants nothing. */
-export const modelsSchema = notAvailable('this version of Stockade has no such gateway').transform(
-  (): ModelRules | undefined => undefined,
-);
+export const modelsSchema = section({
+  allow: listOf(text(/^(\*|[a-z\d][\w-]{0,62})\/[!-~]{1,200}$/i, PATTERN_ERROR), '"local/*"'),
+  budget: section({
+    usd: z.number({ error: USD_ERROR }).min(0, { error: USD_ERROR }).max(1e9, { error: USD_ERROR }).optional(),
+    tokens: wholeNumber(0, 1e15).optional(),
+  }),
+  providerTools: listOf(word([...PROVIDER_TOOLS], `expected one of ${PROVIDER_TOOLS.join(', ')}`), 'web_search'),
+  betas: listOf(text(/^[\w.=-]{1,100}$/, 'expected the name of a beta'), 'some-beta-2026-01-01'),
+  fields: listOf(text(/^[a-z]\w{0,63}$/i, "expected the name of a request's field"), 'mirostat'),
+  keys: word(['caller', 'any']).optional(),
+}).transform(({ allow, ...rest }): ModelRules | undefined => (allow?.length ? { allow, ...rest } : undefined));
 
-export function decideModel(policy: Policy, _action: ModelAction): Decision {
-  return { verdict: 'deny', policy: policy.name, rule: 'models', reason: 'No rule covers this' };
+/** With no backtracking, since the name is the guest's. */
+function matches(pattern: string, name: string): boolean {
+  const [first = '', ...rest] = pattern.split('*');
+  const last = rest.pop();
+  if (last === undefined) return name === first;
+  let at = name.startsWith(first) ? first.length : -1;
+  for (const piece of rest) {
+    const found = at < 0 ? -1 : name.indexOf(piece, at);
+    at = found < 0 ? -1 : found + piece.length;
+  }
+  return at >= 0 && name.length - last.length >= at && name.endsWith(last);
+}
+
+/** The patterns for names that a policy has for a provider. */
+export function patternsFor({ models }: Policy, provider: string): string[] {
+  return (models?.allow ?? []).flatMap((entry) => {
+    const slash = entry.indexOf('/');
+    return ['*', provider].includes(entry.slice(0, slash).toLowerCase()) ? entry.slice(slash + 1) : [];
+  });
+}
+
+export function decideModel(policy: Policy, { provider, model, needs = [], hasCallerKey }: ModelAction): Decision {
+  const deny = (key: string, why: string): Decision => ({
+    verdict: 'deny',
+    policy: policy.name,
+    rule: `models.${key}`,
+    reason: `The model ${provider}/${model} is denied by policy "${policy.name}": ${why}`,
+  });
+  const { models } = policy;
+  const line = `models: { allow: [${JSON.stringify(`${provider}/${model}`)}] }`;
+  if (!models || !patternsFor(policy, provider).some((pattern) => matches(pattern, model))) {
+    const allowed = models?.allow.slice(0, 10).join(', ') ?? 'no models';
+    return deny('allow', `it allows ${allowed}. To permit it, add:  ${line}`);
+  }
+  if (models.keys === 'caller' && !hasCallerKey) {
+    return deny(
+      'keys',
+      `it spends only the caller's own key, and the session was given none for ${provider}. ` +
+        `To spend the operator's, use a policy with:  ${line}`,
+    );
+  }
+  const lacking = needs.find(({ key, value }) => !(models[key] as string[] | undefined)?.includes(value));
+  if (lacking) {
+    const { key, value, where } = lacking;
+    const what = key === 'fields' ? 'is a field that the gateway does not know' : `needs the provider's ${value}`;
+    return deny(key, `${where} ${what}. To permit it, add:  models: { ${key}: [${value}] }`);
+  }
+  return { verdict: 'allow', policy: policy.name, rule: 'models.allow', reason: 'The policy lists this model' };
 }
