@@ -47,6 +47,9 @@ export const providersSection = (surroundings: Surroundings): z.ZodType<Provider
           url: receiverKeys.url.optional(),
           plainHttp: receiverKeys.plainHttp,
           key: keySchema(surroundings).optional(),
+        }).transform((entry, context) => {
+          if (entry.url) receiverUrl({ ...entry, url: entry.url }, context);
+          return entry;
         }),
         { error: 'expected a mapping from names, of letters, digits, "-" and "_", to providers' },
       ),
@@ -57,14 +60,13 @@ export const providersSection = (surroundings: Surroundings): z.ZodType<Provider
         const refuse = (key: string, message: string): void =>
           context.addIssue({ code: 'custom', path: [given, key], message });
         const id = given.toLowerCase();
-        const { api, url, key, plainHttp } = { ...(Object.hasOwn(BUILT_IN, id) && BUILT_IN[id]), ...entry };
+        const { api, url, key } = { ...(Object.hasOwn(BUILT_IN, id) && BUILT_IN[id]), ...entry };
         if (providers.has(id)) refuse('url', 'another provider has this name, in other letter case');
         else if (!api) refuse('api', 'expected openai or anthropic');
         else if (!url) refuse('url', 'expected a URL, such as http://127.0.0.1:1234/v1');
         else if (/[?#@]/.test(url)) refuse('url', 'expected a URL with no login and no query; a key goes under "key"');
         else {
-          const addIssue = ({ message }: { message: string }): void => refuse('url', message);
-          const base = receiverUrl({ url, plainHttp }, { addIssue } as z.RefinementCtx).sensitive.replace(/\/+$/, '');
+          const base = new URL(url).href.replace(/\/+$/, '');
           providers.set(id, { api, url: api === 'anthropic' ? base.replace(/\/v1$/, '') : base, key });
         }
       }
