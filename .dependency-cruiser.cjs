@@ -9,7 +9,7 @@ const ROWS = [
   ['templates', 'volumes', 'broker'],
   ['sandboxes'],
   ['catalogue'],
-  ['worker', 'access', 'setup', 'secrets', 'approvals'],
+  ['worker', 'access', 'setup', 'secrets', 'approvals', 'blobs'],
   ['gate', 'audit', 'config', 'jailer', 'guest'],
   ['policy', 'channel', 'store', 'dockerfile'],
   ['core'],

@@ -1,3 +1,4 @@
+import { type Bytes, drain } from '../blobs/byte-reader.ts';
 import { StockadeError } from '../core/errors.ts';
 import { randomHex } from '../core/ids.ts';
 import type { Image } from '../core/image.ts';
@@ -6,7 +7,6 @@ import type { Secrets } from '../secrets/secrets.ts';
 import type { ColdTables } from '../store/cold-tables.ts';
 import { scrub } from '../store/scrub.ts';
 import type { Store } from '../store/store.ts';
-import { type Bytes, drain } from './byte-reader.ts';
 import type { ColdPlaces } from './cold-places.ts';
 import { openStream, type Seal, sealStream } from './sealed-stream.ts';
 

@@ -1,10 +1,10 @@
 import { mkdirSync } from 'node:fs';
+import { DirectoryStore } from '../blobs/directory-store.ts';
+import type { ObjectStore } from '../blobs/object-store.ts';
+import { S3Store } from '../blobs/s3-store.ts';
 import type { ColdSettings } from '../config/cold-section.ts';
 import { StockadeError } from '../core/errors.ts';
 import type { Poster } from '../core/post.ts';
-import { DirectoryStore } from './directory-store.ts';
-import type { ObjectStore } from './object-store.ts';
-import { S3Store } from './s3-store.ts';
 
 export function stateStore(stateDir: string): ObjectStore {
   mkdirSync(`${stateDir}/cold`, { recursive: true, mode: 0o700 });

@@ -1,3 +1,4 @@
+import type { Bytes } from '../blobs/byte-reader.ts';
 import type { Storage } from '../catalogue/storage.ts';
 import type { Image } from '../core/image.ts';
 import { FIRST_PROJECT } from '../core/roles.ts';
@@ -5,7 +6,6 @@ import { GiB } from '../core/units.ts';
 import type { LayerArchives } from '../sandboxes/layer-archives.ts';
 import type { Workbenches } from '../sandboxes/workbenches.ts';
 import { buildOf, keyOfImage } from './backup-contents.ts';
-import type { Bytes } from './byte-reader.ts';
 import { roomFor } from './layer-room.ts';
 
 export interface RebuilderParts {

@@ -1,8 +1,8 @@
 import { existsSync, readdirSync, rmSync } from 'node:fs';
+import { syncPath, writeDurably } from '../blobs/durable-file.ts';
 import { dataDirPaths, runningServer, statePaths } from '../config/data-dir.ts';
 import { errnoOf, type PlainError, StockadeError, tolerating } from '../core/errors.ts';
 import type { BackupHeader } from './backup-format.ts';
-import { syncPath, writeDurably } from './durable-file.ts';
 
 export interface RestoreTask {
   header: BackupHeader;

@@ -1,10 +1,10 @@
 import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from 'node:crypto';
 import { promisify } from 'node:util';
 import { deflateRaw, inflateRaw } from 'node:zlib';
+import { ByteReader, type Bytes, piecesOf } from '../blobs/byte-reader.ts';
 import { noteBulkBytes } from '../core/bulk-garbage.ts';
 import { StockadeError } from '../core/errors.ts';
 import { KiB, MiB } from '../core/units.ts';
-import { ByteReader, type Bytes, piecesOf } from './byte-reader.ts';
 
 /**
  * A stored format: a version byte and a salt, then chunks. A chunk is a byte of flags, a 3-byte length, and that much

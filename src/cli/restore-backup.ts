@@ -3,7 +3,6 @@ import { createReadStream, readFileSync } from 'node:fs';
 import type { Readable, Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { type BackupHeader, keyOf, readEntries, readHeader } from '../archive/backup-format.ts';
-import { type Bytes, drain } from '../archive/byte-reader.ts';
 import {
   inUse,
   markFinished,
@@ -13,6 +12,7 @@ import {
   requireRestorable,
   undoRestore,
 } from '../archive/restore-target.ts';
+import { type Bytes, drain } from '../blobs/byte-reader.ts';
 import { loadConfig } from '../config/load.ts';
 import { parseKey } from '../config/secrets-section.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';

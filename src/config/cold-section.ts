@@ -44,7 +44,7 @@ const prefix = z
   .refine((folders) => folders.every((folder) => /^\w[\w.-]*$/.test(folder)), { error: PREFIX_ERROR })
   .transform((folders) => folders.map((folder) => `${folder}/`).join(''));
 
-const s3 = ({ env, file }: Surroundings) =>
+export const s3Section = ({ env, file }: Surroundings) =>
   section({
     ...receiverKeys,
     prefix: prefix.default(''),
@@ -82,7 +82,7 @@ const s3 = ({ env, file }: Surroundings) =>
   });
 
 export const coldSection = (surroundings: Surroundings): z.ZodType<ColdSettings> =>
-  section({ directory: directory.optional(), s3: s3(surroundings).optional() }).refine(
+  section({ directory: directory.optional(), s3: s3Section(surroundings).optional() }).refine(
     (cold) => !(cold.directory && cold.s3),
     { error: 'expected directory or s3, not both' },
   );

@@ -7,6 +7,7 @@ import type { ApprovalsSettings } from './approvals-section.ts';
 import type { AuditSettings } from './audit-section.ts';
 import type { BuildSettings } from './build-section.ts';
 import type { ColdSettings } from './cold-section.ts';
+import type { HistorySettings } from './history-section.ts';
 import type { ImagesSettings } from './images-section.ts';
 import type { ObjectsSettings } from './objects-section.ts';
 import type { PricesSettings } from './prices-section.ts';
@@ -52,6 +53,7 @@ export interface Config {
   providers: ProvidersSettings;
   prices: PricesSettings;
   tools: ToolsSettings;
+  history: HistorySettings;
   objects: ObjectsSettings;
   sessions: SessionsSettings;
   build: BuildSettings;

@@ -10,6 +10,7 @@ import { coldSection } from './cold-section.ts';
 import { type Config, DEFAULT_DISK_RESERVE_BYTES } from './config.ts';
 import type { Surroundings } from './config-files.ts';
 import { gateSection, trustSection } from './gate-section.ts';
+import { historySection } from './history-section.ts';
 import { hostCertificates } from './host-trust.ts';
 import type { HostView } from './host-view.ts';
 import { imagesSection } from './images-section.ts';
@@ -70,6 +71,7 @@ const file = (surroundings: Surroundings) =>
     providers: providersSection(surroundings),
     prices: pricesSection(surroundings),
     tools: toolsSection(surroundings),
+    history: historySection(),
     objects: objectsSection(surroundings),
     sessions: sessionsSection(surroundings),
     trust: trustSection(surroundings),

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
-import { PART_BYTES } from '../../src/archive/s3-store.ts';
+import { PART_BYTES } from '../../src/blobs/s3-store.ts';
 
 const { signal } = new AbortController();
 

@@ -2,7 +2,7 @@ import { createHash, createHmac, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { buffer } from 'node:stream/consumers';
-import { S3Store } from '../../src/archive/s3-store.ts';
+import { S3Store } from '../../src/blobs/s3-store.ts';
 import { parseConfig } from '../../src/config/load.ts';
 import { posterFor } from '../../src/gate/poster.ts';
 

@@ -1,10 +1,11 @@
-import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import { basename } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { createGunzip, createGzip } from 'node:zlib';
 import type { GuestCall } from '../../channel/guest-call.ts';
 import type { Requests } from '../../channel/protocol.ts';
 import { StockadeError } from '../../core/errors.ts';
+import { inertHeaders, parseRange } from '../../core/file-reply.ts';
 import { send } from '../../core/frame-stream.ts';
 import { sendJson } from '../../core/json-reply.ts';
 import { parseInput } from '../../core/parse.ts';
@@ -17,20 +18,6 @@ import { parseMultipart } from './multipart.ts';
 const METADATA_PREFIX = 'x-metadata-';
 const MAX_METADATA_BYTES = 4 * KiB;
 const MAX_FILES_PER_UPLOAD = 100_000;
-
-/** The guest wrote the file, and it is served from the API's own origin. A browser must never run it. */
-const INERT: OutgoingHttpHeaders = {
-  'Content-Type': 'application/octet-stream',
-  'Content-Security-Policy': 'sandbox',
-  'Accept-Ranges': 'bytes',
-};
-
-/** One range. Anything else may be answered with the whole file, says RFC 9110. */
-function parseRange(header: string | undefined): Requests['read']['range'] {
-  const [, first, last] = /^bytes=(\d{0,15})-(\d{0,15})$/.exec(header ?? '') ?? [];
-  if (first) return { first: Number(first), last: last ? Number(last) : undefined };
-  return last ? { first: -Number(last) || Number.MAX_SAFE_INTEGER } : undefined;
-}
 
 type ReadCall = GuestCall<'read'> | GuestCall<'volumeRead'>;
 
@@ -62,8 +49,7 @@ export async function sendFile(
     const { size, start, length } = await call.opening();
     if (range && !length)
       return void response.writeHead(416, { 'Content-Range': `bytes */${size}`, 'Content-Length': 0 }).end();
-    const name = encodeURIComponent(Buffer.from(basename(path)).toString()).replace(/['()*]/g, escape);
-    const headers = { ...INERT, 'Content-Disposition': `attachment; filename*=UTF-8''${name}` };
+    const headers = inertHeaders(path);
     // Clients offer gzip among others by habit, and on loopback it only slows them. One that asks for it alone gets it.
     if (!range && request.headers['accept-encoding'] === 'gzip') {
       response.writeHead(200, { ...headers, 'Content-Encoding': 'gzip' });

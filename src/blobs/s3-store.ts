@@ -7,7 +7,7 @@ import { sha256 } from '../core/ids.ts';
 import { type Poster, PostFailure, readReply } from '../core/post.ts';
 import { MiB } from '../core/units.ts';
 import { type Bytes, piecesOf } from './byte-reader.ts';
-import type { ObjectStore } from './object-store.ts';
+import { type ByteRange, COLD_STORAGE, noObject, type ObjectStore, type Purpose } from './object-store.ts';
 
 /** Each request moves at most a part, so any can be tried again, and none waits on a slow reader. */
 export const PART_BYTES = 8 * MiB;
@@ -16,16 +16,16 @@ const partBytes = (index: number): number => (index < 8192 ? PART_BYTES : 64 * P
 const RETRY_AFTER_MS = [200, 1000, 3000];
 const PATIENCE = { timeoutMs: 1_800_000, idleMs: 60_000 };
 
-const HINTS: Record<string, string> = {
-  NoSuchBucket: 'Make the bucket, or correct coldStorage.s3.url.',
+const hintsFor = ({ section }: Purpose): Record<string, string> => ({
+  NoSuchBucket: `Make the bucket, or correct ${section}.s3.url.`,
   InvalidAccessKeyId: 'Check the access key.',
-  SignatureDoesNotMatch: 'Check the secret key and coldStorage.s3.region.',
-  AuthorizationHeaderMalformed: 'Check coldStorage.s3.region.',
-  PermanentRedirect: 'Check the region in coldStorage.s3.url.',
+  SignatureDoesNotMatch: `Check the secret key and ${section}.s3.region.`,
+  AuthorizationHeaderMalformed: `Check ${section}.s3.region.`,
+  PermanentRedirect: `Check the region in ${section}.s3.url.`,
   RequestTimeTooSkewed: "Set this machine's clock.",
   ExpiredToken: 'Renew the credentials, and run "stockade reload".',
   AccessDenied: 'The key needs to put, get and delete objects, and to list and abort multipart uploads.',
-};
+});
 
 interface Call {
   method: 'GET' | 'PUT' | 'POST' | 'DELETE';
@@ -70,8 +70,10 @@ export class S3Store implements ObjectStore {
   readonly place: string;
   readonly #settings: S3Settings;
   readonly #post: Poster;
+  readonly #purpose: Purpose;
 
-  constructor(settings: S3Settings, post: Poster) {
+  constructor(settings: S3Settings, post: Poster, purpose = COLD_STORAGE) {
+    this.#purpose = purpose;
     this.#settings = settings;
     this.#post = post;
     this.place = `${settings.url}/${settings.prefix}`;
@@ -91,13 +93,14 @@ export class S3Store implements ObjectStore {
     await this.#call({ method: 'POST', name, query: { uploadId: uploadId as string }, body }, signal);
   }
 
-  async *get(name: string, signal: AbortSignal): AsyncGenerator<Buffer> {
-    for (let at = 0, size = 1; at < size; ) {
-      const headers = { Range: `bytes=${at}-${at + PART_BYTES - 1}` };
+  async *get(name: string, signal: AbortSignal, range?: ByteRange): AsyncGenerator<Buffer> {
+    const { start = 0, end = Infinity } = range ?? {};
+    for (let at = start, size = Infinity; at < size && at <= end; ) {
+      const headers = { Range: `bytes=${at}-${Math.min(at + PART_BYTES - 1, end)}` };
       const reply = await this.#call({ method: 'GET', name, headers, tolerate: ['NoSuchKey', 'InvalidRange'] }, signal);
-      if (reply.error === 'NoSuchKey')
-        throw new StockadeError('not_found', `Cold storage in ${this.place} has no object ${name}`);
+      if (reply.error === 'NoSuchKey') throw noObject(this.#purpose, this.place, name);
       if (reply.error || reply.body.length === 0) return;
+      if (at > 0 && reply.status !== 206) throw this.#failure('it does not serve ranges');
       size = Number(reply.headers['content-range']?.split('/')[1] ?? 0);
       at += reply.body.length;
       yield reply.body;
@@ -117,7 +120,7 @@ export class S3Store implements ObjectStore {
     const { body } = await this.#call({ method: 'POST', name, query: { uploads: '' } }, signal);
     const [uploadId] = textsOf(body, 'UploadId');
     if (uploadId) return uploadId;
-    throw this.#failure('it does not answer as S3 does', 'Check coldStorage.s3.url.');
+    throw this.#failure('it does not answer as S3 does', `Check ${this.#purpose.section}.s3.url.`);
   }
 
   async #call(call: Call, signal: AbortSignal): Promise<Reply> {
@@ -131,7 +134,8 @@ export class S3Store implements ObjectStore {
       if (!reply) continue;
       if (!reply.error || call.tolerate?.includes(reply.error)) return reply;
       if (isLastTry || !mayPass(reply)) {
-        const hint = Object.hasOwn(HINTS, reply.error) ? HINTS[reply.error] : undefined;
+        const hints = hintsFor(this.#purpose);
+        const hint = Object.hasOwn(hints, reply.error) ? hints[reply.error] : undefined;
         throw this.#failure(`it answered ${reply.status} (${reply.error})`, hint);
       }
     }
@@ -156,6 +160,6 @@ export class S3Store implements ObjectStore {
   }
 
   #failure(why: string, hint?: string): StockadeError {
-    return new StockadeError('unavailable', `Cannot use ${this.place} for cold storage: ${why}`, { hint });
+    return new StockadeError('unavailable', `Cannot use ${this.place} for ${this.#purpose.name}: ${why}`, { hint });
   }
 }

@@ -5,14 +5,16 @@ import { errnoOf, StockadeError } from '../core/errors.ts';
 import { MiB } from '../core/units.ts';
 import type { Bytes } from './byte-reader.ts';
 import { syncPath, writeDurably } from './durable-file.ts';
-import type { ObjectStore } from './object-store.ts';
+import { type ByteRange, COLD_STORAGE, capitalised, noObject, type ObjectStore, type Purpose } from './object-store.ts';
 
 /** The root is never made here: one that is missing may be a disk that is not mounted. */
 export class DirectoryStore implements ObjectStore {
   readonly place: string;
   readonly #root: string;
+  readonly #purpose: Purpose;
 
-  constructor(root: string, place = root) {
+  constructor(root: string, place = root, purpose = COLD_STORAGE) {
+    this.#purpose = purpose;
     this.#root = root;
     this.place = place;
   }
@@ -26,14 +28,12 @@ export class DirectoryStore implements ObjectStore {
     });
   }
 
-  async *get(name: string, signal: AbortSignal): AsyncGenerator<Buffer> {
+  async *get(name: string, signal: AbortSignal, range?: ByteRange): AsyncGenerator<Buffer> {
     await access(this.#root).catch((error) => Promise.reject(this.#explain(error)));
     try {
-      yield* createReadStream(`${this.#root}/${name}`, { signal, highWaterMark: MiB });
+      yield* createReadStream(`${this.#root}/${name}`, { ...range, signal, highWaterMark: MiB });
     } catch (error) {
-      throw errnoOf(error) === 'ENOENT'
-        ? new StockadeError('not_found', `Cold storage in ${this.place} has no object ${name}`)
-        : this.#explain(error);
+      throw errnoOf(error) === 'ENOENT' ? noObject(this.#purpose, this.place, name) : this.#explain(error);
     }
   }
 
@@ -54,8 +54,8 @@ export class DirectoryStore implements ObjectStore {
     const errno = errnoOf(error);
     if (!errno) return error;
     if (errno === 'ENOSPC' || errno === 'EDQUOT')
-      return new StockadeError('disk_full', `Cold storage in ${this.place} is full`);
-    return new StockadeError('unavailable', `Cannot use ${this.place} for cold storage (${errno})`, {
+      return new StockadeError('disk_full', `${capitalised(this.#purpose.name)} in ${this.place} is full`);
+    return new StockadeError('unavailable', `Cannot use ${this.place} for ${this.#purpose.name} (${errno})`, {
       hint: `It must be a directory that the server, which runs with the user id ${process.getuid?.()}, can reach and write.`,
     });
   }
