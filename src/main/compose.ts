@@ -78,7 +78,7 @@ export async function compose(
   const publicUrl = (): string => address.url;
   const worker: Worker = await joinWorker(
     settings,
-    gateControl(() => ({ sandboxes, lives, worker, broker, audit, secrets, approvals })),
+    gateControl(() => ({ sandboxes, lives, metrics, worker, broker, audit, secrets, approvals })),
     log,
   );
   await worker.setGate(config.current.gate);

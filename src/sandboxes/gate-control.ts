@@ -5,6 +5,7 @@ import { StockadeError } from '../core/errors.ts';
 import type { Secrets } from '../secrets/secrets.ts';
 import type { Control, SandboxRef, Worker } from '../worker/seam.ts';
 import type { Lives } from './lives.ts';
+import type { Metrics } from './metrics.ts';
 import type { Sandbox, SandboxRecord } from './sandbox.ts';
 import { eventOf } from './sandbox-events.ts';
 import type { Sandboxes } from './sandboxes.ts';
@@ -12,6 +13,7 @@ import type { Sandboxes } from './sandboxes.ts';
 export interface ControlParts {
   sandboxes: Sandboxes;
   lives: Lives;
+  metrics: Metrics;
   worker: Worker;
   broker: { accept(sandbox: Sandbox, socket: Duplex): void };
   audit: AuditLog;
@@ -32,6 +34,7 @@ export function gateControl(parts: () => ControlParts): Control {
     ended: ({ id, epoch, ...ending }) => parts().sandboxes.ended({ id, epoch }, ending),
     expired: (ref) => parts().lives.expired(ref),
     idle: (ref) => parts().lives.idle(ref),
+    used: async (readings) => parts().metrics.onReadings(readings),
     async record({ type, message, details, repeat, ...ref }) {
       // The byte counts of its last connections come after a sandbox's end, or its reset.
       const event = eventOf(recordOf(ref, { orEnded: type === 'network.end' }), type, undefined, message, details);

@@ -1,4 +1,4 @@
-import type { Usage, Worker } from '../worker/seam.ts';
+import type { Reading, Usage, Worker } from '../worker/seam.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Sandboxes } from './sandboxes.ts';
 
@@ -16,6 +16,8 @@ const FRESH_MS = 1000;
 
 /** Recent use of each sandbox, measured from outside and held in memory. */
 export class Metrics {
+  /** Set by whoever keeps the bills. */
+  onReadings: (readings: Reading[]) => void = () => {};
   readonly #sandboxes: Sandboxes;
   readonly #worker: Worker;
   readonly #series = new WeakMap<Sandbox, Sample[]>();
@@ -30,6 +32,11 @@ export class Metrics {
   async of(sandbox: Sandbox): Promise<Sample[]> {
     if (sandbox.record.slot && Date.now() - this.#lastAt(sandbox) > FRESH_MS) await this.#sample(sandbox);
     return this.#series.get(sandbox) ?? [];
+  }
+
+  /** Resolves once `onReadings` has heard of each running sandbox. */
+  readMeters(): Promise<void> {
+    return this.#worker.readMeters();
   }
 
   close(): void {

@@ -72,6 +72,7 @@ export function termsOf(record: Draft): Omit<SandboxSpec, 'deadlineMs' | 'paused
   return {
     ...{ id, epoch, volumes, shown, policy, limits, network, disk },
     image: environment.image,
+    payer: { project: record.project, session: record.session?.id ?? id },
     frozen: frozen !== undefined,
     broker: record.session !== undefined,
     pauseAtDeadline: lifecycle.onTimeout !== 'kill',

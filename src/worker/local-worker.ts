@@ -25,6 +25,7 @@ import {
   type Ending,
   type Life,
   type PoolSpec,
+  type Reading,
   type SandboxRef,
   type SandboxSpec,
   type Started,
@@ -155,6 +156,7 @@ export class LocalWorker implements Worker {
     held.spec = { ...held.spec, deadlineMs, pauseAtDeadline, paused, disk };
     if (paused !== wasPaused) held.gate.setTerms(gateTerms(held.spec));
     await this.#apply(held);
+    if (paused !== wasPaused && this.#held.has(keyOf(ref))) void this.#report([held]);
     if (paused) await this.#jailer.call('rest', { slot: held.slot.id });
     // Its policy may have changed while it slept.
     else if (wasPaused) await held.gate.refreshGuest();
@@ -183,6 +185,7 @@ export class LocalWorker implements Worker {
     const held = this.#held.get(keyOf(ref));
     if (!held) return this.#refuseOtherEpoch(ref);
     this.#held.delete(keyOf(ref));
+    void this.#report([held], 'ended');
     held.gate.close();
     await this.#destroy(held.slot);
   }
@@ -205,6 +208,10 @@ export class LocalWorker implements Worker {
     const { slot, sheddings } = this.#find(ref);
     const group = groupOf(this.#instance, slot.id);
     return { memoryKills: this.#meter.memoryKills(group), refusedForks: this.#meter.refusedForks(group), sheddings };
+  }
+
+  readMeters(): Promise<void> {
+    return this.#report([...this.#held.values()].filter(({ spec }) => !spec.paused));
   }
 
   async status(): Promise<WorkerStatus> {
@@ -314,6 +321,7 @@ export class LocalWorker implements Worker {
     const idle = new IdleWatch(() => this.#meter.cpuMs(groupOf(this.#instance, slot.id)));
     const held = { spec, slot, gate, sheddings: 0, idle };
     this.#held.set(keyOf(spec), held);
+    void this.#report([held]);
     slot.onFault = (fault): void => this.#end(held, fault);
     return held;
   }
@@ -334,8 +342,26 @@ export class LocalWorker implements Worker {
     this.#destroy(slot).catch((error) => this.#log(`slot ${slot.id} was not destroyed`, error));
   }
 
-  #end({ spec: { id, epoch }, slot, gate }: Held, ending: Ending): void {
-    if (!this.#held.delete(keyOf({ id, epoch }))) return;
+  async #report(all: Held[], state?: 'ended'): Promise<void> {
+    const read = ({ spec: { id, epoch, payer, limits, paused }, slot }: Held): Reading => ({
+      ...{ id, epoch, ...payer },
+      atMs: Date.now(),
+      cpuMs: tolerating(['ENOENT', 'ENODEV'], () => this.#meter.cpuMs(groupOf(this.#instance, slot.id))),
+      memoryBytes: limits.memoryBytes,
+      state: state ?? (paused ? 'paused' : 'running'),
+    });
+    try {
+      await this.#control.used(all.map(read));
+    } catch (error) {
+      this.#log('the time of a sandbox was not reported', error);
+    }
+  }
+
+  #end(held: Held, ending: Ending): void {
+    const { spec, slot, gate } = held;
+    const { id, epoch } = spec;
+    if (!this.#held.delete(keyOf(spec))) return;
+    void this.#report([held], 'ended');
     gate.close();
     this.#discard(slot);
     this.#control

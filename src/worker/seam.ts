@@ -34,9 +34,27 @@ export interface Mounts {
   shown?: Shown;
 }
 
+/** Whose bill a sandbox's time goes on. One with no session stands for itself. */
+export interface Payer {
+  project: string;
+  session: string;
+}
+
+/** One epoch's meter at one moment. */
+export interface Reading extends SandboxRef, Payer {
+  atMs: number;
+  /** Since its slot booted. Unset if the kernel no longer has the figure. */
+  cpuMs?: number;
+  /** Its limit. */
+  memoryBytes: number;
+  /** From this moment on. */
+  state: 'running' | 'paused' | 'ended';
+}
+
 /** All that a worker needs to hold a sandbox to its terms, even when it is cut off. */
 export interface SandboxSpec extends SandboxRef, Terms, Life, Mounts {
   limits: Limits;
+  payer: Payer;
 }
 
 /** The timeout runs from when the sandbox is up, so waiting and booting are not part of its life. */
@@ -110,6 +128,8 @@ export interface Worker {
   stop(sandbox: SandboxRef): Promise<void>;
   usage(sandbox: SandboxRef): Promise<Usage>;
   strain(sandbox: SandboxRef): Promise<Strain>;
+  /** Resolves once `used` has been told of each running sandbox. */
+  readMeters(): Promise<void>;
   status(): Promise<WorkerStatus>;
   /** Makes a layer of a disk or a volume as it is at one moment. It is on disk when this resolves. */
   capture(request: { source: CaptureSource; layer: string }): Promise<{ bytes: number }>;
@@ -136,6 +156,8 @@ export interface Control {
   expired(sandbox: SandboxRef): Promise<void>;
   /** It has done nothing for as long as its policy's `idle`. */
   idle(sandbox: SandboxRef): Promise<void>;
+  /** Sent when a sandbox starts, is taken back, pauses, resumes or ends. */
+  used(readings: Reading[]): Promise<void>;
   record(event: SandboxRef & GateEvent): Promise<void>;
   ask(question: SandboxRef & Question): Promise<Answer>;
   withdraw(question: SandboxRef & { question: string }): Promise<void>;
