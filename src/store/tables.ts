@@ -36,6 +36,9 @@ export interface Tables
     max_memory_bytes: number | null;
     max_cpus: number | null;
     max_storage_bytes?: number | null;
+    budget_usd?: number | null;
+    budget_tokens?: number | null;
+    budget_period?: 'day' | 'month' | 'total' | null;
     created_at: number;
   };
   keys: {
