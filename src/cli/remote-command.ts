@@ -2,11 +2,11 @@ import { constants } from 'node:os';
 import { Writable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { callbackify } from 'node:util';
-import { StockadeError } from '../core/errors.ts';
-import { jsonFrame } from '../core/frames.ts';
+import { noEnd, type ProcessEvent, processEvents, sandboxHeaders } from '../client/commands.ts';
+import type { StockadeError } from '../core/errors.ts';
 import { terminalText } from '../core/terminal-text.ts';
 import { say } from '../setup/progress.ts';
-import { type ApiClient, remoteError } from './api-client.ts';
+import type { ApiClient } from './api-client.ts';
 import { SharedTerminal } from './shared-terminal.ts';
 
 export interface CommandOptions {
@@ -17,17 +17,14 @@ export interface CommandOptions {
   timeout?: number;
 }
 
-interface ProcessEvent {
-  start?: { pid: number };
-  data?: { stdout?: string; stderr?: string; pty?: string };
-  end?: { exitCode: number; signal?: number; limit?: string };
-}
+/** The agent starts /bin/sh for it where an image has no bash. */
+export const LOGIN_SHELL = ['/bin/bash', '-l'];
 
 /** How long a command has to act on Ctrl-C before it is killed. */
 const GRACE_MS = 3000;
 const FORWARDED = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
-const END_OF_INPUT = '\x04';
-const CTRL_C = 0x03;
+export const END_OF_INPUT = '\x04';
+export const CTRL_C = 0x03;
 const THAW_POLL_MS = 1000;
 
 /** A call to a command that was allowed to start is denied only while its sandbox is frozen. */
@@ -38,8 +35,9 @@ function foundFrozen(call: Promise<void>): Promise<boolean> {
   );
 }
 
-const terminalSize = (rowsLess = 0): object => ({
-  size: { cols: process.stdout.columns || 80, rows: (process.stdout.rows || 24) - rowsLess },
+export const terminalSize = (rowsLess = 0): { cols: number; rows: number } => ({
+  cols: process.stdout.columns || 80,
+  rows: (process.stdout.rows || 24) - rowsLess,
 });
 
 /** A command in a sandbox, joined to this process's stdin, output and signals. */
@@ -55,35 +53,24 @@ export class RemoteCommand {
     this.#terminal = terminal;
     this.#client = client;
     this.#options = options;
-    this.#headers = {
-      'E2b-Sandbox-Id': sandbox,
-      Authorization: `Basic ${Buffer.from(`${options.user ?? ''}:`).toString('base64')}`,
-    };
+    this.#headers = sandboxHeaders(sandbox, options.user);
   }
 
   /** Gives the exit status as a shell would: the command's own, or 128 and the number of the signal that ended it. */
   async run([cmd, ...args]: string[]): Promise<number> {
     const { tty, env, workdir, timeout } = this.#options;
     const envs = { ...(tty && { TERM: 'xterm-256color' }), ...env };
-    const request = { process: { cmd, args, envs, cwd: workdir }, stdin: true, pty: tty ? terminalSize() : undefined };
-    const streaming = {
-      'Content-Type': 'application/connect+json',
-      'Stockade-Raw': '1',
-      ...(timeout && { 'Connect-Timeout-Ms': timeout }),
-    };
+    const pty = tty ? { size: terminalSize() } : undefined;
+    const request = { process: { cmd, args, envs, cwd: workdir }, stdin: true, pty };
     const onSignal = (signal: NodeJS.Signals): void => this.#interrupt(signal);
     for (const signal of FORWARDED) process.on(signal, onSignal);
     try {
-      const call = { headers: { ...this.#headers, ...streaming }, body: [jsonFrame('message', request)] };
-      for await (const frame of await this.#client.frames('POST', '/process.Process/Start', call)) {
-        const { event = {}, error } = (frame as { value: { event?: ProcessEvent; error?: Record<string, unknown> } })
-          .value;
-        if (error) throw remoteError(error);
+      for await (const event of processEvents(this.#client, this.#headers, request, { timeoutMs: timeout })) {
         if (event.start) this.#began(event.start.pid);
         if (event.data) await this.#show(event.data);
         if (event.end) return await this.#statusOf(event.end);
       }
-      throw new StockadeError('internal', 'The server did not say how the command ended');
+      throw noEnd();
     } finally {
       for (const signal of FORWARDED) process.off(signal, onSignal);
       await this.#terminal.close();
@@ -127,7 +114,7 @@ export class RemoteCommand {
   }
 
   async #resize(rowsLess = 0): Promise<void> {
-    if (this.#options.tty) await this.#ask('Update', { pty: terminalSize(rowsLess) }).catch(() => {});
+    if (this.#options.tty) await this.#ask('Update', { pty: { size: terminalSize(rowsLess) } }).catch(() => {});
   }
 
   async #show({ stdout, stderr, pty }: NonNullable<ProcessEvent['data']>): Promise<void> {

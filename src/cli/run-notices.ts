@@ -20,19 +20,18 @@ function denialText(message: string, allow: string[]): string {
   return message.replace('. To permit it,', '.\nTo permit it,') + flags.join('');
 }
 
-/** Tells the user what the gate refuses and holds, until the sandbox ends. It never fails. */
-export async function showNotices(
+/** Gives the function that tells the user of one notice. That resolves when all so far have been said. */
+export function noticeTeller(
   client: ApiClient,
   terminal: SharedTerminal,
   sandbox: HeldSandbox,
-  frames: AsyncIterable<Frame>,
-): Promise<void> {
+): (notice: Notice) => Promise<void> {
   const desk = new ApprovalDesk(client, terminal, async (waiting) => {
     terminal.interrupt();
     await Promise.allSettled(waiting.map((id) => client.call('POST', `${ADMIN}/approvals/${id}/deny`)));
   });
   const shown = new Set<string>();
-  const theRest = `To see them all: stockade logs ${sandbox.id}`;
+  const theRest = (): string => `To see them all: stockade logs ${sandbox.id}`;
   /** The gate's denial follows an approver's, and says the same. */
   let lastRefusal: string | undefined;
   let said = Promise.resolve();
@@ -40,9 +39,9 @@ export async function showNotices(
   const sayOnce = (text: string): void => {
     if (shown.has(text) || shown.size > MAX_DENIALS_SHOWN) return;
     shown.add(text);
-    say(shown.size > MAX_DENIALS_SHOWN ? `further denials are not shown. ${theRest}` : text);
+    say(shown.size > MAX_DENIALS_SHOWN ? `further denials are not shown. ${theRest()}` : text);
   };
-  const take = ({ type, message, details, allow = [] }: Notice): void => {
+  return ({ type, message, details, allow = [] }) => {
     const approval = details as unknown as Approval;
     if (type === 'approval.request') {
       if (sandbox.mayApprove) desk.add(approval);
@@ -55,11 +54,23 @@ export async function showNotices(
     else if (type === 'sandbox.freeze')
       say(`${message}\nTo let it go on, with an admin key: stockade thaw ${sandbox.id}`);
     else if (type === 'sandbox.thaw') say(message);
-    else if (type === 'missed') sayOnce(`some messages came too fast to be shown. ${theRest}`);
+    else if (type === 'missed') sayOnce(`some messages came too fast to be shown. ${theRest()}`);
     else sayOnce(denialText(message, allow));
+    return said;
   };
+}
+
+/** Tells the user what the gate refuses and holds, until the sandbox ends. It never fails. */
+export async function showNotices(
+  client: ApiClient,
+  terminal: SharedTerminal,
+  sandbox: HeldSandbox,
+  frames: AsyncIterable<Frame>,
+): Promise<void> {
+  const tell = noticeTeller(client, terminal, sandbox);
+  let said = Promise.resolve();
   try {
-    for await (const frame of frames) if (frame.kind === 'message') take(frame.value as Notice);
+    for await (const frame of frames) if (frame.kind === 'message') said = tell(frame.value as Notice);
   } catch {
     // The stream ends with the reason for the sandbox's end, which the command reports if it was cut short by it.
   }

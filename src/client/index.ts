@@ -1,0 +1,33 @@
+import { StockadeError } from '../core/errors.ts';
+import { ApiClient } from './api-client.ts';
+import { Sessions } from './sessions.ts';
+
+export type * from '../core/session-shapes.ts';
+export type { ExecOptions, ExecResult } from './commands.ts';
+export type { OutputOptions, SessionInput, SessionOutput } from './sessions.ts';
+export { StockadeError };
+
+export interface StockadeOptions {
+  /** Default: STOCKADE_API_URL, or else E2B_API_URL. */
+  url?: string;
+  /** Default: STOCKADE_API_KEY, or else E2B_API_KEY. */
+  key?: string;
+}
+
+/** What E2B's SDKs lack. For sandboxes, use those. */
+export class Stockade {
+  readonly sessions: Sessions;
+
+  constructor({
+    url = process.env.STOCKADE_API_URL || process.env.E2B_API_URL,
+    key = process.env.STOCKADE_API_KEY || process.env.E2B_API_KEY,
+  }: StockadeOptions = {}) {
+    if (!url || !key || !/^https?:\/\//.test(url)) {
+      throw new StockadeError('invalid_argument', "The client needs a server's address and a key", {
+        hint: 'Pass { url, key }, or first run: eval "$(stockade env)"',
+      });
+    }
+    const api = new ApiClient(url.replace(/\/+$/, ''), key.trim());
+    this.sessions = new Sessions(api);
+  }
+}
