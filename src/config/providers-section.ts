@@ -8,14 +8,14 @@ export interface Provider {
   api: 'openai' | 'anthropic';
   /** As that API's own client takes it: OpenAI's with `/v1`, and Anthropic's without. */
   url: string;
-  /** A stored secret is one of the sandbox's project. */
+  /** A stored secret is found as a policy's is. */
   key?: Sensitive | { secret: string };
 }
 
 export type ProvidersSettings = Record<string, Provider>;
 
 /** They have no key: one in the server's environment was not meant for every policy. */
-const BUILT_IN: ProvidersSettings = {
+export const BUILT_IN_PROVIDERS: Record<Provider['api'], Provider> = {
   openai: { api: 'openai', url: 'https://api.openai.com/v1' },
   anthropic: { api: 'anthropic', url: 'https://api.anthropic.com' },
 };
@@ -60,7 +60,10 @@ export const providersSection = (surroundings: Surroundings): z.ZodType<Provider
         const refuse = (key: string, message: string): void =>
           context.addIssue({ code: 'custom', path: [given, key], message });
         const id = given.toLowerCase();
-        const { api, url, key } = { ...(Object.hasOwn(BUILT_IN, id) && BUILT_IN[id]), ...entry };
+        const { api, url, key } = {
+          ...(Object.hasOwn(BUILT_IN_PROVIDERS, id) && BUILT_IN_PROVIDERS[id as Provider['api']]),
+          ...entry,
+        };
         if (providers.has(id)) refuse('url', 'another provider has this name, in other letter case');
         else if (!api) refuse('api', 'expected openai or anthropic');
         else if (!url) refuse('url', 'expected a URL, such as http://127.0.0.1:1234/v1');
@@ -70,5 +73,5 @@ export const providersSection = (surroundings: Surroundings): z.ZodType<Provider
           providers.set(id, { api, url: api === 'anthropic' ? base.replace(/\/v1$/, '') : base, key });
         }
       }
-      return { ...BUILT_IN, ...Object.fromEntries(providers) };
+      return { ...BUILT_IN_PROVIDERS, ...Object.fromEntries(providers) };
     });

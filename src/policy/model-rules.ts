@@ -105,7 +105,7 @@ export function decideModel(policy: Policy, { provider, model, needs = [], hasCa
   const lacking = needs.find(({ key, value }) => !(models[key] as string[] | undefined)?.includes(value));
   if (lacking) {
     const { key, value, where } = lacking;
-    const what = key === 'fields' ? 'is a field that the gateway does not know' : `needs the provider's ${value}`;
+    const what = key === 'fields' ? 'is not passed on unless it is granted' : `needs the provider's ${value}`;
     return deny(key, `${where} ${what}. To permit it, add:  models: { ${key}: [${value}] }`);
   }
   return { verdict: 'allow', policy: policy.name, rule: 'models.allow', reason: 'The policy lists this model' };

@@ -1,0 +1,171 @@
+import { clip } from '../../audit/event.ts';
+import { StockadeError } from '../../core/errors.ts';
+import { Findings } from './findings.ts';
+import { isObject, type Json, objectOf, objectsOf, textOf, words } from './json.ts';
+import * as known from './vocabulary.ts';
+
+const MAX_DEPTH = 128;
+const MAX_IDS = 20_000;
+const ORDINARY_TIERS = words('auto default flex standard_only standard');
+/** With these, a call would go on unseen, or be answered by a model that was not checked. No policy grants them. */
+const UNBILLABLE = words('background fallbacks models');
+const STRUCTURAL = words('type id tools definition tool_choice source environment data file_data max_uses');
+
+class Walk {
+  readonly findings = new Findings();
+  readonly #path: (string | number)[] = [];
+
+  get #where(): string {
+    const steps = this.#path.map((step) => (typeof step === 'number' ? `[${step}]` : `.${clip(step, 40)}`));
+    return clip(steps.join('').slice(1), 200);
+  }
+
+  #refuse(why: string): never {
+    throw new StockadeError('unsupported', `${this.#where} ${why}`);
+  }
+
+  #enter(step: string | number): void {
+    if (this.#path.push(step) > MAX_DEPTH) this.#refuse(`is nested more than ${MAX_DEPTH} deep, the limit`);
+  }
+
+  /** `key` is the one that it stands under, in `owner`, with any lists between them left out. */
+  #value(value: unknown, key: string, owner: Json): void {
+    if (typeof value === 'string') this.#text(value, key, owner);
+    else if (isObject(value)) this.#object(value, key, owner);
+    else if (Array.isArray(value)) {
+      for (let index = 0; index < value.length; index++) {
+        this.#enter(index);
+        this.#value(value[index], key, owner);
+        this.#path.pop();
+      }
+    } else if (value !== null && known.ID_KEYS.has(key)) this.#id(value);
+  }
+
+  fields(object: Json): void {
+    for (const key of Object.keys(object)) {
+      const value = object[key];
+      this.#enter(key);
+      if (!/^[a-z_\d]*$/.test(key)) this.#oddKey(key);
+      if (key === 'cache_control' || key.startsWith('prompt_cache_')) this.findings.writesCache = true;
+      const isData = known.DATA_KEYS.has(key) || (key === 'input' && textOf(object.type).endsWith('tool_use'));
+      if (isData || known.SCHEMA_KEYS.has(key)) this.#data(value, !isData);
+      else this.#value(value, key, object);
+      this.#path.pop();
+    }
+  }
+
+  /** Go's parser, which Ollama has, ignores a key's case, and protobuf's takes camel case. */
+  #oddKey(key: string): void {
+    const folded = key.normalize('NFKC');
+    for (const reading of [folded, folded.replace(/(?<=[a-z])(?=[A-Z])/g, '_')]) {
+      const plain = reading.toLowerCase();
+      if (STRUCTURAL.has(plain) || known.ID_KEYS.has(plain) || known.PART_KEYS.has(plain) || /ur[li]s?$/.test(plain))
+        this.#refuse(`may be read in two ways; write it as "${clip(plain, 40)}"`);
+    }
+  }
+
+  #data(value: unknown, isSchema: boolean): void {
+    if (typeof value !== 'object' || value === null) return;
+    for (const [key, entry] of Array.isArray(value) ? value.entries() : Object.entries(value)) {
+      this.#enter(key);
+      if (isSchema && key === '$ref' && textOf(entry).includes('//') && !entry.startsWith('#')) this.#url(entry);
+      this.#data(entry, isSchema);
+      this.#path.pop();
+    }
+  }
+
+  #text(text: string, key: string, owner: Json): void {
+    if (known.ID_KEYS.has(key)) this.#id(text);
+    else if (key === 'file_data' || (key === 'data' && owner.type !== 'text')) {
+      // Base64 has no colon, and some providers take a URL in its place.
+      if (text.includes(':')) this.#url(text);
+    } else if (/ur[li]s?$/.test(key) && this.#path[0] !== 'mcp_servers' && owner.type !== 'mcp') this.#url(text);
+  }
+
+  #url(url: string): void {
+    if (url.startsWith('data:')) return;
+    if (!/^https?:\/\//i.test(url)) this.#refuse('must be a data: URL, or an http(s) one');
+    this.findings.need('urls', this.#where);
+  }
+
+  #id(id: unknown): void {
+    if (typeof id !== 'string' || id.length > 512) this.#refuse('must be an id, of at most 512 characters');
+    if (this.findings.ids.set(id, this.#where).size > MAX_IDS) this.#refuse(`is past the limit of ${MAX_IDS} ids`);
+  }
+
+  #object(object: Json, key: string, owner: Json): void {
+    const { type } = object;
+    if (known.ID_KEYS.has(key) && object.id != null) this.#id(object.id);
+    if (key === 'tools' || key === 'definition') this.#tool(object);
+    else if (key === 'tool_choice' && !known.TOOL_CHOICES.has(textOf(type))) this.#tool(object);
+    else if (known.PART_KEYS.has(key) && type != null) this.#part(object, owner);
+    const isRecord = known.PAGE_RECORDS.has(known.PART_KEYS.has(key) ? textOf(type) : key);
+    this.fields(isRecord && typeof object.url === 'string' ? { ...object, url: null } : object);
+  }
+
+  #tool({ type, environment, container }: Json): void {
+    const kind = type == null ? 'custom' : known.undated(textOf(type));
+    const grant = known.GRANTED_TOOLS.get(kind);
+    if (!['function', 'custom', 'namespace', 'tool_reference'].includes(kind)) this.findings.builtInTools++;
+    if (known.CLIENT_TOOLS.has(kind) || (kind === 'shell' && objectOf(environment).type === 'local')) return;
+    if (!grant) this.#refuse(`is a tool of the type ${quoted(type)}, which the gateway does not pass on`);
+    this.findings.need(grant, this.#where);
+    // A container can be given a network of its own.
+    const { network_policy } = objectOf(environment ?? container);
+    if (network_policy != null && objectOf(network_policy).type !== 'disabled')
+      this.findings.need('web_fetch', this.#where);
+  }
+
+  #part(part: Json, owner: Json): void {
+    const { findings } = this;
+    const type = textOf(part.type);
+    const grant = known.GRANTED_PARTS.get(type);
+    const isInResult = findings.has('code_execution') && /code_execution_\w*result$/.test(textOf(owner.type));
+    if (grant) findings.need(grant, this.#where);
+    else if (!known.PARTS.has(type) && !isInResult)
+      this.#refuse(`is of the type ${quoted(part.type)}, which the gateway does not pass on`);
+    const source = objectOf(part.source);
+    if (known.IMAGES.has(type)) {
+      findings.images++;
+      const url = textOf(objectOf(part.image_url).url ?? part.image_url);
+      const inline =
+        type === 'image' ? source.type === 'base64' && textOf(source.data) : url.startsWith('data:image/') && url;
+      findings.imageBytes += inline ? inline.length : 0;
+    }
+    if (type === 'input_audio') findings.hasAudio = true;
+    if (type === 'file' || type === 'input_file' || (type === 'document' && source.type !== 'text'))
+      findings.isOpenEnded = true;
+  }
+}
+
+const quoted = (value: unknown): string => (typeof value === 'string' ? JSON.stringify(clip(value, 60)) : typeof value);
+
+/** It throws for what no policy can grant. */
+export function inspect(body: Json, fields: Set<string>, model: string): Findings {
+  const walk = new Walk();
+  const { findings } = walk;
+  for (const [key, value] of Object.entries(body)) {
+    if (UNBILLABLE.has(key) && value !== false && value !== null)
+      throw new StockadeError('unsupported', `The gateway could not bill a call with "${key}"`, {
+        hint: 'Leave it out.',
+      });
+    if (fields.has(key)) continue;
+    if (!/^[a-z]\w{0,63}$/i.test(key) || fields.has(key.toLowerCase()))
+      throw new StockadeError('invalid_argument', `The request has no field ${quoted(key)}`);
+    findings.needField(key);
+    if (findings.needs.length > 100) throw new StockadeError('too_large', 'The request has over 100 unknown fields');
+  }
+  if (typeof (body.stream ?? false) !== 'boolean')
+    throw new StockadeError('invalid_argument', '"stream" must be true or false');
+  for (const key of ['service_tier', 'speed'])
+    if (body[key] != null && !ORDINARY_TIERS.has(textOf(body[key]))) findings.needField(key, `A dearer "${key}"`);
+  if (objectsOf(objectOf(body.context_management).edits).some(({ type }) => !textOf(type).startsWith('clear_')))
+    findings.needField('compaction', 'Compaction in "context_management"');
+  if (known.SEARCH_MODELS.test(model)) findings.need('web_search', 'this model');
+  if (body.mcp_servers != null && (body.mcp_servers as unknown[]).length !== 0)
+    findings.need('remote_mcp', 'mcp_servers');
+  if (body.container != null) findings.need('code_execution', 'container');
+  findings.hasAudio = body.audio != null;
+  walk.fields(body);
+  return findings;
+}
