@@ -97,6 +97,10 @@ export class Approvals {
     for (const held of this.#held.values()) this.#drop(held, 'withdrawn', STOPPING);
   }
 
+  isWaiting(id: string): boolean {
+    return this.#held.has(id);
+  }
+
   /** Oldest first. */
   list(approver: Approver): Approval[] {
     return [...this.#held.values()].filter((held) => this.#isOpenTo(approver, held)).map(({ approval }) => approval);

@@ -122,8 +122,18 @@ export interface Requests extends VolumeRequests {
   bind: { env: Record<string, string> };
   configure: GuestSettings;
   env: object;
-  start: { user: string; config: CommandConfig; stdin: boolean; pty?: TerminalSize; tag?: string; timeoutMs?: number };
-  attach: { process: ProcessSelector };
+  start: {
+    user: string;
+    config: CommandConfig;
+    stdin: boolean;
+    pty?: TerminalSize;
+    tag?: string;
+    timeoutMs?: number;
+    /** For one command of a sandbox: its latest output and its end are kept for whoever attaches. */
+    kept?: true;
+  };
+  /** `from` is how many bytes of a kept command's output the host has. */
+  attach: { process: ProcessSelector; from?: number };
   processes: object;
   input: { process: ProcessSelector; to: 'stdin' | 'pty' };
   closeStdin: { process: ProcessSelector };

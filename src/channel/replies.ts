@@ -35,7 +35,7 @@ const event = z.object({
   entry: entry.optional(),
 });
 
-const started = z.object({ pid, terminal: z.boolean() });
+const started = z.object({ pid, terminal: z.boolean(), offset: count.optional() });
 
 const exit = z.object({
   code: count.max(255).optional(),

@@ -3,6 +3,7 @@ import type { CommandConfig, CommandExit, TerminalSize } from '../channel/protoc
 import { StockadeError } from '../core/errors.ts';
 import { type BytesKind, bytesFrame } from '../core/frames.ts';
 import { MiB } from '../core/units.ts';
+import type { Backlog } from './backlog.ts';
 import { Sink, Source } from './descriptors.ffi.ts';
 import { signalTree } from './process-tree.ts';
 import { resizeTerminal, type Spawned } from './spawn.ffi.ts';
@@ -18,6 +19,8 @@ export interface CommandDetails {
   mark: number;
   isTerminal: boolean;
   timeoutMs: number | undefined;
+  /** With one, output that has no listener is kept, and the command waits when that is full. */
+  backlog: Backlog | undefined;
   /** Shared by all commands: a read is copied out before the next. */
   scratch: Buffer;
 }
@@ -57,6 +60,7 @@ export class Command {
   async follow(listener: Writable, left: Promise<void>): Promise<CommandExit | undefined> {
     const pace = (): void => this.#pace();
     this.#listeners.add(listener.on('drain', pace));
+    pace();
     const exit = await Promise.race([this.ended, left]);
     this.#listeners.delete(listener.off('drain', pace));
     pace();
@@ -95,6 +99,7 @@ export class Command {
 
   #pump(kind: BytesKind): number {
     const bytes = this.#outputs.get(kind)?.read(this.details.scratch);
+    if (bytes) this.#keep(kind, bytes);
     if (bytes && this.#listeners.size > 0) {
       const frame = bytesFrame(kind, bytes);
       for (const listener of this.#listeners) listener.write(frame);
@@ -107,8 +112,19 @@ export class Command {
     return bytes?.length ?? 0;
   }
 
+  #keep(kind: BytesKind, bytes: Buffer): void {
+    const { backlog } = this.details;
+    if (!backlog) return;
+    if (this.#listeners.size > 0) backlog.trim(Math.max(...[...this.#listeners].map((each) => each.writableLength)));
+    backlog.add(kind, bytes);
+    this.#pace();
+  }
+
   #pace(): void {
-    const full = [...this.#listeners].some((listener) => listener.writableNeedDrain);
+    const full =
+      this.#listeners.size === 0
+        ? Boolean(this.details.backlog?.isFull)
+        : [...this.#listeners].some((listener) => listener.writableNeedDrain);
     for (const source of this.#outputs.values()) source.setPaused(full);
   }
 

@@ -4,6 +4,7 @@ import type { ProcessSelector, Requests } from '../channel/protocol.ts';
 import { type ErrorCode, errnoOf, StockadeError, tolerating } from '../core/errors.ts';
 import { KiB } from '../core/units.ts';
 import { type Account, type Accounts, resolvePath } from './accounts.ts';
+import { Backlog } from './backlog.ts';
 import { Command } from './command.ts';
 import { FIRST_MARK, signalTree } from './process-tree.ts';
 import { reap, type Spawned, Spawner, type SpawnRequest } from './spawn.ffi.ts';
@@ -44,6 +45,8 @@ export class Commands {
   readonly #recent = new Map<number, { command: Command; expiry: NodeJS.Timeout }>();
   /** By pid, kept long after the end, so that what a command left behind can still be killed through it. */
   readonly #marks = new Map<number, number>();
+  /** The one whose end is never forgotten. */
+  #kept: Command | undefined;
   #nextMark = FIRST_MARK;
 
   constructor(accounts: Accounts) {
@@ -59,7 +62,7 @@ export class Commands {
     for (const pid of this.#recent.keys()) this.#forget(pid);
   }
 
-  async start({ user, config, stdin, pty, tag, timeoutMs }: Requests['start']): Promise<Command> {
+  async start({ user, config, stdin, pty, tag, timeoutMs, kept }: Requests['start']): Promise<Command> {
     const account = this.#accounts.find(user);
     const cwd = workingDirectory(account, config.cwd);
     const identity = { HOME: account.home, USER: account.name, LOGNAME: account.name, SHELL: account.shell };
@@ -78,9 +81,10 @@ export class Commands {
     } catch (error) {
       throw await spawnFailure(error, request);
     }
-    const details = { config, tag, mark, timeoutMs, isTerminal: pty !== undefined };
+    const details = { config, tag, mark, timeoutMs, isTerminal: pty !== undefined, backlog: kept && new Backlog() };
     const command = new Command(spawned, { ...details, scratch: this.#scratch });
     this.#running.set(command.pid, command);
+    if (kept) this.#kept = command;
     this.#marks.delete(command.pid);
     this.#marks.set(command.pid, mark);
     if (this.#marks.size > MAX_MARKS) this.#marks.delete(this.#marks.keys().next().value as number);
@@ -93,7 +97,8 @@ export class Commands {
 
   find(selector: ProcessSelector, { orEnded = false } = {}): Command {
     const ended = orEnded ? [...this.#recent.values()].map(({ command }) => command).reverse() : [];
-    const found = [...this.running(), ...ended].find(matching(selector));
+    const kept = orEnded && this.#kept ? [this.#kept] : [];
+    const found = [...this.running(), ...ended, ...kept].find(matching(selector));
     if (!found) throw notFound(selector);
     return found;
   }

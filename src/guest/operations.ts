@@ -22,8 +22,11 @@ import { Watches } from './watches.ts';
 type Answer<O extends Operation> = Record<string, never> extends Result<O> ? unknown : Result<O> | Promise<Result<O>>;
 export type Operations = { [O in Operation]: (request: Requests[O], exchange: Exchange) => Answer<O> };
 
-async function follow(command: Command, exchange: Exchange): Promise<CommandExit> {
-  exchange.stream.write(jsonFrame('message', { pid: command.pid, terminal: command.details.isTerminal }));
+async function follow(command: Command, exchange: Exchange, from?: number): Promise<CommandExit> {
+  const { isTerminal: terminal, backlog } = command.details;
+  const { offset, frames = [] } = (from === undefined ? undefined : backlog?.since(from)) ?? {};
+  exchange.stream.write(jsonFrame('message', { pid: command.pid, terminal, offset }));
+  for (const frame of frames) exchange.stream.write(frame);
   const exit = await command.follow(exchange.stream, exchange.left());
   if (!exit) throw new StockadeError('invalid_argument', 'The host has stopped listening');
   return exit;
@@ -54,7 +57,7 @@ export function createOperations(): Operations {
     reconfigure: () => configure(settings.latest),
     env: () => ({ env: commands.env }),
     start: async (request, exchange) => follow(await commands.start(request), exchange),
-    attach: ({ process }, exchange) => follow(commands.find(process, { orEnded: true }), exchange),
+    attach: ({ process, from }, exchange) => follow(commands.find(process, { orEnded: true }), exchange, from),
     async processes(_, exchange) {
       for (const command of commands.running()) await exchange.message(listed(command));
     },

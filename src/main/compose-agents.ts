@@ -22,8 +22,8 @@ export async function composeAgents(core: CoreServices): Promise<Feature<AgentSe
     async start() {
       for (const feature of features) await feature.start?.();
     },
-    async close() {
-      for (const feature of features.toReversed()) await feature.close?.();
+    async close(killSandboxes) {
+      for (const feature of features.toReversed()) await feature.close?.(killSandboxes);
     },
   };
 }

@@ -140,7 +140,7 @@ export async function compose(
     services: { ...lower, ...archive.services, ...retention.services },
     fillPools: () => pools.fill(),
     async close(killSandboxes) {
-      for (const feature of features.toReversed()) await feature.close?.();
+      for (const feature of features.toReversed()) await feature.close?.(killSandboxes);
       metrics.close();
       lives.close();
       approvals.close();

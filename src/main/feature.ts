@@ -4,5 +4,5 @@ export interface Feature<T> {
   /** Called once the last server's sandboxes have been taken back. Whatever it keeps in storage is named before that. */
   start?(): Promise<void>;
   /** Called once no request can come, while the worker, the log and the store are still open. */
-  close?(): Promise<void>;
+  close?(killSandboxes?: boolean): Promise<void>;
 }

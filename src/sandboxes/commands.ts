@@ -16,6 +16,8 @@ export interface CommandEnd extends CommandExit {
 export interface FollowedCommand {
   pid: number;
   terminal: boolean;
+  /** Of a kept command: how much of its output comes before what follows. */
+  offset?: number;
   next(): Promise<{ kind: BytesKind; bytes: Buffer } | { kind: 'end'; end: CommandEnd }>;
 }
 
@@ -47,9 +49,9 @@ export class Commands {
     return this.#follow(visit.sandbox, call, started, this.#remember(visit.sandbox, started.pid, { before }));
   }
 
-  async attach(visit: Visit, process: ProcessSelector): Promise<FollowedCommand> {
+  async attach(visit: Visit, process: ProcessSelector, from?: number): Promise<FollowedCommand> {
     const { sandbox } = visit;
-    const call = await this.#guests.call(visit, 'attach', { process });
+    const call = await this.#guests.call(visit, 'attach', { process, from });
     const started = await call.opening();
     const run =
       this.#runs.get(sandbox)?.get(started.pid) ??
@@ -71,7 +73,7 @@ export class Commands {
   #follow(
     sandbox: Sandbox,
     call: GuestCall<'start'> | GuestCall<'attach'>,
-    { pid, terminal }: Message<'start'>,
+    { pid, terminal, offset }: Message<'start'>,
     run: Run,
   ): FollowedCommand {
     const conclude = async (exit: CommandExit): Promise<CommandEnd> => {
@@ -83,6 +85,7 @@ export class Commands {
     return {
       pid,
       terminal,
+      offset,
       next: async () => {
         const reply = await call.next();
         if (reply.kind === 'message') return call.violation('a command started twice');

@@ -99,6 +99,17 @@ export class Lives {
     return sandbox;
   }
 
+  /** Puts all that it has written on the host's disk. With `thenEnd`, it writes no more, and must be ended next. */
+  sync(sandbox: Sandbox, { thenEnd = false } = {}): Promise<void> {
+    const { worker } = this.#parts;
+    return this.#ifCurrent(sandbox.ref, async ({ record }) => {
+      if (!record.slot) return;
+      await worker
+        .setLife({ ...lifeOf(sandbox), paused: true })
+        .finally(() => thenEnd || worker.setLife(lifeOf(sandbox)));
+    });
+  }
+
   /** The worker has frozen it at its deadline, which may have been moved since. */
   async expired(ref: SandboxRef): Promise<void> {
     await this.#ifCurrent(ref, async (sandbox) => {
