@@ -4,6 +4,9 @@ import { FIRST_PROJECT } from '../core/roles.ts';
 import type { Store } from '../store/store.ts';
 import { adminScope, type Caller, requireOperator } from './caller.ts';
 
+export const BUDGET_PERIODS = ['day', 'month', 'total'] as const;
+export type BudgetPeriod = (typeof BUDGET_PERIODS)[number];
+
 /** Null is no bound. Memory and processors are the sums of the limits of running sandboxes. */
 export interface ProjectSettings {
   defaultPolicy: string | null;
@@ -11,6 +14,10 @@ export interface ProjectSettings {
   maxMemoryBytes: number | null;
   maxCpus: number | null;
   maxStorageBytes: number | null;
+  /** For the model calls of all its sessions together, in each day or month of UTC, or ever. */
+  budgetUsd: number | null;
+  budgetTokens: number | null;
+  budgetPeriod: BudgetPeriod;
 }
 
 export interface Project extends ProjectSettings {
@@ -24,6 +31,9 @@ const UNSET: ProjectSettings = {
   maxMemoryBytes: null,
   maxCpus: null,
   maxStorageBytes: null,
+  budgetUsd: null,
+  budgetTokens: null,
+  budgetPeriod: 'month',
 };
 
 export class Projects {
@@ -45,6 +55,9 @@ export class Projects {
         maxMemoryBytes: row.max_memory_bytes,
         maxCpus: row.max_cpus,
         maxStorageBytes: row.max_storage_bytes ?? null,
+        budgetUsd: row.budget_usd ?? null,
+        budgetTokens: row.budget_tokens ?? null,
+        budgetPeriod: row.budget_period ?? UNSET.budgetPeriod,
         createdAtMs: row.created_at,
       });
     }
@@ -75,6 +88,17 @@ export class Projects {
   async #save(id: string, changes: Partial<ProjectSettings>, actor: string | undefined): Promise<Project> {
     const message = `${this.has(id) ? 'Changed' : 'Made'} the project ${id}`;
     await this.#audit.recordDurably({ type: 'project.set', project: id, actor, message, details: changes });
+    const budget = Object.entries(changes).filter(([setting]) => setting.startsWith('budget'));
+    if (budget.length > 0) {
+      const details = Object.fromEntries(budget);
+      await this.#audit.recordDurably({
+        type: 'budget.set',
+        project: id,
+        actor,
+        message: `Set the budget of ${id}`,
+        details,
+      });
+    }
     const project = { id, ...UNSET, createdAtMs: Date.now(), ...this.#byId.get(id), ...changes };
     const columns = {
       default_policy: project.defaultPolicy,
@@ -82,6 +106,9 @@ export class Projects {
       max_memory_bytes: project.maxMemoryBytes,
       max_cpus: project.maxCpus,
       max_storage_bytes: project.maxStorageBytes,
+      budget_usd: project.budgetUsd,
+      budget_tokens: project.budgetTokens,
+      budget_period: project.budgetPeriod,
     };
     await this.#store.db
       .insertInto('projects')

@@ -1,7 +1,8 @@
 import { z } from 'zod';
 import { ALL_POLICIES, type Caller, requireOperator } from '../../access/caller.ts';
 import { findPolicy } from '../../access/policy-choice.ts';
-import type { Project } from '../../access/projects.ts';
+import { BUDGET_PERIODS, type Project } from '../../access/projects.ts';
+import type { Spend } from '../../broker/ledger/reservation.ts';
 import { parseInput } from '../../core/parse.ts';
 import { ROLES } from '../../core/roles.ts';
 import { name } from '../../policy/schema.ts';
@@ -37,23 +38,30 @@ const projectSettings = z.strictObject({
   maxMemoryBytes: z.int().min(0).nullable(),
   maxCpus: z.number().min(0).nullable(),
   maxStorageBytes: z.int().min(0).nullable(),
+  budgetUsd: z.number().min(0).max(1e9).nullable(),
+  budgetTokens: z.int().min(0).nullable(),
+  budgetPeriod: z.enum(BUDGET_PERIODS),
 });
 
 const projectSchema = projectSettings.extend({
   id: z.string(),
   createdAt: time,
   inUse: z.object({ sandboxes: z.int(), memoryBytes: z.int(), cpus: z.number(), storageBytes: z.int() }),
+  /** In the budget's present period. */
+  spent: z.object({ usd: z.number(), tokens: z.number() }),
 });
 
 async function projectsJson(
-  { sandboxes, usage }: Services,
+  { sandboxes, usage, ledger }: Services,
   projects: Project[],
 ): Promise<z.infer<typeof projectSchema>[]> {
   const storedBy = await usage.stored();
-  return projects.map(({ createdAtMs, ...project }) => ({
+  const spent = await Promise.all(projects.map(({ id }) => ledger.spendOfProject(id)));
+  return projects.map(({ createdAtMs, ...project }, index) => ({
     ...project,
     createdAt: isoTime(createdAtMs),
     inUse: { ...sandboxes.quotas.useOf(project.id), storageBytes: storedBy(project.id) },
+    spent: spent[index] as Spend,
   }));
 }
 

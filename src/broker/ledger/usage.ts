@@ -26,5 +26,25 @@ export interface Extras {
   audio?: boolean;
   /** False if the request cannot write to the provider's cache. */
   cacheWrites?: boolean;
+  /** False if it cannot ask for what it writes to be kept for an hour. */
+  longCache?: boolean;
   serviceTier?: string;
+}
+
+/** Of any one kind, in one call. No model comes near it. */
+export const MAX_COUNT = 100_000_000;
+
+export function isCount(value: unknown): value is number {
+  return Number.isInteger(value) && (value as number) >= 0 && (value as number) <= MAX_COUNT;
+}
+
+/** Undefined if it cannot be believed. Some servers that do not count report zeros. */
+export function believable(usage: Usage | undefined): Usage | undefined {
+  if (!usage) return undefined;
+  const { inputTokens, outputTokens, serviceTier: _, ...parts } = usage;
+  const counts = [inputTokens, outputTokens, ...Object.values(parts).map((count) => count ?? 0)];
+  if (!counts.every(isCount) || inputTokens + outputTokens === 0) return undefined;
+  // Some providers count reasoning beside the output, and not within it.
+  const { reasoningTokens = 0 } = usage;
+  return reasoningTokens > outputTokens ? { ...usage, outputTokens: outputTokens + reasoningTokens } : usage;
 }

@@ -1,4 +1,4 @@
-import type { Command } from 'commander';
+import { type Command, InvalidArgumentError } from 'commander';
 import { formatBytes } from '../../core/units.ts';
 import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
@@ -12,6 +12,10 @@ interface ProjectRow {
   maxMemoryBytes: number | null;
   maxCpus: number | null;
   maxStorageBytes: number | null;
+  budgetUsd: number | null;
+  budgetTokens: number | null;
+  budgetPeriod: string;
+  spent: { usd: number; tokens: number };
   inUse: { sandboxes: number; memoryBytes: number; cpus: number; storageBytes: number };
 }
 
@@ -23,6 +27,9 @@ interface SetOptions extends ServerOptions {
   memory: Setting<number>;
   cpus: Setting<number>;
   storage: Setting<number>;
+  budget: Setting<number>;
+  budgetTokens: Setting<number>;
+  budgetPeriod: string | undefined;
   defaultPolicy: Setting<string>;
   json?: boolean;
 }
@@ -33,6 +40,19 @@ const orNone =
     text === NONE ? NONE : parse(text);
 const orNull = <T>(setting: Setting<T>): T | null | undefined => (setting === NONE ? null : setting);
 
+const parseDollars = (text: string): number => parseNumber(text.replace(/^\$/, ''));
+
+function parseBudgetPeriod(text: string): string {
+  if (/^(day|month|total)$/i.test(text)) return text.toLowerCase();
+  throw new InvalidArgumentError('Expected day, month or total.');
+}
+
+function describeSpend({ spent, budgetUsd, budgetTokens, budgetPeriod }: ProjectRow): string {
+  const usd = `$${Number(spent.usd.toFixed(4))}${budgetUsd === null ? '' : ` of $${budgetUsd}`}`;
+  const tokens = budgetTokens === null ? '' : `, ${spent.tokens} of ${budgetTokens} tokens`;
+  return `${usd}${tokens} ${{ day: 'today', month: 'this month' }[budgetPeriod] ?? 'in all'}`;
+}
+
 function printProjects(rows: ProjectRow[], json: boolean | undefined): void {
   const share = (used: number, quota: number | null, format: (value: number) => string = String): string =>
     quota === null ? format(used) : `${format(used)} of ${format(quota)}`;
@@ -42,12 +62,13 @@ function printProjects(rows: ProjectRow[], json: boolean | undefined): void {
     MEMORY: (row) => share(row.inUse.memoryBytes, row.maxMemoryBytes, formatBytes),
     CPUS: (row) => share(row.inUse.cpus, row.maxCpus),
     STORAGE: (row) => share(row.inUse.storageBytes, row.maxStorageBytes, formatBytes),
+    SPEND: describeSpend,
     'DEFAULT POLICY': (row) => row.defaultPolicy ?? '',
   });
 }
 
 export function addProjects(program: Command): void {
-  const projects = program.command('projects').description('list projects and set their quotas');
+  const projects = program.command('projects').description('list projects and set their quotas and budgets');
   projects
     .command('ls', { isDefault: true })
     .alias('list')
@@ -68,6 +89,9 @@ export function addProjects(program: Command): void {
       'the most that it may keep in templates, snapshots, paused sandboxes, volumes and caches',
       orNone(parseSize),
     )
+    .option('--budget <dollars>', 'the most that its model calls may cost in each period', orNone(parseDollars))
+    .option('--budget-tokens <count>', 'the most tokens that they may use in each period', orNone(parseCount))
+    .option('--budget-period <period>', 'day or month, in UTC, or total; month until it is set', parseBudgetPeriod)
     .option('--default-policy <name>', 'for callers that name no policy')
     .option('--json', 'as JSON')
     .action(async (name: string, options: SetOptions) => {
@@ -76,6 +100,9 @@ export function addProjects(program: Command): void {
         maxMemoryBytes: orNull(options.memory),
         maxCpus: orNull(options.cpus),
         maxStorageBytes: orNull(options.storage),
+        budgetUsd: orNull(options.budget),
+        budgetTokens: orNull(options.budgetTokens),
+        budgetPeriod: options.budgetPeriod,
         defaultPolicy: orNull(options.defaultPolicy),
       };
       printProjects(

@@ -1,0 +1,95 @@
+import { randomHex } from '../../core/ids.ts';
+import type { UsageKey } from '../../store/ledger-tables.ts';
+import type { Insert, Store } from '../../store/store.ts';
+import type { Tables } from '../../store/tables.ts';
+import { type Amount, greater, isWithin, minus, NOTHING, plus, times } from './amount.ts';
+import type { Books } from './books.ts';
+import type { Estimate } from './estimate.ts';
+import { SharedRun } from './shared-run.ts';
+
+type Row = Tables['reservations'];
+
+/** The model that an allowance is charged under. */
+const POWER_CUT = '(power cut)';
+/** An allowance is made for three calls like the last, once it would no longer do for two. */
+const CALLS_ALLOWED = 3n;
+const CALLS_NEEDED = 2n;
+
+/** One session's right to call a provider before the call's own row is on disk. */
+export class Allowance {
+  /** Its rows. They count together. */
+  readonly ids: string[] = [];
+  written = NOTHING;
+  synced = NOTHING;
+  /** By calls that have gone ahead, and whose rows are not on disk yet. */
+  drawn = NOTHING;
+}
+
+/**
+ * Makes reservations durable. Each is committed before its call, which is enough for `kill -9`. Waiting for the disk
+ * too would delay every first token, so a session has an allowance on disk, which a power cut turns into a charge.
+ */
+export class Journal {
+  readonly #store: Store;
+  readonly #books: Books;
+  readonly #boot: string;
+  readonly #sync = new SharedRun(() => this.#store.sync());
+
+  constructor(store: Store, books: Books, boot: string) {
+    this.#store = store;
+    this.#books = books;
+    this.#boot = boot;
+  }
+
+  /** Charges what the last server left open, and gives that. */
+  async recover(): Promise<Row[]> {
+    const open = await this.#store.db.selectFrom('reservations').selectAll().execute();
+    const due = open.filter(({ boot }) => boot !== this.#boot);
+    const charges = due.map((row) => ({ ...row, calls: row.boot ? 0 : 1, estimated_calls: row.boot ? 0 : 1 }));
+    this.#books.enter({ charges, closes: open.map(({ id }) => id) });
+    await this.#books.flush();
+    return due;
+  }
+
+  /** Resolves when no crash can lose the reservation. */
+  async open(id: string, key: UsageKey, allowance: Allowance, estimate: Estimate): Promise<void> {
+    const { amount, inputTokens: input_tokens, outputTokens: output_tokens } = estimate;
+    const rows: Row[] = [{ id, ...key, nano_usd: Number(amount.usd), input_tokens, output_tokens, boot: null }];
+    const raise = raiseFor(allowance.written, amount);
+    if (raise) rows.push(this.#allowanceRow(key, raise));
+    allowance.written = plus(allowance.written, raise ?? NOTHING);
+    try {
+      await this.#store.insertAll(rows.map((row): Insert => ({ table: 'reservations', row })));
+    } catch (error) {
+      allowance.written = minus(allowance.written, raise ?? NOTHING);
+      throw error;
+    }
+    if (rows[1]) allowance.ids.push(rows[1].id);
+    const synced = this.#sync.run().then(() => {
+      allowance.synced = plus(allowance.synced, raise ?? NOTHING);
+    });
+    if (!isWithin(plus(allowance.drawn, amount), allowance.synced)) return synced;
+    allowance.drawn = plus(allowance.drawn, amount);
+    // After a failed sync it stays drawn, so later calls wait for the disk, and fail with it.
+    synced.then(
+      () => (allowance.drawn = minus(allowance.drawn, amount)),
+      () => {},
+    );
+  }
+
+  /** The log is written in order, so no crash can keep this and lose a reservation that drew on it. */
+  giveBack({ ids }: Allowance): void {
+    this.#books.enter({ closes: ids });
+  }
+
+  #allowanceRow(key: UsageKey, { usd, tokens }: Amount): Row {
+    const figures = { nano_usd: Number(usd), input_tokens: Number(tokens), output_tokens: 0 };
+    return { id: randomHex(24), ...key, model: POWER_CUT, ...figures, boot: this.#boot };
+  }
+}
+
+function raiseFor(written: Amount, amount: Amount): Amount | undefined {
+  if (isWithin(times(amount, CALLS_NEEDED), written)) return undefined;
+  const { usd, tokens } = minus(times(amount, CALLS_ALLOWED), written);
+  return { usd: greater(usd, 0n), tokens: greater(tokens, 0n) };
+}
