@@ -1,8 +1,30 @@
 import type { ObjectServices } from '../api/admin/object-routes.ts';
 import type { CoreServices } from '../api/services.ts';
 import { Objects } from '../broker/objects/objects.ts';
+import { objectsRoute } from '../broker/objects/objects-route.ts';
+import { Transfers } from '../broker/objects/transfers.ts';
+import { posterFor } from '../gate/poster.ts';
+import { Schedule } from '../retention/schedule.ts';
 import type { Feature } from './feature.ts';
 
-export async function composeObjects(_core: CoreServices): Promise<Feature<ObjectServices>> {
-  return { services: { objects: new Objects() } };
+const SWEEP_EVERY_MS = 60_000;
+
+export async function composeObjects(core: CoreServices): Promise<Feature<ObjectServices>> {
+  const objects = new Objects({ ...core, post: posterFor(() => core.config.current.gate) });
+  const objectTransfers = new Transfers(objects, core.audit);
+  await objects.shelves.load();
+  core.broker.add(objectsRoute(objects, objectTransfers));
+  let sweeps: Schedule | undefined;
+  const sweep = (): Promise<number> => objects.blobs.sweep().then(() => Date.now() + SWEEP_EVERY_MS);
+  return {
+    services: { objects, objectTransfers },
+    async start() {
+      sweeps = new Schedule('deleted objects', sweep, core.log);
+    },
+    async close() {
+      objects.blobs.close();
+      await sweeps?.close();
+      await objects.shelves.settle();
+    },
+  };
 }

@@ -9,6 +9,9 @@ export const storageSchema = section({ quota: size(0, 2 ** 50).optional() }).tra
   ({ quota }): StorageRules | undefined => (quota ? { quotaBytes: quota } : undefined),
 );
 
-export function decideStorage(policy: Policy, _action: StorageAction): Decision {
-  return { verdict: 'deny', policy: policy.name, rule: 'storage', reason: 'No rule covers this' };
+export function decideStorage({ name: policy, storage }: Policy, _action: StorageAction): Decision {
+  const rule = 'storage';
+  if (storage) return { verdict: 'allow', policy, rule, reason: `Policy "${policy}" grants storage` };
+  const reason = `Storage is denied by policy "${policy}", which grants none. To permit it, add: storage: { quota: 1GiB }`;
+  return { verdict: 'deny', policy, rule, reason };
 }
