@@ -7,6 +7,7 @@ import { sendError } from '../core/json-reply.ts';
 import { KiB } from '../core/units.ts';
 import type { Target } from './address.ts';
 import { ADMIN_PREFIX, adminApi, OPEN_PATHS } from './admin/admin-api.ts';
+import { addObjectContentRoutes } from './admin/object-routes.ts';
 import { addE2bRoutes } from './e2b/routes.ts';
 import { addUploadRoutes } from './e2b/template-routes.ts';
 import { addVolumeContentRoutes } from './e2b/volume-routes.ts';
@@ -22,6 +23,7 @@ function restApp(services: Services): Hono<RestEnv> {
   app.get('/health', (c) => c.json({ status: 'ok' }));
   addUploadRoutes(app, services);
   addVolumeContentRoutes(app, services);
+  addObjectContentRoutes(app, services);
   app.use((c, next) => {
     const { 'x-api-key': key, authorization } = c.env.incoming.headers;
     if (!OPEN_PATHS.has(c.req.path))

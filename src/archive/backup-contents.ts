@@ -14,7 +14,9 @@ export type Label =
   | { kind: 'layer'; image: Image; storedBytes: number }
   | { kind: 'volume'; id: string; sizeBytes: number }
   /** An object of the cold storage in the state directory. */
-  | { kind: 'cold'; name: string };
+  | { kind: 'cold'; name: string }
+  /** The content of a session's object, from the embedded store. */
+  | { kind: 'object'; name: string };
 
 /** Tells two builds of a base apart, even if they have one name. Undefined if this host has none of that name. */
 export function buildOf(base: string): string | undefined {
@@ -30,6 +32,7 @@ export async function readRows({ db }: Store) {
     templates: await recordsOf<Template>('templates'),
     sandboxes: await recordsOf<SandboxRecord>('sandboxes'),
     volumes: await db.selectFrom('volumes').selectAll().execute(),
+    objects: await db.selectFrom('objects').select('blob').where('place', 'is', null).execute(),
     copies: new Map<string, ColdCopy>(copies.map((copy) => [copy.version, copy])),
   };
 }

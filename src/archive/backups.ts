@@ -3,6 +3,7 @@ import { createReadStream, mkdirSync, readFileSync, rmSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import { type Caller, requireOperator } from '../access/caller.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
+import { embeddedStore } from '../broker/objects/blobs.ts';
 import type { Storage } from '../catalogue/storage.ts';
 import { StockadeError } from '../core/errors.ts';
 import { partsOf, type Stored } from '../core/image.ts';
@@ -130,6 +131,8 @@ export class Backups {
       yield* this.#captured(id, () => ({ kind: 'volume', id, sizeBytes }), signal);
     for (const name of [...rows.copies.values()].filter(({ place }) => place === null).flatMap(objectsOf))
       yield { label: { kind: 'cold', name }, bytes: stateStore(stateDir).get(name, signal) };
+    for (const { blob: name } of rows.objects)
+      yield { label: { kind: 'object', name }, bytes: embeddedStore(stateDir).get(name, signal) };
   }
 
   /** A disk or a volume may be written to, so it is packed from a copy of one moment. */

@@ -52,6 +52,8 @@ export async function moveRows(store: Store, audit: AuditLog, rebuilt: Rebuilder
       .execute();
   await db.updateTable('storage_owner').set({ tag }).execute();
   for (const table of CACHES) await db.deleteFrom(table).execute();
+  // An upload that was under way may since have become an object of the server that the backup was made of.
+  await db.deleteFrom('object_litter').execute();
   await db.deleteFrom('cold_copies').where('sealed_key', 'is', null).execute();
   for (const { id, stored } of volumes)
     await db

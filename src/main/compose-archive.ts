@@ -1,4 +1,5 @@
 import type { ArchiveServices } from '../api/admin/archive-routes.ts';
+import type { ObjectServices } from '../api/admin/object-routes.ts';
 import type { CoreServices } from '../api/services.ts';
 import { Backups } from '../archive/backups.ts';
 import { ColdChores } from '../archive/cold-chores.ts';
@@ -13,7 +14,7 @@ import type { Feature } from './feature.ts';
 export const openBundledStore = (path: string): Promise<Store> =>
   openStore(path, `${import.meta.dirname}/better_sqlite3.node`);
 
-export async function composeArchive(core: CoreServices): Promise<Feature<ArchiveServices>> {
+export async function composeArchive(core: CoreServices & ObjectServices): Promise<Feature<ArchiveServices>> {
   const { config, store, secrets, stateDir } = core;
   const post = posterFor(() => config.current.gate);
   const places = new ColdPlaces(stateDir, () => config.current.coldStorage, post);
@@ -27,7 +28,7 @@ export async function composeArchive(core: CoreServices): Promise<Feature<Archiv
   const backups = new Backups({
     ...core,
     openStore: openBundledStore,
-    keepingColdObjects: (read) => chores.keepingObjects(read),
+    keepingColdObjects: (read) => chores.keepingObjects(() => core.objects.blobs.keeping(read)),
   });
   return { services: { archive: { cold, backups } }, start: () => chores.start(), close: () => chores.close() };
 }

@@ -2,7 +2,7 @@ import type { ArchiveServices } from '../api/admin/archive-routes.ts';
 import type { BuildServices } from '../api/admin/build-routes.ts';
 import type { StorageServices } from '../api/admin/storage-routes.ts';
 import type { VolumeServices } from '../api/admin/volume-routes.ts';
-import type { CoreServices } from '../api/services.ts';
+import type { AgentServices, CoreServices } from '../api/services.ts';
 import { expiring, noteLastUse } from '../retention/expiry.ts';
 import { Inventory } from '../retention/inventory.ts';
 import { Logs } from '../retention/logs.ts';
@@ -13,7 +13,7 @@ import { Usage } from '../retention/usage.ts';
 import type { Feature } from './feature.ts';
 
 export async function composeRetention(
-  core: CoreServices & VolumeServices & BuildServices & ArchiveServices,
+  core: CoreServices & AgentServices & VolumeServices & BuildServices & ArchiveServices,
 ): Promise<Feature<StorageServices>> {
   const { audit, catalogue, config, log, storage, store } = core;
   const scrubber = new Scrubber(store, log);
@@ -29,12 +29,14 @@ export async function composeRetention(
   });
   catalogue.onRemove(async () => scrubber.soon());
 
-  const ofPolicies = (key: 'pausedMs' | 'snapshotsMs') => () =>
+  const ofPolicies = (key: 'pausedMs' | 'snapshotsMs' | 'historyMs') => () =>
     config.current.policies.map(({ retention }) => retention[key]);
   const ofStorage = (key: 'cachesMs' | 'unnamedTemplatesMs') => () => [config.current.storage[key]];
   const passes: Record<string, Pass> = {
     'paused sandboxes': expiring(core, ofPolicies('pausedMs'), () => inventory.sandboxes()),
     snapshots: expiring(core, ofPolicies('snapshotsMs'), () => inventory.snapshots()),
+    history: expiring(core, ofPolicies('historyMs'), () => inventory.ofSessions('history')),
+    objects: expiring(core, ofPolicies('historyMs'), () => inventory.ofSessions('objects')),
     'unnamed templates': expiring(core, ofStorage('unnamedTemplatesMs'), () => inventory.templates()),
     caches: expiring(core, ofStorage('cachesMs'), () => inventory.caches()),
     logs: (signal) => logs.expire(signal),

@@ -9,6 +9,7 @@ import { moveRows } from '../archive/restored-rows.ts';
 import { AuditLog } from '../audit/audit-log.ts';
 import { readHeadFile } from '../audit/head-file.ts';
 import { syncPath, writeDurably } from '../blobs/durable-file.ts';
+import { embeddedStore } from '../broker/objects/blobs.ts';
 import type { Config } from '../config/config.ts';
 import { statePaths } from '../config/data-dir.ts';
 import { StockadeError } from '../core/errors.ts';
@@ -39,6 +40,8 @@ async function unpack({ stateDir, restore: { header, key } }: Settings, rebuilde
     else if (label.kind === 'layer') await rebuilder.layer(label.image, label.storedBytes, bytes);
     else if (label.kind === 'volume') await rebuilder.volume(label.id, label.sizeBytes, bytes);
     else if (label.kind === 'cold') await stateStore(stateDir).put(label.name, bytes, new AbortController().signal);
+    else if (label.kind === 'object')
+      await embeddedStore(stateDir).put(label.name, bytes, new AbortController().signal);
     else
       throw new StockadeError('unsupported', `This backup is of Stockade ${header.version}`, {
         hint: 'Upgrade Stockade.',

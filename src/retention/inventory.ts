@@ -1,3 +1,4 @@
+import type { Shelves } from '../broker/shelves.ts';
 import type { BuiltIns } from '../catalogue/built-ins.ts';
 import type { Catalogue } from '../catalogue/catalogue.ts';
 import type { Storage } from '../catalogue/storage.ts';
@@ -9,7 +10,14 @@ import type { Sandboxes } from '../sandboxes/sandboxes.ts';
 import { imageSizes } from '../setup/image-sizes.ts';
 import type { Item, Period, Sizes } from './item.ts';
 
+interface Keeper {
+  shelves: Pick<Shelves, 'all'>;
+  remove(project: string, session: string, actor: string | undefined, why: string): Promise<void>;
+}
+
 export interface InventoryParts {
+  history: Keeper;
+  objects: Keeper;
   config: LiveConfig;
   catalogue: Catalogue;
   storage: Storage;
@@ -48,6 +56,8 @@ export class Inventory {
       ...volumes
         .all()
         .map(({ id, stored, project, name }): Item => ({ kind: 'volumes', id, name, project, parts: [stored] })),
+      ...this.ofSessions('history'),
+      ...this.ofSessions('objects'),
       ...this.caches(),
     ];
     const named = new Set(items.flatMap(({ parts }) => parts));
@@ -103,6 +113,23 @@ export class Inventory {
     return this.#parts.sandboxes.all().map((sandbox) => this.#ofSandbox(sandbox, periods));
   }
 
+  ofSessions(kind: 'history' | 'objects'): Item[] {
+    const { [kind]: keeper, sandboxes } = this.#parts;
+    const periods = this.#periods('history');
+    let live: Set<string | undefined> | undefined;
+    return keeper.shelves.all().map((shelf): Item => {
+      const { project, session: id, policy, bytes, used_at: usedAtMs } = shelf;
+      return {
+        ...{ kind, id, project, parts: [], bytes, usedAtMs, target: kind, kept: periods.get(policy) },
+        sandbox: { id, metadata: {} },
+        isNeeded: () =>
+          shelf.used_at !== usedAtMs ||
+          (live ??= new Set(sandboxes.all().map(({ record }) => record.session?.id))).has(id),
+        remove: (actor, why) => keeper.remove(project, id, actor, why).then(() => true),
+      };
+    });
+  }
+
   caches(): Item[] {
     const { storage, config } = this.#parts;
     const kept = period(config.current.storage.cachesMs, 'storage.caches');
@@ -115,7 +142,7 @@ export class Inventory {
   }
 
   /** By policy, as the config in force has them. */
-  #periods(key: 'paused' | 'snapshots'): Map<string, Period | undefined> {
+  #periods(key: 'paused' | 'snapshots' | 'history'): Map<string, Period | undefined> {
     const { policies } = this.#parts.config.current;
     return new Map(
       policies.map(({ name, retention }) => [

@@ -4,6 +4,8 @@ export const KINDS = [
   'paused',
   'running',
   'volumes',
+  'history',
+  'objects',
   'cache',
   'cold',
   'built-in',
@@ -15,7 +17,7 @@ export const KINDS = [
 export type Kind = (typeof KINDS)[number];
 
 /** `unused` is what can be made again, and `foreign` what another database left. The rest is users' data. */
-export const TARGETS = ['unused', 'snapshots', 'paused', 'logs', 'foreign'] as const;
+export const TARGETS = ['unused', 'snapshots', 'paused', 'history', 'objects', 'logs', 'foreign'] as const;
 
 export type Target = (typeof TARGETS)[number];
 

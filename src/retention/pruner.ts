@@ -82,7 +82,7 @@ export class Pruner {
   /** A runner may prune what it could delete one by one. The trail of what it did is not among that. */
   #selectorFor(caller: Caller, target: Target, request: PruneRequest): Selector {
     const { allProjects, sandboxes: ids, metadata, olderThanMs } = request;
-    if (target === 'logs') requireRole(caller, 'admin');
+    if (target === 'logs' || target === 'history') requireRole(caller, 'admin');
     if (target === 'foreign' || allProjects) requireOperator(caller);
     // An operator deletes the data of other projects only by saying so.
     const isWide = allProjects || target === 'unused' || target === 'foreign';

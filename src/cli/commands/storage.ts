@@ -34,6 +34,8 @@ const KINDS: Record<UsageJson['id'], [label: string, command?: string]> = {
   paused: ['Paused sandboxes', 'prune --paused'],
   running: ['Running sandboxes'],
   volumes: ['Volumes'],
+  history: ['History', 'prune --history'],
+  objects: ['Objects', 'prune --objects'],
   cache: ['Build cache', 'prune'],
   cold: ['Cold storage', 'prune --snapshots'],
   'built-in': ['Built-in images'],
@@ -46,6 +48,8 @@ const TARGETS: Record<Target, string> = {
   unused: 'caches, unnamed templates and orphans (the default, if no other is given)',
   snapshots: 'snapshots that no sandbox or pool uses',
   paused: 'paused sandboxes',
+  history: 'the history of sessions that have no sandbox; needs an admin key',
+  objects: 'the objects of sessions that have no sandbox',
   logs: 'erase the logs of ended sandboxes; needs an admin key',
   foreign: 'files that another database left at this data directory; needs an operator',
 };
