@@ -25,8 +25,7 @@ async function read(history: History, call: BrokerCall): Promise<unknown> {
   if (!number && !name) return ((await journal?.conversations(MAX_LISTED)) ?? []).map(summaryOf);
   const entry = await (name ? journal?.latest(name) : journal?.entry(Number(number)));
   if (!journal || !entry) throw name ? noConversation(name) : noExchange(Number(number));
-  history.hold(call, entry);
-  return (name ? conversationAfter : exchangeOf)(journal, entry);
+  return (name ? conversationAfter : exchangeOf)(journal, entry, history.holdFor(call));
 }
 
 /** No path names a session: a guest gets that of its channel. */

@@ -9,7 +9,7 @@ import { Room, type RoomParts } from '../room.ts';
 import { keyOfOwner, type Owner, ownerOf, Shelves, type ShelvesParts } from '../shelves.ts';
 import type { Exchange, HistoryApi, Json } from './exchange.ts';
 import { conversationOf, MAIN_CONVERSATION, startOf } from './headers.ts';
-import { type Entry, type Journal, MAX_LIST_ITEMS } from './journal.ts';
+import { type Entry, type Hold, type Journal, MAX_LIST_ITEMS } from './journal.ts';
 import { Journals } from './journals.ts';
 import { continued, resumed, turnsOf } from './shapes.ts';
 
@@ -59,8 +59,7 @@ export class History {
     }
     requireContinuable(entry, api, body);
     this.#conversations.set(call, named ?? entry.conversation);
-    this.hold(call, entry);
-    const { request, reply } = await journal.content(entry);
+    const { request, reply } = await journal.content(entry, { hold: this.holdFor(call) });
     const whole = continued(api, resumed(api, request, reply), body);
     if (turnsOf(api, whole).length > MAX_LIST_ITEMS) throw tooLong(`${MAX_LIST_ITEMS} turns`);
     return whole;
@@ -93,17 +92,20 @@ export class History {
     return this.shelves.inTurn(owner, () => this.#journals.find(owner));
   }
 
-  /** Counts an exchange as held for a guest, until its call is over. */
-  hold({ sandbox, response, signal }: BrokerCall, { bytes }: Entry): void {
-    signal.throwIfAborted();
-    const held = this.#held.get(sandbox) ?? 0;
-    if (held > 0 && held + bytes > MAX_HELD_BYTES) {
-      throw new StockadeError('exhausted', `This sandbox is being sent ${formatBytes(held)} of history already`, {
-        hint: 'Make fewer calls at once.',
-      });
-    }
-    this.#held.set(sandbox, held + bytes);
-    response.once('close', () => this.#held.set(sandbox, (this.#held.get(sandbox) ?? 0) - bytes));
+  /** Counts what is read for a guest, until its call is over. */
+  holdFor({ sandbox, response, signal }: BrokerCall): Hold {
+    let own = 0;
+    const add = (bytes: number): void => {
+      own += bytes;
+      this.#held.set(sandbox, (this.#held.get(sandbox) ?? 0) + bytes);
+    };
+    response.once('close', () => add(-own));
+    return (bytes) => {
+      signal.throwIfAborted();
+      if (own + bytes > MAX_HELD_BYTES) throw tooLong(`${formatBytes(MAX_HELD_BYTES)} in memory`);
+      if ((this.#held.get(sandbox) ?? 0) + bytes <= MAX_HELD_BYTES) return add(bytes);
+      throw new StockadeError('exhausted', 'Calls in flight hold too much history', { hint: 'Make fewer at once.' });
+    };
   }
 
   /** `why` completes "… because". It is no failure if there is nothing. */

@@ -34,13 +34,25 @@ export interface Entry extends Omit<Exchange, 'request' | 'reply' | 'startedAt'>
 
 export type Circumstances = Pick<Entry, 'conversation' | 'sandbox' | 'endedAtMs'>;
 
-export const LIST_FIELDS = ['messages', 'input', 'system', 'tools'];
+/** Is told of memory before it is taken, and may throw. */
+export type Hold = (bytes: number) => void;
+
+const LIST_FIELDS = ['messages', 'input', 'system', 'tools'];
 export const MAX_LIST_ITEMS = 50_000;
 
 const ROWS_AT_ONCE = 256;
 /** About what SQLite adds to a row, with its keys and their index. */
 const ROW_BYTES = 100;
 const MAX_REMEMBERED_CHARACTERS = 64 * MiB;
+
+/** A parsed value takes about this much memory, however short its text. */
+const VALUE_BYTES = 64;
+
+function mostValuesIn(json: string): number {
+  let count = 0;
+  for (const mark of ',{[') for (let at = json.indexOf(mark); at !== -1; at = json.indexOf(mark, at + 1)) count++;
+  return count;
+}
 
 function* batchesOf<T>(items: T[]): Generator<T[]> {
   for (let at = 0; at < items.length; at += ROWS_AT_ONCE) yield items.slice(at, at + ROWS_AT_ONCE);
@@ -142,8 +154,16 @@ export class Journal {
   }
 
   /** `items` is what `itemsOf` last gave, or a part of that. */
-  async content(entry: Entry, items?: Record<string, Reference[]>): Promise<{ request: Json; reply?: unknown }> {
-    const parse = (reference: Reference): unknown => JSON.parse(jsonOf(reference, this.#textOf));
+  async content(
+    entry: Entry,
+    { items, hold }: { items?: Record<string, Reference[]>; hold?: Hold },
+  ): Promise<{ request: Json; reply?: unknown }> {
+    const parse = (reference: Reference): unknown => {
+      const json = jsonOf(reference, this.#textOf);
+      hold?.(mostValuesIn(json) * VALUE_BYTES);
+      return JSON.parse(json);
+    };
+    hold?.(entry.bytes);
     const lists = Object.entries(items ?? (await this.itemsOf(entry))).map(([field, own]) => [field, own.map(parse)]);
     return {
       request: { ...(parse(entry.fields) as Json), ...Object.fromEntries(lists) },

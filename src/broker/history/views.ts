@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { StockadeError } from '../../core/errors.ts';
 import { HISTORY_APIS, OUTCOMES } from './exchange.ts';
-import type { Entry, Journal } from './journal.ts';
+import type { Entry, Hold, Journal } from './journal.ts';
 import type { Reference } from './parts.ts';
 import { resumed } from './shapes.ts';
 
@@ -41,13 +41,13 @@ export function summaryOf(entry: Entry): Summary {
   return { id, conversation, api, model, outcome, status, error, usage, sandbox, startedAt, endedAt };
 }
 
-export async function exchangeOf(journal: Journal, entry: Entry): Promise<ExchangeJson> {
-  return { ...summaryOf(entry), ...(await journal.content(entry)) };
+export async function exchangeOf(journal: Journal, entry: Entry, hold?: Hold): Promise<ExchangeJson> {
+  return { ...summaryOf(entry), ...(await journal.content(entry, { hold })) };
 }
 
 /** Its `request` holds the reply too, as the last turn. */
-export async function conversationAfter(journal: Journal, entry: Entry): Promise<ExchangeJson> {
-  const { request, reply } = await journal.content(entry);
+export async function conversationAfter(journal: Journal, entry: Entry, hold?: Hold): Promise<ExchangeJson> {
+  const { request, reply } = await journal.content(entry, { hold });
   return { ...summaryOf(entry), request: resumed(entry.api, request, reply) };
 }
 
@@ -81,7 +81,7 @@ export async function* exported(journal: Journal): AsyncGenerator<ExchangeJson &
         }
         return [field, own.slice(repeats[field]?.items)];
       });
-      yield { ...summaryOf(entry), repeats, ...(await journal.content(entry, Object.fromEntries(fresh))) };
+      yield { ...summaryOf(entry), repeats, ...(await journal.content(entry, { items: Object.fromEntries(fresh) })) };
       recent = [{ exchange: entry.number, lists }, ...recent.slice(0, LOOK_BACK - 1)];
     }
     if (entries.length < MAX_LISTED) return;
