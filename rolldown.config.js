@@ -32,6 +32,7 @@ export default defineConfig([
       root: 'src/main/root.ts',
       server: 'src/main/server.ts',
       jailer: 'src/jailer/main.ts',
+      'schema-worker': 'src/broker/tools/schema-worker.ts',
     },
     output: { dir: 'dist', entryFileNames: '[name].mjs', chunkFileNames: '[name]-[hash].mjs' },
     plugins: [copyAddons],

@@ -34,9 +34,13 @@ export function referencesIn(value: string): { text: string; source: { secret: s
 /** A header is written one byte to a character. */
 const asBytes = (text: string): string => Buffer.from(text).toString('latin1');
 
-function placed(request: HttpRequest, credential: Credential, value: string): HttpRequest {
+export function placed<R extends Pick<HttpRequest, 'headers' | 'target'>>(
+  request: R,
+  credential: Credential,
+  value: string,
+): R {
   const headers = without(request.headers, ...OWN_CREDENTIALS);
-  const inHeader = (name: string, text: string): HttpRequest => ({
+  const inHeader = (name: string, text: string): R => ({
     ...request,
     headers: withHeader(headers, name, asBytes(text)),
   });

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { section, word } from './fields.ts';
 import type { Decision, Policy } from './policy.ts';
+import { matchesWildcard } from './wildcard.ts';
 import { quoted } from './wording.ts';
 
 const MAX_RULES = 1000;
@@ -46,25 +47,10 @@ export const volumesSchema = z.preprocess(
     .max(MAX_RULES, { error: `expected at most ${MAX_RULES} rules` }),
 );
 
-/** Each piece is taken where it first fits, so no pattern can make this slow. */
-function matches(pattern: string, name: string): boolean {
-  const [first = '', ...rest] = pattern.split('*');
-  const last = rest.pop();
-  if (last === undefined) return name === first;
-  if (!name.startsWith(first)) return false;
-  let at = first.length;
-  for (const piece of rest) {
-    const found = name.indexOf(piece, at);
-    if (found < 0) return false;
-    at = found + piece.length;
-  }
-  return name.slice(at).endsWith(last);
-}
-
 /** Rules only grant, so their order never matters. */
 export function decideVolume(policy: Policy, { name, host, writable }: VolumeAction): Decision {
   const subject = `${host ? 'the host directory' : 'the volume'} ${quoted(name)}`;
-  const covers = (rule: VolumeRule): boolean => rule.host === host && matches(rule.pattern, name);
+  const covers = (rule: VolumeRule): boolean => rule.host === host && matchesWildcard(rule.pattern, name);
   const index = policy.volumes.findIndex((rule) => covers(rule) && (rule.writable || !writable));
   if (index >= 0) {
     const reason = `It may ${writable ? 'write to' : 'read'} ${subject}`;
