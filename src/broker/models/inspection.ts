@@ -95,7 +95,7 @@ class Walk {
 
   #object(object: Json, key: string, owner: Json): void {
     const { type } = object;
-    if (known.ID_KEYS.has(key) && object.id != null) this.#id(object.id);
+    if ((known.ID_KEYS.has(key) || key === 'voice') && object.id != null) this.#id(object.id);
     if (key === 'tools' || key === 'definition') this.#tool(object);
     else if (key === 'tool_choice' && !known.TOOL_CHOICES.has(textOf(type))) this.#tool(object);
     else if (known.PART_KEYS.has(key) && type != null) this.#part(object, owner);
