@@ -17,7 +17,10 @@ export async function openLedger({ path = `${scratchDirectory()}/db`, boot = 'fi
   const settings = { budgetUsd: null, budgetTokens: null, budgetPeriod: 'month', ...project };
   await journal.recover();
   const ledger = new Ledger({ store, books, journal, projects: { get: () => settings }, prices: () => prices });
-  const close = () => (ledger.close(), books.close());
+  const close = () => {
+    ledger.close();
+    return books.close();
+  };
   onTestFinished(() => close().finally(() => store.close()));
   return {
     ...{ path, store, books, ledger, settings, close },
