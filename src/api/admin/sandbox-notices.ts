@@ -1,4 +1,3 @@
-import type { Writable } from 'node:stream';
 import type { AuditLog } from '../../audit/audit-log.ts';
 import type { AuditEvent } from '../../audit/event.ts';
 import { jsonFrame } from '../../core/frames.ts';
@@ -24,7 +23,7 @@ export class SandboxNotices {
     audit.subscribe((event) => this.#holders.get(event.sandbox)?.(event));
   }
 
-  follow(sandbox: Sandbox, holder: Writable): void {
+  follow(sandbox: Sandbox, holder: { write(frame: Buffer): unknown; writableLength: number }): void {
     let missing = false;
     this.#holders.set(sandbox.record.id, ({ type, message, details }) => {
       if (!TOLD.test(type)) return;

@@ -1,3 +1,4 @@
+import type { ServerResponse } from 'node:http';
 import { z } from 'zod';
 import { jsonFrame } from '../../core/frames.ts';
 import { bodyChunks, hangUpSignal } from '../../core/request-body.ts';
@@ -6,6 +7,7 @@ import { cpus, MIN_MEMORY_BYTES } from '../../policy/schema.ts';
 import { environment, metadata, wantedMounts } from '../../sandboxes/create-request.ts';
 import { LOG_LEVELS, sandboxLogs } from '../../sandboxes/logs.ts';
 import { ABANDONED, defaultUserOf, hasDeadline, type Sandbox } from '../../sandboxes/sandbox.ts';
+import type { Sandboxes } from '../../sandboxes/sandboxes.ts';
 import { userName } from '../envd/envd.ts';
 import { guestPath } from '../envd/filesystem-service.ts';
 import { isoTime, wholeParameter } from '../rest-context.ts';
@@ -57,6 +59,29 @@ export function sandboxJson({ record, deadlineMs, frozen }: Sandbox): z.infer<ty
   };
 }
 
+/** What a caller may say of a new sandbox. */
+export const sandboxFields = {
+  template: z.string().max(256).default('base'),
+  policy: z.string().max(256).optional(),
+  cpus: cpus.optional(),
+  memoryBytes: z
+    .int()
+    .min(MIN_MEMORY_BYTES, { error: `a sandbox needs at least ${formatBytes(MIN_MEMORY_BYTES)}` })
+    .optional(),
+  env: environment.default({}),
+  metadata: metadata.default({}),
+  volumes: wantedMounts.optional(),
+  network: z.strictObject({ allowOut: z.array(z.string().max(300)).max(1000).optional() }).default({}),
+};
+
+/** Each ends with the other. */
+export function holdWith(sandboxes: Sandboxes, sandbox: Sandbox, response: ServerResponse): void {
+  sandbox.onEnd((gone) => response.end(jsonFrame('error', gone)));
+  const release = (): void => void sandboxes.ended(sandbox.ref, ABANDONED);
+  if (response.destroyed) release();
+  else response.once('close', release);
+}
+
 const treeQuery = z.strictObject({ path: guestPath, user: userName.optional() });
 
 /** As for a command, a relative path starts at the template's working directory, if it has one. */
@@ -80,18 +105,8 @@ export const SANDBOX_ROUTES: Route[] = [
     summary:
       'Make a sandbox that lasts as long as this connection, within the policy. The first frame describes it, and later ones tell of its denials and approvals',
     body: z.strictObject({
-      template: z.string().max(256).default('base'),
-      policy: z.string().max(256).optional(),
-      cpus: cpus.optional(),
-      memoryBytes: z
-        .int()
-        .min(MIN_MEMORY_BYTES, { error: `a sandbox needs at least ${formatBytes(MIN_MEMORY_BYTES)}` })
-        .optional(),
+      ...sandboxFields,
       minTimeoutMs: z.int().positive().optional(),
-      env: environment.default({}),
-      metadata: metadata.default({}),
-      volumes: wantedMounts.optional(),
-      network: z.strictObject({ allowOut: z.array(z.string().max(300)).max(1000).optional() }).default({}),
     }),
     frames: 'reply',
     async handle({ services: { sandboxes, creation, notices }, caller, body, c }) {
@@ -106,10 +121,7 @@ export const SANDBOX_ROUTES: Route[] = [
       const command = [...entrypoint, ...cmd];
       beginFrames(response).write(jsonFrame('message', { ...sandboxJson(sandbox), mayApprove, command }));
       notices.follow(sandbox, response);
-      sandbox.onEnd((gone) => response.end(jsonFrame('error', gone)));
-      const release = (): void => void sandboxes.ended(sandbox.ref, ABANDONED);
-      if (response.destroyed) release();
-      else response.once('close', release);
+      holdWith(sandboxes, sandbox, response);
     },
   }),
   route({
