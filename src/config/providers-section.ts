@@ -20,6 +20,11 @@ export const BUILT_IN_PROVIDERS: Record<Provider['api'], Provider> = {
   anthropic: { api: 'anthropic', url: 'https://api.anthropic.com' },
 };
 
+/** Whether it is a vendor for which the operator has given no key. A local server may well need none. */
+export function isKeyless({ api, url, key }: Provider): boolean {
+  return !key && url === BUILT_IN_PROVIDERS[api].url;
+}
+
 const KEY_ERROR = 'expected one of { secret: NAME }, { file: PATH } and { env: VARIABLE }';
 
 const keySchema = ({ env, file }: Surroundings) =>

@@ -8,6 +8,7 @@ import { ARCHIVE_ROUTES } from './archive-routes.ts';
 import { AUDIT_ROUTES } from './audit-routes.ts';
 import { BUILD_ROUTES } from './build-routes.ts';
 import { CONFIG_ROUTES } from './config-routes.ts';
+import { GRANT_ROUTES } from './grant-routes.ts';
 import { HISTORY_ROUTES } from './history-routes.ts';
 import { IMAGE_ROUTES } from './image-routes.ts';
 import { MODEL_ROUTES } from './model-routes.ts';
@@ -44,6 +45,7 @@ const ROUTES = [
   ...TOOL_ROUTES,
   ...MODEL_ROUTES,
   ...SESSION_ROUTES,
+  ...GRANT_ROUTES,
   ...BUILD_ROUTES,
   ...IMAGE_ROUTES,
   ...VOLUME_ROUTES,

@@ -1,4 +1,4 @@
-import { BUILT_IN_PROVIDERS, type Provider, type ProvidersSettings } from '../../config/providers-section.ts';
+import { isKeyless, type Provider, type ProvidersSettings } from '../../config/providers-section.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { decide } from '../../policy/decide.ts';
 import { type ModelAction, patternsFor } from '../../policy/model-rules.ts';
@@ -20,7 +20,7 @@ export function callerKeyFor({ session: { providerKeys = {} } }: BrokerCall, nam
 
 /** A vendor would only refuse such a call, after reading it. */
 export function lacksKey(call: BrokerCall, { name, provider }: Named): boolean {
-  return !provider.key && !callerKeyFor(call, name) && provider.url === BUILT_IN_PROVIDERS[provider.api].url;
+  return isKeyless(provider) && !callerKeyFor(call, name);
 }
 
 export function actionOf(call: BrokerCall, name: string, model: string): ModelAction {
