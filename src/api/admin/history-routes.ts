@@ -1,13 +1,13 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { z } from 'zod';
 import { requireRole } from '../../access/caller.ts';
+import { exported } from '../../broker/history/export.ts';
 import { type History, noExchange } from '../../broker/history/history.ts';
 import type { Journal } from '../../broker/history/journal.ts';
 import {
   conversationAfter,
   exchangeOf,
   exchangeSchema,
-  exported,
   noConversation,
   pageQuery,
   summaryOf,

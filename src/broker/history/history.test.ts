@@ -6,8 +6,9 @@ import { expect, onTestFinished, test } from 'vitest';
 import { scratchDirectory } from '../../../test/support/scratch.ts';
 import { newValue } from '../../../test/support/secrets.ts';
 import { openStore } from '../../store/store.ts';
+import { exported } from './export.ts';
 import { History } from './history.ts';
-import { exchangeOf, exported } from './views.ts';
+import { exchangeOf } from './views.ts';
 
 const OWNER = { project: 'default', session: 'one' };
 
@@ -52,7 +53,7 @@ test('any request and reply read back as they were, one by one and from an expor
     .map((piece) => piece.repeat(150) + piece.repeat(150));
   const value = fc.oneof(fc.jsonValue({ maxDepth: 2 }), tricky, fc.array(tricky, { maxLength: 3 }));
   const list = fc.oneof(fc.array(value, { maxLength: 100, size: 'max' }), value);
-  const request = fc.record({ messages: list, tools: list, other: value }, { requiredKeys: [] });
+  const request = fc.record({ messages: list, tools: list, system: tricky, other: value }, { requiredKeys: [] });
   const sent = JSON.parse(JSON.stringify(fc.sample(fc.record({ request, reply: value }), 60)));
   sent.push(...sent.slice(-10), { request: { messages: Array(5000).fill('same') }, reply: null });
   for (const { request, reply } of sent) await record(request, reply);
@@ -60,7 +61,9 @@ test('any request and reply read back as they were, one by one and from an expor
   const rebuilt = [];
   for await (const { id, request, reply, repeats } of exported(journal)) {
     for (const [field, { exchange, items }] of Object.entries(repeats))
-      request[field].unshift(...rebuilt[exchange - 1].request[field].slice(0, items));
+      request[field] = items
+        ? [...rebuilt[exchange - 1].request[field].slice(0, items), ...request[field]]
+        : rebuilt[exchange - 1].request[field];
     rebuilt.push({ request, reply });
     const whole = await exchangeOf(journal, await journal.entry(id));
     expect({ request: whole.request, reply: whole.reply }).toEqual(sent[id - 1]);
@@ -90,10 +93,19 @@ test.each([
   expect(costs.slice(10).reduce((a, b) => a + b) / 20).toBeLessThan(19_000);
 });
 
+test('the tools that a reply repeats are not stored again', async () => {
+  const { history, record } = await newHistory();
+  const tools = Array.from({ length: 50 }, () => ({ name: newValue(), parameters: { [newValue()]: newValue() } }));
+  await record({ tools }, { id: 1, tools });
+  expect(await record({ tools }, { id: 2, tools })).toBeLessThan(1000);
+  const journal = await history.journalOf(OWNER);
+  expect(await journal.content(await journal.entry(2), {})).toEqual({ request: { tools }, reply: { id: 2, tools } });
+});
+
 test('an export of a long conversation holds each turn once', async () => {
   const { history, record } = await newHistory();
-  const messages = [];
-  for (let count = 0; count < 100; count++) await record({ messages: [...(messages.push(turn('user')) && messages)] });
+  const [system, messages] = [text(5000), Array.from({ length: 100 }, () => turn('user'))];
+  for (let count = 1; count <= 100; count++) await record({ system, messages: messages.slice(0, count) });
   const lines = async function* () {
     for await (const line of exported(await history.journalOf(OWNER))) yield JSON.stringify(line);
   };

@@ -16,6 +16,8 @@ import {
   type Reference,
   referenceTo,
 } from './parts.ts';
+import type { RecentParts } from './recent-parts.ts';
+import { isJson } from './shapes.ts';
 
 /** An exchange as it is stored. */
 export interface Entry extends Omit<Exchange, 'request' | 'reply' | 'startedAt'> {
@@ -38,6 +40,8 @@ export type Circumstances = Pick<Entry, 'conversation' | 'sandbox' | 'endedAtMs'
 export type Hold = (bytes: number) => void;
 
 const LIST_FIELDS = ['messages', 'input', 'system', 'tools'];
+/** A reply of the responses API repeats the request's tools. They are kept as one more list. */
+const REPLY_TOOLS = 'reply.tools';
 export const MAX_LIST_ITEMS = 50_000;
 
 const ROWS_AT_ONCE = 256;
@@ -65,14 +69,16 @@ const padded = (ids: string[]): string[] =>
 /** One session's exchanges. It remembers what it has read, so make one for each piece of work. */
 export class Journal {
   readonly #store: Store;
+  readonly #recent: RecentParts;
   readonly #shelf: Shelf;
   readonly #key: string;
   readonly #maker: PartMaker;
   readonly #texts = new Map<string, string>();
   #characters = 0;
 
-  constructor(store: Store, shelf: Shelf, key: string) {
+  constructor(store: Store, recent: RecentParts, shelf: Shelf, key: string) {
     this.#store = store;
+    this.#recent = recent;
     this.#shelf = shelf;
     this.#key = key;
     this.#maker = new PartMaker(key);
@@ -85,9 +91,11 @@ export class Journal {
     const isList = ([field, value]: [string, unknown]): boolean =>
       LIST_FIELDS.includes(field) && Array.isArray(value) && value.length <= MAX_LIST_ITEMS;
     const all = Object.entries(request);
-    const lists = all.filter(isList).map(([field, items]) => [field, this.#maker.list(items as unknown[])] as const);
+    const echoed = isJson(reply) && isList(['tools', reply.tools]) ? { ...reply, tools: null } : undefined;
+    const split = [...all.filter(isList), ...(echoed ? [[REPLY_TOOLS, (reply as Json).tools] as const] : [])];
+    const lists = split.map(([field, items]) => [field, this.#maker.list(items as unknown[])] as const);
     const fields = this.#maker.value(Object.fromEntries(all.filter((field) => !isList(field))));
-    const replied = reply === undefined ? [] : [this.#maker.value(reply)];
+    const replied = reply === undefined ? [] : [this.#maker.value(echoed ?? reply)];
     const entry: Entry = {
       ...{ ...facts, ...circumstances, number: count + 1, startedAtMs: startedAt, bytes: this.#maker.characters },
       fields: referenceTo(fields),
@@ -165,9 +173,11 @@ export class Journal {
     };
     hold?.(entry.bytes);
     const lists = Object.entries(items ?? (await this.itemsOf(entry))).map(([field, own]) => [field, own.map(parse)]);
+    const { [REPLY_TOOLS]: tools, ...ofRequest } = Object.fromEntries(lists);
+    const reply = entry.reply === undefined ? undefined : parse(entry.reply);
     return {
-      request: { ...(parse(entry.fields) as Json), ...Object.fromEntries(lists) },
-      reply: entry.reply === undefined ? undefined : parse(entry.reply),
+      request: { ...(parse(entry.fields) as Json), ...ofRequest },
+      reply: tools ? { ...(reply as Json), tools } : reply,
     };
   }
 
@@ -181,12 +191,18 @@ export class Journal {
     const unread = (ids: string[]): string[] => [...new Set(ids)].filter((id) => !this.#texts.has(id));
     for (let level = unread(references.filter(isId)); level.length > 0; ) {
       const next: string[] = [];
-      for (const ids of batchesOf(level)) {
+      const take = (id: string, text: string | undefined): boolean => {
+        if (text === undefined) return false;
+        this.#texts.set(id, text);
+        this.#characters += text.length + ROW_BYTES;
+        next.push(...childrenOf(id, text));
+        return true;
+      };
+      for (const ids of batchesOf(level.filter((id) => !take(id, this.#recent.get(this.#shelf.id + id))))) {
         for (const { id, sealed } of await this.#parts(ids).select(['id', 'sealed']).execute()) {
           const text = this.#open(sealed, id);
-          this.#texts.set(id, text);
-          this.#characters += text.length + ROW_BYTES;
-          next.push(...childrenOf(id, text));
+          this.#recent.set(this.#shelf.id + id, text);
+          take(id, text);
         }
         if (ids.length === ROWS_AT_ONCE) await nextTurn();
       }

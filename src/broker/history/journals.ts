@@ -5,6 +5,7 @@ import { scrub } from '../../store/scrub.ts';
 import type { Store } from '../../store/store.ts';
 import type { Owner, Shelf, Shelves } from '../shelves.ts';
 import { Journal } from './journal.ts';
+import { RecentParts } from './recent-parts.ts';
 
 const ROWS_PER_DELETE = 500;
 
@@ -15,6 +16,7 @@ export class Journals {
   readonly #store: Store;
   readonly #secrets: Secrets;
   readonly #shelves: Shelves;
+  readonly #recent = new RecentParts();
   #nextScrub: Promise<void> | undefined;
 
   constructor(store: Store, secrets: Secrets, shelves: Shelves) {
@@ -28,7 +30,7 @@ export class Journals {
     if (!shelf) return undefined;
     const keys = this.#store.db.selectFrom('history_keys').select('sealed_key');
     const row = await keys.where('shelf', '=', shelf.id).executeTakeFirst();
-    return row && new Journal(this.#store, shelf, this.#secrets.unseal(row.sealed_key, contextOf(shelf)));
+    return row && new Journal(this.#store, this.#recent, shelf, this.#secrets.unseal(row.sealed_key, contextOf(shelf)));
   }
 
   /** Call it in the owner's turn. */
@@ -39,7 +41,7 @@ export class Journals {
     const key = newKey();
     const row = { shelf: shelf.id, sealed_key: this.#secrets.seal(key, contextOf(shelf)) };
     await this.#shelves.change(shelf, {}, (tx) => tx.insertInto('history_keys').values(row).execute());
-    return new Journal(this.#store, shelf, key);
+    return new Journal(this.#store, this.#recent, shelf, key);
   }
 
   /** Call it in the owner's turn. The key's row stays, empty, until all the rest has gone. */
@@ -66,6 +68,7 @@ export class Journals {
       const deletion = db.deleteFrom(table).where('shelf', '=', shelf).where(column, 'in', some);
       while ((await deletion.executeTakeFirst()).numDeletedRows > 0) await nextTurn();
     }
+    this.#recent.clear();
     // Those that are erased together share a scrub.
     this.#nextScrub ??= nextTurn().then(() => {
       this.#nextScrub = undefined;

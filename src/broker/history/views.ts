@@ -2,12 +2,9 @@ import { z } from 'zod';
 import { StockadeError } from '../../core/errors.ts';
 import { HISTORY_APIS, OUTCOMES } from './exchange.ts';
 import type { Entry, Hold, Journal } from './journal.ts';
-import type { Reference } from './parts.ts';
 import { resumed } from './shapes.ts';
 
 export const MAX_LISTED = 1000;
-/** How many exchanges an export looks back for one that the next repeats. */
-const LOOK_BACK = 16;
 
 const json = z.record(z.string(), z.unknown());
 
@@ -56,34 +53,4 @@ export function noConversation(name: string): StockadeError {
     'not_found',
     `This session has no conversation "${name.slice(0, 64)}" with a complete exchange`,
   );
-}
-
-/** By the field of a list: it begins with the first `items` of that list in that exchange. */
-export type Repeats = Record<string, { exchange: number; items: number }>;
-
-function commonStart(a: Reference[], b: Reference[] = []): number {
-  const at = a.findIndex((item, index) => item !== b[index]);
-  return at === -1 ? a.length : at;
-}
-
-/** Every exchange, without the start of each list that a recent one had too. */
-export async function* exported(journal: Journal): AsyncGenerator<ExchangeJson & { repeats: Repeats }> {
-  let recent: { exchange: number; lists: Record<string, Reference[]> }[] = [];
-  for (let after = 0; ; after += MAX_LISTED) {
-    const entries = await journal.entries(after, MAX_LISTED);
-    for (const entry of entries) {
-      const lists = await journal.itemsOf(entry);
-      const repeats: Repeats = {};
-      const fresh = Object.entries(lists).map(([field, own]) => {
-        for (const { exchange, lists: earlier } of recent) {
-          const items = commonStart(own, earlier[field]);
-          if (items > (repeats[field]?.items ?? 0)) repeats[field] = { exchange, items };
-        }
-        return [field, own.slice(repeats[field]?.items)];
-      });
-      yield { ...summaryOf(entry), repeats, ...(await journal.content(entry, { items: Object.fromEntries(fresh) })) };
-      recent = [{ exchange: entry.number, lists }, ...recent.slice(0, LOOK_BACK - 1)];
-    }
-    if (entries.length < MAX_LISTED) return;
-  }
 }

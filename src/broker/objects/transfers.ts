@@ -7,9 +7,9 @@ import { inertHeaders, parseRange } from '../../core/file-reply.ts';
 import { send } from '../../core/frame-stream.ts';
 import { sendJson } from '../../core/json-reply.ts';
 import { bodyChunks } from '../../core/request-body.ts';
-import { Semaphore } from '../../core/semaphore.ts';
 import type { Policy } from '../../policy/policy.ts';
 import { keyOfOwner } from '../shelves.ts';
+import { Lanes } from './lanes.ts';
 import type { Objects, StoredObject } from './objects.ts';
 import type { Method } from './shapes.ts';
 import type { Bearer } from './signed-urls.ts';
@@ -27,9 +27,6 @@ export interface Transfer {
   event(type: EventType, message: string, details: AuditEvent['details']): AuditEvent;
 }
 
-/** Each holds a file or a part of an upload to S3. Methods queue apart, so that a download can feed an upload. */
-const AT_ONCE = 4;
-
 export function noObject(key: string): StockadeError {
   return new StockadeError('not_found', `The session has no object "${key}"`);
 }
@@ -38,7 +35,8 @@ export function noObject(key: string): StockadeError {
 export class Transfers {
   readonly #objects: Objects;
   readonly #audit: AuditLog;
-  readonly #lanes = new Map<string, { turns: Semaphore; users: number }>();
+  /** Methods queue apart, so that a download can feed an upload, and so do the session and its callers. */
+  readonly #lanes = new Lanes();
 
   constructor(objects: Objects, audit: AuditLog) {
     this.#objects = objects;
@@ -47,19 +45,11 @@ export class Transfers {
 
   async serve(transfer: Transfer): Promise<void> {
     const { bearer, method, signal } = transfer;
-    const name = `${keyOfOwner(bearer)} ${method} ${bearer.issuer === undefined}`;
-    const lane = this.#lanes.get(name) ?? { turns: new Semaphore(AT_ONCE), users: 0 };
-    this.#lanes.set(name, lane);
-    lane.users++;
-    try {
-      await lane.turns.run(() => {
-        signal.throwIfAborted();
-        if (method === 'GET') return this.#get(transfer);
-        return method === 'PUT' ? this.#put(transfer) : this.#delete(transfer);
-      });
-    } finally {
-      if (--lane.users === 0) this.#lanes.delete(name);
-    }
+    await this.#lanes.run(`${keyOfOwner(bearer)} ${method} ${bearer.issuer === undefined}`, () => {
+      signal.throwIfAborted();
+      if (method === 'GET') return this.#get(transfer);
+      return method === 'PUT' ? this.#put(transfer) : this.#delete(transfer);
+    });
   }
 
   async #put({ bearer, key, request, response, signal, policy, event }: Transfer): Promise<void> {
