@@ -3,6 +3,8 @@ import { Readable } from 'node:stream';
 import { AwsClient } from 'aws4fetch';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { objectStoreContract } from '../../contract/object-store.ts';
+import { useServer } from '../../support/fixtures.ts';
+import { objectsContract, STORAGE_POLICIES } from '../../support/objects.ts';
 import { s3StoreOf } from '../../support/s3.ts';
 import { until } from '../../support/server.ts';
 import { useDaemon } from './host-programs.ts';
@@ -40,6 +42,11 @@ describe.skipIf(!existsSync(WEED))('SeaweedFS', () => {
     store: s3StoreOf({ config, env }),
     count: async () => (await listed('list-type=2')) + (await listed('uploads')),
   }));
+
+  describe("behind sessions' objects", () => {
+    const server = useServer({ config: STORAGE_POLICIES + config.replace('coldStorage', 'objects'), env });
+    objectsContract(server, async () => (await listed('list-type=2')) + (await listed('uploads')));
+  });
 
   test('a wrong secret key is refused', async () => {
     const store = s3StoreOf({ config, env }, { AWS_SECRET_ACCESS_KEY: 'wrong' });
