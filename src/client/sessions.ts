@@ -69,8 +69,8 @@ export class Sessions {
     return this.#api.call('POST', pathOf(id, '/resume'), { json: request });
   }
 
-  /** Deletes an ended one, with its files, log, history and objects. */
-  remove(id: string): Promise<void> {
+  /** Deletes an ended one, with its files, log and objects. Its history goes only with an admin key. */
+  remove(id: string): Promise<{ historyKept: boolean }> {
     return this.#api.call('DELETE', pathOf(id));
   }
 

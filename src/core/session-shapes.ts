@@ -22,7 +22,7 @@ export interface SessionRequest {
   budget?: SessionBudget;
   /** Your own keys, by provider. They are stored sealed, never enter the sandbox, and are in no reply. */
   providerKeys?: Record<string, string>;
-  /** How many new sandboxes it may get. Default: the config's `sessions.restarts`. */
+  /** How many new sandboxes it may get. Default: 3. */
   restarts?: number;
   /** Any exit status but 0 counts as a death. */
   restartOnFailure?: boolean;

@@ -3,6 +3,7 @@ import { StockadeError } from '../../core/errors.ts';
 import type { Session } from '../../core/session-shapes.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { KiB } from '../../core/units.ts';
+import { say } from '../../setup/progress.ts';
 import { copyOut } from '../copying.ts';
 import { report } from '../failure.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
@@ -86,10 +87,11 @@ export async function rm(ids: string[], options: Options & { force?: boolean }):
   const sessions = await sessionsAt(options);
   const removed = await forEach(ids, async (id) => {
     if (options.force) await sessions.stop(id);
-    await sessions.remove(id);
-    return { id };
+    return { id, ...(await sessions.remove(id)) };
   });
   if (options.json) printJson(removed);
+  else if (removed.some(({ historyKept }) => historyKept))
+    say('history is kept, since only an admin key may delete it');
 }
 
 export async function resume(id: string, command: string[], options: Options & StartOptions): Promise<void> {

@@ -90,7 +90,7 @@ export class Attachment {
         const { type, message, details } = item.notice;
         if (type === 'session.start') sandbox.id = String(details?.sandbox);
         else if (type === 'session.exit' || type === 'dropped') void terminal.say(message);
-        else if (type !== 'session.end') void tell(item.notice as Notice);
+        else if (type !== 'session.end' && type !== 'approval.settled') void tell(item.notice as Notice);
       } else if (!(await terminal.show(process[item.type], item.bytes))) this.#left.abort('SIGPIPE');
     }
     throw new StockadeError('internal', 'The server did not say how the session ended');

@@ -65,7 +65,7 @@ function requestFor(planned: SessionRequest, options: AgentRunOptions): SessionR
 
 /** Nothing is left of a session whose agent never ran, however `work` fails or is interrupted. */
 async function orDiscard<T>(sessions: Sessions, id: string, work: () => Promise<T>): Promise<T> {
-  const discard = (): Promise<void> =>
+  const discard = (): Promise<unknown> =>
     sessions
       .stop(id)
       .then(() => sessions.remove(id))
