@@ -5,7 +5,20 @@ import { randomHex } from '../core/ids.ts';
 import type { Question } from '../gate/outside.ts';
 import type { Decision } from '../policy/decide.ts';
 
-/** What lists, the log and webhooks say of a held request. It has no body, query or header. */
+/** A call of a tool, as the broker will send it. */
+export interface HeldCall {
+  tool: string;
+  /** The exact JSON. */
+  arguments: string;
+  /** Of the tool, its definition and the arguments. */
+  digest: string;
+  credential: string | null;
+}
+
+/** The gate's, or with `call` the broker's. */
+export type Asked = Question & { call?: HeldCall };
+
+/** What lists, the log and webhooks say of a held request. It has no body, query, header or argument. */
 export interface Approval {
   id: string;
   project: string;
@@ -14,7 +27,9 @@ export interface Approval {
   summary: string;
   host: string;
   port: number;
-  /** These two are null when it is a connection that is held. */
+  /** Set when it is a call of a tool that is held. Its arguments count as its body. */
+  tool: string | null;
+  /** These two are null when it is a connection or a call that is held. */
   method: string | null;
   path: string | null;
   queryBytes: number;
@@ -30,6 +45,7 @@ export interface Approval {
 
 export interface WholeApproval extends Approval {
   request: NonNullable<Question['request']> | null;
+  arguments: string | null;
 }
 
 /** JSON ends where it is complete, so no part of the head can pass for a part of the body. */
@@ -49,27 +65,29 @@ function credentialOf({ credential, callerRule }: Decision): string | null {
   return names.join(' and ') || null;
 }
 
-export function newApproval(sandbox: { id: string; project: string }, question: Question, timeoutMs: number): Approval {
-  const { host, port, tls, path = '', request, decision } = question;
+export function newApproval(sandbox: { id: string; project: string }, question: Asked, timeoutMs: number): Approval {
+  const { host, port, tls, path = '', request, call, decision } = question;
   const queryBytes = /\?.*/s.exec(request?.url ?? '')?.[0].length ?? 0;
   const endpoint = { host: host as Host, port };
   const origin = tls ? `https://${formatEndpoint(endpoint, 443)}` : `http://${formatEndpoint(endpoint, 80)}`;
+  const traffic = request
+    ? `${request.method} ${origin}${path}${queryBytes > 0 ? '?…' : ''}`
+    : `a connection to ${formatEndpoint(endpoint)}`;
   const now = Date.now();
   return {
     id: `a${randomHex(11)}`,
     project: sandbox.project,
     sandbox: sandbox.id,
-    summary: request
-      ? `${request.method} ${origin}${path}${queryBytes > 0 ? '?…' : ''}`
-      : `a connection to ${formatEndpoint(endpoint)}`,
+    summary: call ? `a call of the tool ${call.tool}` : traffic,
     host,
     port,
+    tool: call?.tool ?? null,
     method: request?.method ?? null,
     path: request ? path : null,
     queryBytes,
-    bodyBytes: Buffer.byteLength(request?.bodyBase64 ?? '', 'base64'),
-    digest: digestOf(question),
-    credential: credentialOf(decision),
+    bodyBytes: call ? Buffer.byteLength(call.arguments) : Buffer.byteLength(request?.bodyBase64 ?? '', 'base64'),
+    digest: call?.digest ?? digestOf(question),
+    credential: call?.credential ?? credentialOf(decision),
     policy: decision.policy,
     rule: decision.rule,
     askedAt: new Date(now).toISOString(),

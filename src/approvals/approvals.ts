@@ -3,8 +3,8 @@ import type { AuditEvent } from '../audit/event.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
 import { formatDuration } from '../core/units.ts';
-import type { Answer, Question } from '../gate/outside.ts';
-import { type Approval, newApproval, type WholeApproval } from './approval.ts';
+import type { Answer } from '../gate/outside.ts';
+import { type Approval, type Asked, newApproval, type WholeApproval } from './approval.ts';
 import { type Claim, Room } from './room.ts';
 
 /** A key that may answer. */
@@ -21,7 +21,7 @@ export type ApprovalEvent =
 
 interface Held extends Claim {
   approval: Approval;
-  question: Question;
+  question: Asked;
   /** Nobody sees it, or can answer it, until it is on disk. */
   recorded: boolean;
   /** The log's subscribers learn its id at the commit, and may ask for it before the sync has ended. */
@@ -61,7 +61,7 @@ export class Approvals {
   }
 
   /** Resolves once the answer is on disk. Silence denies. */
-  async ask(sandbox: { id: string; project: string }, question: Question): Promise<Answer> {
+  async ask(sandbox: { id: string; project: string }, question: Asked): Promise<Answer> {
     if (this.#closed) return { allowed: false, reason: STOPPING };
     const { timeoutMs } = this.#config.current.approvals;
     const approval = newApproval(sandbox, question, timeoutMs);
@@ -109,7 +109,7 @@ export class Approvals {
   async get(approver: Approver, id: string): Promise<WholeApproval> {
     await this.#held.get(id)?.recording;
     const { approval, question } = this.#find(approver, id);
-    return { ...approval, request: question.request ?? null };
+    return { ...approval, request: question.request ?? null, arguments: question.call?.arguments ?? null };
   }
 
   /** Tells of each change from now on. Gives the function that stops that. */

@@ -12,7 +12,7 @@ const IN_ALL = { requests: 1024, bytes: 512 * MiB };
 /** Each question costs two syncs and may page a person, and a guest can ask and hang up as fast as it likes. */
 const PER_SANDBOX = { perSecond: 1, burst: 100 };
 
-/** Bounds what may wait. The gate bounds what one sandbox holds at once. */
+/** Bounds what may wait. The gate and the broker bound what one sandbox holds at once. */
 export class Room {
   readonly #rates = new Map<string, TokenBucket>();
 

@@ -11,7 +11,8 @@ const CODE_LETTERS = 'acdefhjkmprtwxy34679';
 const CODE_LENGTH = 4;
 const MIN_PAGE_ROWS = 4;
 
-function gistOf({ request, method, host, port, bodyBytes }: WholeApproval): string {
+function gistOf({ request, tool, method, host, port, bodyBytes }: WholeApproval): string {
+  if (tool) return `this call of ${tool}, with ${formatBytes(bodyBytes)} of arguments`;
   const body = bodyBytes > 0 ? `${formatBytes(bodyBytes)} of body` : 'no body';
   return request ? `this ${method} to ${host}:${port}, with ${body}` : `this connection to ${host}:${port}`;
 }

@@ -87,13 +87,20 @@ export function ownRows(text: string, columns: number): Generator<string> {
   return wrapped(escaped(text, UNSAFE), columns, '', '  + ');
 }
 
+/** A line that is not ours, with `mark` before each of its rows. */
+export function markedRows(mark: string, text: string, columns: number): Generator<string> {
+  return wrapped(escaped(text, UNSAFE), columns, `${mark} | `, `${mark} + `);
+}
+
+export const terminalColumns = (): number => Math.max(20, (process.stdout.columns || process.stderr.columns || 80) - 1);
+
 export function timeLeft({ expiresAt }: Approval): string {
   return formatDuration(Math.max(0, Math.round((Date.parse(expiresAt) - Date.now()) / 1000)) * 1000);
 }
 
 /** The whole of a held request, in rows that are safe on a terminal. All of the guest's stand behind `|` or `+`. */
 export function* requestRows(approval: WholeApproval, columns: number): Generator<string> {
-  const { id, sandbox, project, policy, rule, credential, digest, request } = approval;
+  const { id, sandbox, project, policy, rule, credential, digest, request, arguments: given } = approval;
   const facts = [
     `Request  ${id}, which expires in ${timeLeft(approval)}`,
     `From     ${sandbox} in the project ${project}`,
@@ -101,9 +108,11 @@ export function* requestRows(approval: WholeApproval, columns: number): Generato
     `Adds     ${credential ?? 'no credential'}`,
     `Digest   ${digest}`,
   ];
-  if (!request)
+  if (given) facts.push(`It is ${approval.summary}, at ${approval.host}:${approval.port}, with these arguments:`);
+  else if (!request)
     facts.push(`It is ${approval.summary}.`, 'What passes over it cannot be shown, and is not asked about.');
   for (const fact of facts) yield* ownRows(fact, columns);
+  if (given) yield* quoted(linesOf(JSON.stringify(JSON.parse(given), null, 2)), UNSAFE, columns);
   if (!request) return;
   const head = [`${request.method} ${request.url}`, ...request.headers.map((header) => header.join(': '))];
   yield* quoted(head, NOT_ASCII, columns);

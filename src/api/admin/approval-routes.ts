@@ -20,6 +20,7 @@ const approvalSchema = z.object({
   summary: z.string(),
   host: z.string(),
   port: z.int(),
+  tool: z.string().nullable(),
   method: z.string().nullable(),
   path: z.string().nullable(),
   queryBytes: z.int(),
@@ -39,7 +40,7 @@ const requestSchema = z.object({
   bodyBase64: z.string(),
 });
 
-const digest = z
+export const digest = z
   .string()
   .toLowerCase()
   .regex(/^[0-9a-f]{64}$/, { error: 'expected all 64 hex digits' });
@@ -85,8 +86,9 @@ export const APPROVAL_ROUTES: Route[] = [
   route({
     method: 'get',
     path: '/approvals/{id}',
-    summary: 'Read the whole of a request that waits. Its text has one byte to a character',
-    reply: approvalSchema.extend({ request: requestSchema.nullable() }),
+    summary:
+      'Read the whole of a request that waits, whose text has one byte to a character, or the arguments of a call',
+    reply: approvalSchema.extend({ request: requestSchema.nullable(), arguments: z.string().nullable() }),
     handle: ({ services, caller, id }) => services.approvals.get(approverOf(caller), id),
   }),
   route({

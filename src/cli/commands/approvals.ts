@@ -26,7 +26,7 @@ async function list(options: Options): Promise<void> {
     PROJECT: (row) => row.project,
     SANDBOX: (row) => row.sandbox,
     EXPIRES: (row) => shortTime(row.expiresAt),
-    BODY: (row) => (row.method ? formatBytes(row.bodyBytes) : '-'),
+    BODY: (row) => ((row.method ?? row.tool) ? formatBytes(row.bodyBytes) : '-'),
     REQUEST: (row) => row.summary,
   });
 }
@@ -34,9 +34,9 @@ async function list(options: Options): Promise<void> {
 async function show(id: string, options: Options): Promise<void> {
   const approval = await (await connect(options)).call<WholeApproval>('GET', pathOf(id));
   if (options.json) return printJson(approval);
-  const { requestRows } = await import('../request-text.ts');
+  const { requestRows, terminalColumns } = await import('../request-text.ts');
   let text = '';
-  for (const row of requestRows(approval, Math.max(20, (process.stdout.columns || process.stderr.columns || 80) - 1))) {
+  for (const row of requestRows(approval, terminalColumns())) {
     text += `${row}\n`;
     if (text.length < 64 * KiB) continue;
     // The reader may go away, as `head` does.
