@@ -1,0 +1,160 @@
+import { Readable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import {
+  type CallToolResult,
+  createMcpHandler,
+  type ListToolsResult,
+  ProtocolError,
+  ProtocolErrorCode,
+  Server,
+  type ServerContext,
+} from '@modelcontextprotocol/server';
+import { clip } from '../../audit/event.ts';
+import { StockadeError } from '../../core/errors.ts';
+import { randomHex } from '../../core/ids.ts';
+import { sendJson } from '../../core/json-reply.ts';
+import { isNestedPast, isObject, type JsonObject } from '../../core/json-shape.ts';
+import { parseJson, readBody } from '../../core/request-body.ts';
+import { MiB } from '../../core/units.ts';
+import { VERSION } from '../../core/version.ts';
+import { oncePer } from '../../policy/memo.ts';
+import { shown } from '../../policy/wording.ts';
+import type { Sandbox } from '../../sandboxes/sandbox.ts';
+import type { BrokerCall } from '../broker-call.ts';
+import type { Calls } from './calls.ts';
+
+const MAX_MESSAGE = { bytes: 1 * MiB, depth: 64 };
+/** Of one sandbox. There is room beside the calls, so that they can still be cancelled. */
+const MAX_OPEN = { requests: 48, calls: 32 };
+const KEEP_ALIVE_MS = 5000;
+const METHODS = ['initialize', 'server/discover', 'ping', 'tools/list', 'tools/call'];
+
+interface Load {
+  requests: number;
+  calls: Set<{ key: string; cancel: AbortController }>;
+}
+
+const tooMany = (what: keyof typeof MAX_OPEN): StockadeError =>
+  new StockadeError('exhausted', `This sandbox has ${MAX_OPEN[what]} ${what} open to its tools, the limit`, {
+    hint: 'Wait for one to end.',
+  });
+
+/** Two clients in one sandbox may number their requests alike. A session's id does no more than tell them apart. */
+const keyOf = ({ request }: BrokerCall, id: unknown): string => JSON.stringify([request.headers['mcp-session-id'], id]);
+
+/** MCP over streamable HTTP, with tools and nothing else. Each request is served by itself, so a restart loses no session. */
+export class Endpoint {
+  readonly #calls: Calls;
+  readonly #loadOf = oncePer((_: Sandbox): Load => ({ requests: 0, calls: new Set() }));
+
+  constructor(calls: Calls) {
+    this.#calls = calls;
+  }
+
+  async serve(call: BrokerCall): Promise<void> {
+    const { request, response, path } = call;
+    if (!/^\/mcp\/?$/.test(path))
+      throw new StockadeError('not_found', `The broker has no route ${clip(path, 200)}`, {
+        hint: 'Tools are at /mcp.',
+      });
+    // Clients try a GET for a stream of news, and a DELETE as they leave. This is how MCP declines both.
+    if (request.method !== 'POST') return void response.writeHead(405, { Allow: 'POST' }).end();
+    const load = this.#loadOf(call.sandbox);
+    if (load.requests >= MAX_OPEN.requests) throw tooMany('requests');
+    load.requests++;
+    try {
+      await this.#route(call, load, parseJson(await readBody(request, MAX_MESSAGE.bytes)));
+    } finally {
+      load.requests--;
+    }
+  }
+
+  async #route(call: BrokerCall, load: Load, message: unknown): Promise<void> {
+    if (!isObject(message) || typeof message.method !== 'string' || isNestedPast(message, MAX_MESSAGE.depth)) {
+      const expected = `one request or notification of JSON-RPC, nested at most ${MAX_MESSAGE.depth} deep`;
+      throw new StockadeError('invalid_argument', `The body is not ${expected}`);
+    }
+    const { id, method } = message;
+    const params = isObject(message.params) ? message.params : {};
+    if (id === undefined && method.startsWith('notifications/')) {
+      const key = method === 'notifications/cancelled' && keyOf(call, params.requestId);
+      for (const open of load.calls) if (open.key === key) open.cancel.abort();
+      return void call.response.writeHead(202).end();
+    }
+    if (!METHODS.includes(method)) {
+      const refusal = new StockadeError('unsupported', `Only tools are offered here, and not ${shown(method)}`);
+      const error = { code: ProtocolErrorCode.MethodNotFound, message: refusal.message };
+      this.#calls.recordRefusal(call, refusal, { method: clip(method, 200) });
+      return sendJson(call.response, 200, { jsonrpc: '2.0', id, error });
+    }
+    if (method === 'initialize') call.response.setHeader('Mcp-Session-Id', randomHex(16));
+    await (method === 'tools/call' ? this.#call(call, load, message, params) : this.#answer(call, message));
+  }
+
+  async #call(call: BrokerCall, load: Load, message: JsonObject, params: JsonObject): Promise<void> {
+    if (load.calls.size >= MAX_OPEN.calls) throw tooMany('calls');
+    const open = { key: keyOf(call, message.id), cancel: new AbortController() };
+    if (call.signal.aborted) open.cancel.abort();
+    call.signal.addEventListener('abort', () => open.cancel.abort());
+    let running: Promise<unknown> | undefined;
+    const run = async (name: string, context: ServerContext): Promise<CallToolResult> => {
+      const ticker = tickerFor(context);
+      running = this.#calls.call(call, name, (params.arguments ?? {}) as JsonObject, open.cancel.signal);
+      const result = await running.finally(() => clearInterval(ticker));
+      if (result) return result as CallToolResult;
+      throw new ProtocolError(ProtocolErrorCode.InvalidParams, `Unknown tool ${shown(name)}`);
+    };
+    load.calls.add(open);
+    try {
+      await this.#answer(call, message, run);
+    } finally {
+      // A call counts until its work has ended, or to hang up would be a way round the limit.
+      await running;
+      load.calls.delete(open);
+      if (!running) {
+        const refusal = new StockadeError('invalid_argument', 'A call of a tool was not valid MCP');
+        this.#calls.recordRefusal(call, refusal, {
+          tool: typeof params.name === 'string' ? clip(params.name, 200) : null,
+        });
+      }
+    }
+  }
+
+  async #answer(
+    call: BrokerCall,
+    parsedBody: JsonObject,
+    run?: (name: string, context: ServerContext) => Promise<CallToolResult>,
+  ): Promise<void> {
+    const newServer = (): Server => {
+      const server = new Server({ name: 'stockade', version: VERSION }, { capabilities: { tools: {} } });
+      server.setRequestHandler('tools/list', async () => ({ tools: await this.#calls.list(call) }) as ListToolsResult);
+      if (run) server.setRequestHandler('tools/call', ({ params }, context) => run(params.name, context));
+      return server;
+    };
+    const own = Object.entries(call.request.headers).filter(([name]) =>
+      /^mcp-(protocol-version|method|name)$/.test(name),
+    );
+    const headers = {
+      ...(Object.fromEntries(own) as Record<string, string>),
+      'Content-Type': 'application/json',
+      Accept: 'application/json, text/event-stream',
+    };
+    const request = new Request('http://broker/mcp', { method: 'POST', headers, signal: call.signal });
+    const handler = createMcpHandler(newServer, { responseMode: 'sse', keepAliveMs: KEEP_ALIVE_MS });
+    const reply = await handler.fetch(request, { parsedBody });
+    call.response.writeHead(reply.status, Object.fromEntries(reply.headers)).flushHeaders();
+    await pipeline(reply.body ? Readable.fromWeb(reply.body) : Readable.from([]), call.response);
+  }
+}
+
+/** A client that asked for progress can restart its own timeout on each. */
+function tickerFor({ mcpReq }: ServerContext): NodeJS.Timeout | undefined {
+  const progressToken = mcpReq._meta?.progressToken;
+  if (progressToken === undefined) return undefined;
+  let progress = 0;
+  const tick = (): Promise<void> =>
+    mcpReq
+      .notify({ method: 'notifications/progress', params: { progressToken, progress: ++progress } })
+      .catch(() => {});
+  return setInterval(tick, KEEP_ALIVE_MS);
+}
