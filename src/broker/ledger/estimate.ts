@@ -15,8 +15,6 @@ export interface Estimate {
   maxOutputTokens: number | undefined;
 }
 
-/** For a request that names no limit. Providers refuse one past a model's own, and few models' is lower. */
-const DEFAULT_OUTPUT_TOKENS = 16_384;
 const MAX_MODEL_CHARACTERS = 256;
 
 export const modelName = ({ provider, model }: Wanted): string => `${provider.name}/${model}`;
@@ -43,8 +41,7 @@ export function estimate(wanted: Wanted, quote: Quote, limits: Limit[]): Estimat
     const amount = { usd: costs.reduce(greater, 0n), tokens: BigInt(inputTokens + outputTokens) };
     return { amount, inputTokens, outputTokens, maxOutputTokens };
   };
-  const most =
-    wanted.maxOutputTokens ?? Math.min(DEFAULT_OUTPUT_TOKENS, Math.floor((prices[0]?.contextWindow ?? Infinity) / 4));
+  const most = wanted.maxOutputTokens ?? defaultOutput(prices[0]?.contextWindow);
   const whole = withOutput(most);
   if (!limits.some(({ unit }) => whole.amount[unit] > 0n)) return { ...whole, maxOutputTokens: wanted.maxOutputTokens };
   if (!tooSmallFor(limits, whole.amount)) return whole;
@@ -59,6 +56,11 @@ export function estimate(wanted: Wanted, quote: Quote, limits: Limit[]): Estimat
   return withOutput(low);
 }
 
+/** For a request that names no limit. Providers refuse one past a model's own, which the catalogue does not have. */
+function defaultOutput(contextWindow = 128_000): number {
+  return contextWindow >= 200_000 ? 32_768 : Math.min(16_384, Math.floor(contextWindow / 4));
+}
+
 function requirePrice(wanted: Wanted, price: Price | undefined, extras: Extras): void {
   const missing = missingRates(price, extras);
   if (missing.length === 0) return;
@@ -66,7 +68,7 @@ function requirePrice(wanted: Wanted, price: Price | undefined, extras: Extras):
   const rates = { ...price?.rates, ...Object.fromEntries(missing.map((name) => [name, '<dollars>'])) };
   throw new StockadeError('over_budget', `No price is known for ${what}, so a budget in dollars cannot be kept`, {
     hint:
-      `Add it to stockade.yaml, for a million tokens or a thousand uses:\n${priceLines(wanted, rates)}\n` +
+      `Use another model, or add it to stockade.yaml, for a million tokens or a thousand uses:\n${priceLines(wanted, rates)}\n` +
       `or, if the provider costs nothing:\nprices:\n  "${wanted.provider.name}/*": free`,
   });
 }

@@ -56,6 +56,7 @@ test('output is lowered to what is left, for each choice, and a request with no 
   await expect(granted('c', { minOutputTokens: 51 })).rejects.toThrow('could cost $0.202');
   expect(await granted('d', { maxOutputTokens: undefined })).toBe(50);
   expect(await granted('e', { maxOutputTokens: undefined, budget: { usd: 100 } })).toBe(16_384);
+  expect(await granted('g', { maxOutputTokens: undefined, budget: { usd: 100 }, model: 'o3' })).toBe(32_768);
   expect(await granted('f', { maxOutputTokens: undefined, budget: undefined })).toBeUndefined();
 });
 
