@@ -32,6 +32,7 @@ const server = useServer({
     prices: { 'local/*': { input: 1, output: 10 }, 'anthropic/*': { input: 1, output: 10 } },
     policies: {
       default: { models: { allow: ['local/sm*', 'local/large', 'anthropic/*l*', 'tls/one', 'impostor/one'] } },
+      modest: { models: { allow: ['anthropic/*'], budget: { tokens: 100_000 } } },
       poor: { models: { allow: ['local/*', 'anthropic/*'], budget: { tokens: 2000 }, providerTools: ['urls'] } },
     },
   }),
@@ -288,4 +289,57 @@ test('a small budget caps the output, is charged for a cut, and then refuses wit
   });
   expect((await failureOf(poor.anthropic.messages.create(ask))).error.error.type).toBe('billing_error');
   expect([poor.sent, mock.requests]).toEqual([2, []]);
+});
+
+test("a long prompt that the budget cannot cover by its bytes is reserved by the provider's own count", async () => {
+  const sandbox = await server.create({ policy: 'modest' });
+  const ask = async (length) => {
+    const content = 'word '.repeat(length / 5);
+    await sandbox.files.write(
+      '/tmp/body',
+      JSON.stringify({ model: 'small', max_tokens: 128_000, messages: [{ role: 'user', content }] }),
+    );
+    return output(sandbox, 'curl -s $ANTHROPIC_BASE_URL/v1/messages -H "X-API-Key: $SESSION_TOKEN" -d @/tmp/body');
+  };
+  expect(await ask(200_000)).toContain('Hello');
+  expect(last().body.max_tokens).toBeLessThan(50_000);
+  expect(await ask(400_000)).toContain('billing_error');
+  expect(mock.requests.map(({ path }) => path.split('/').at(-1))).toEqual(['count_tokens', 'messages', 'count_tokens']);
+});
+
+test("a caller's key pays in place of the operator's, and only at the provider that it was given for", async () => {
+  const providerKeys = { anthropic: 'sk-callers-0123456789' };
+  const ask = (path) => `curl -s $CONTROL_PLANE_URL${path} -H "X-API-Key: $SESSION_TOKEN" -d '${JSON.stringify(hi)}'`;
+  const command = ['sh', '-c', `${ask('/anthropic/v1/messages')}; ${ask(CHAT)}`];
+  for (const policy of ['default', 'agent']) {
+    const { body } = await server.api('POST', '/stockade/v1/sessions', { body: { command, policy, providerKeys } });
+    await until(async () => (await server.api('GET', `/stockade/v1/sessions/${body.id}`)).body.ending, 'its end');
+  }
+  const keys = mock.requests.map(({ headers }) => headers.authorization ?? headers['x-api-key']);
+  expect(keys).toEqual([providerKeys.anthropic, `Bearer ${KEY}`, providerKeys.anthropic]);
+});
+
+test('a client that does not read holds the provider back, and its leaving ends the call', async () => {
+  const event = `data: {"choices":[{"delta":{},"padding":"${'x'.repeat(60_000)}"}]}\n\n`;
+  const flood = { sent: 0, seen: -1, stillFor: 0 };
+  mock.say({
+    raw(response) {
+      const more = () => response.write(event, () => !response.destroyed && ++flood.sent < 2000 && more());
+      response.writeHead(200, { 'Content-Type': 'text/event-stream' });
+      more();
+    },
+  });
+  const body = JSON.stringify({ ...hi, stream: true });
+  const line = `curl -sN $OPENAI_BASE_URL/chat/completions -H "X-API-Key: $SESSION_TOKEN" -d '${body}' | sleep 60`;
+  const reader = await own.sandbox.commands.run(line, { background: true });
+  await until(() => {
+    Object.assign(flood, {
+      seen: flood.sent,
+      stillFor: flood.sent > 0 && flood.seen === flood.sent ? flood.stillFor + 1 : 0,
+    });
+    return flood.stillFor > 20;
+  }, 'the provider to stall');
+  expect(flood.sent).toBeLessThan(1000);
+  await reader.kill();
+  expect(await last().closed).toBe(false);
 });

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { section, wholeNumber, word } from './fields.ts';
 import type { Decision, Policy } from './policy.ts';
+import { matchesWildcard } from './wildcard.ts';
 
 /** What a provider can do for a model besides running it. Each reaches the network, or is billed apart from tokens. */
 export const PROVIDER_TOOLS = [
@@ -61,19 +62,6 @@ export const modelsSchema = section({
   keys: word(['caller', 'any']).optional(),
 }).transform(({ allow, ...rest }): ModelRules | undefined => (allow?.length ? { allow, ...rest } : undefined));
 
-/** With no backtracking, since the name is the guest's. */
-function matches(pattern: string, name: string): boolean {
-  const [first = '', ...rest] = pattern.split('*');
-  const last = rest.pop();
-  if (last === undefined) return name === first;
-  let at = name.startsWith(first) ? first.length : -1;
-  for (const piece of rest) {
-    const found = at < 0 ? -1 : name.indexOf(piece, at);
-    at = found < 0 ? -1 : found + piece.length;
-  }
-  return at >= 0 && name.length - last.length >= at && name.endsWith(last);
-}
-
 /** The patterns for names that a policy has for a provider. */
 export function patternsFor({ models }: Policy, provider: string): string[] {
   return (models?.allow ?? []).flatMap((entry) => {
@@ -91,7 +79,7 @@ export function decideModel(policy: Policy, { provider, model, needs = [], hasCa
   });
   const { models } = policy;
   const line = `models: { allow: [${JSON.stringify(`${provider}/${model}`)}] }`;
-  if (!models || !patternsFor(policy, provider).some((pattern) => matches(pattern, model))) {
+  if (!models || !patternsFor(policy, provider).some((pattern) => matchesWildcard(pattern, model))) {
     const allowed = models?.allow.slice(0, 10).join(', ') ?? 'no models';
     return deny('allow', `it allows ${allowed}. To permit it, add:  ${line}`);
   }

@@ -37,6 +37,8 @@ export interface Dialect {
   /** Unset: the route is free. */
   usageOf?(reply: Json): Usage | undefined;
   plan(body: Json, findings: Findings, destination: Destination): Plan;
+  /** The provider's route that counts a request's input, and the fields that it takes. */
+  counter?: { path: string; fields: Set<string> };
   assemble?(body: Json): Assembly;
   /** The ids of what the provider has stored of a reply, besides files and containers. */
   storedBy?(reply: Json, usage: Usage | undefined): [id: string, tokens: number | undefined][];

@@ -74,6 +74,10 @@ export const messages: Dialect = {
   fields: words(`
     model messages max_tokens cache_control container context_management mcp_servers metadata output_config
     output_format service_tier speed stop_sequences stream system temperature thinking tool_choice tools top_k top_p`),
+  counter: {
+    path: '/v1/messages/count_tokens',
+    fields: words('model messages system tools tool_choice thinking context_management output_config output_format'),
+  },
   usageOf,
   assemble: () => new MessageAssembly(),
   plan(body, findings) {

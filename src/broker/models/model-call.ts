@@ -1,6 +1,7 @@
 import type { AuditLog } from '../../audit/audit-log.ts';
 import type { LiveConfig } from '../../config/live-config.ts';
 import type { Provider } from '../../config/providers-section.ts';
+import { StockadeError } from '../../core/errors.ts';
 import type { Logger } from '../../core/logger.ts';
 import type { Secrets } from '../../secrets/secrets.ts';
 import type { Store } from '../../store/store.ts';
@@ -9,17 +10,20 @@ import type { History } from '../history/history.ts';
 import type { Ledger } from '../ledger/ledger.ts';
 import type { Reservation } from '../ledger/reservation.ts';
 import type { Dialect, Plan } from './dialect.ts';
-import { maxInputTokens } from './input-bound.ts';
+import { countedInput, maxInputTokens } from './input-bound.ts';
 import { inspect } from './inspection.ts';
 import { type Hold, type Intake, requireRoom } from './intake.ts';
 import { type Json, textOf } from './json.ts';
+import type { Line } from './line.ts';
 import { carry, type Ending } from './passage.ts';
 import { actionOf, type Destination, destinationOf } from './routing.ts';
 import { madeByTools, type StoredIds } from './stored-ids.ts';
-import type { Line, Upstream } from './upstream.ts';
+import type { Upstream } from './upstream.ts';
 
 /** How far a budget may lower a limit that a request names, and how little it may give one that names none. */
 const LEAST_OUTPUT = { lowered: 4096, unnamed: 16 };
+/** Below this, a provider's own count would free too little of a budget to be worth asking for. */
+const WORTH_COUNTING_TOKENS = 100_000;
 
 export interface GatewayParts {
   config: LiveConfig;
@@ -76,20 +80,34 @@ async function admit(
   requireRoom(hold, Math.max(0, json.length - bytes));
   const { webSearches, hasAudio: audio, writesCache } = findings;
   const serviceTier = textOf(request.service_tier) || undefined;
-  const reservation =
-    dialect.usageOf &&
-    (await parts.ledger.reserve({
+  const reserve = (maxInputTokens: number): Promise<Reservation> =>
+    parts.ledger.reserve({
       call,
       provider: { name, url: provider.url },
       model,
-      maxInputTokens:
-        maxInputTokens(json.length, (request.tools ?? request.functions) != null, findings, destination) +
-        stored.tokens,
+      maxInputTokens,
       maxOutputTokens: plan.maxOutputTokens,
       minOutputTokens: leastOutput(plan),
       // OpenAI writes to its cache unasked.
       extras: { choices: plan.choices, webSearches, audio, serviceTier, cacheWrites: writesCache || api === 'openai' },
-    }));
+    });
+  const hasTools = (request.tools ?? request.functions) != null;
+  const bound = maxInputTokens(json.length, hasTools, findings, destination) + stored.tokens;
+  const reserveByCount = async (refusal: unknown): Promise<Reservation> => {
+    const mayHelp =
+      dialect.counter && bound > WORTH_COUNTING_TOKENS && !findings.hasProviderTools && !findings.has('urls');
+    if (!mayHelp || StockadeError.from(refusal).code !== 'over_budget') throw refusal;
+    await call.record('model.call', `Counted tokens for ${name}/${model}`, {
+      provider: name,
+      model,
+      route: 'count',
+      decision,
+    });
+    const counted = await countedInput(line, dialect, checked, call.signal, hold);
+    if (counted === undefined) throw refusal;
+    return reserve(counted);
+  };
+  const reservation = dialect.usageOf && (await reserve(bound).catch(reserveByCount));
   try {
     const details = {
       provider: name,

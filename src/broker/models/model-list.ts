@@ -3,13 +3,10 @@ import { StockadeError } from '../../core/errors.ts';
 import { patternsFor } from '../../policy/model-rules.ts';
 import type { BrokerCall } from '../broker-call.ts';
 import type { Hold } from './intake.ts';
-import { countOf, type Json, objectOf, objectsOf, textOf, tryParse } from './json.ts';
-import { readWhole } from './relay.ts';
+import { countOf, type Json, objectOf, objectsOf, textOf } from './json.ts';
 import { isAllowed, lacksKey, type Named, speaking } from './routing.ts';
 import type { Upstream } from './upstream.ts';
 import { SEARCH_MODELS } from './vocabulary.ts';
-
-const TIMEOUT_MS = 5000;
 
 export interface Listing {
   call: BrokerCall;
@@ -20,21 +17,9 @@ export interface Listing {
 async function ask({ call, upstream, hold }: Listing, named: Named): Promise<Json[]> {
   const line = await upstream.lineTo(call, named);
   const path = named.provider.api === 'openai' ? '/models' : '/v1/models?limit=1000';
-  const ending = new AbortController();
-  const end = (): void => ending.abort();
-  const overdue = setTimeout(end, TIMEOUT_MS);
-  call.response.once('close', () => call.signal.aborted && end());
-  try {
-    const reply = await line.send(path, undefined, ending.signal);
-    const { data } = objectOf(tryParse((await readWhole(reply, line, hold)).toString()));
-    if (!Array.isArray(data)) throw line.fault(`answered ${reply.statusCode}, with no list of models`);
-    return objectsOf(data);
-  } catch (error) {
-    end();
-    throw line.failure(error);
-  } finally {
-    clearTimeout(overdue);
-  }
+  const { data } = objectOf(await line.ask(path, undefined, call.signal, hold));
+  if (!Array.isArray(data)) throw line.fault('gave no list of models', `Check providers.${named.name}.url.`);
+  return objectsOf(data);
 }
 
 /** Names that the policy spells out need no asking. */

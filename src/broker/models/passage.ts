@@ -6,9 +6,9 @@ import type { Assembly } from './dialect.ts';
 import { errorBody, sendFailure } from './failure.ts';
 import type { Hold } from './intake.ts';
 import { isObject, type Json, objectOf, textOf, tryParse } from './json.ts';
+import type { Line } from './line.ts';
 import { frameOf, headersOf, readWhole, relayStream } from './relay.ts';
 import type { Destination } from './routing.ts';
-import type { Line } from './upstream.ts';
 
 const BAD_GATEWAY = 502;
 

@@ -1,5 +1,5 @@
-import { once } from 'node:events';
 import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
+import { finished } from 'node:stream';
 import { StringDecoder } from 'node:string_decoder';
 import { createParser, type EventSourceMessage } from 'eventsource-parser';
 import { formatBytes, MiB } from '../../core/units.ts';
@@ -7,7 +7,7 @@ import type { BrokerCall } from '../broker-call.ts';
 import type { Assembly } from './dialect.ts';
 import { type Hold, requireRoom } from './intake.ts';
 import { isObject, tryParse } from './json.ts';
-import type { Line } from './upstream.ts';
+import type { Line } from './line.ts';
 
 const MAX_REPLY_BYTES = 128 * MiB;
 /** How long a provider may take to end its body after the last event, if its connection is to be used again. */
@@ -19,26 +19,41 @@ export function headersOf({ headers }: IncomingMessage, { scrubber }: Line): Out
   return Object.fromEntries(passed.map(([name, value]) => [name, scrubber.text(String(value))]));
 }
 
-/** With the key masked. */
-async function* chunksOf(reply: IncomingMessage, line: Line): AsyncGenerator<Buffer> {
+/**
+ * Gives `take` each chunk with the key masked, until the reply ends or `take` says that it has enough. It listens, and
+ * does not iterate: a promise for each token of 500 streams would outlive the young generation, and swell the heap.
+ */
+function consume(reply: IncomingMessage, line: Line, take: (chunk: Buffer) => boolean): Promise<void> {
   if ((reply.headers['content-encoding'] ?? 'identity') !== 'identity')
     throw line.fault('compressed its reply, though it was asked not to');
   const { push, rest } = line.scrubber.stream();
   let size = 0;
-  for await (const chunk of reply.iterator({ destroyOnReturn: false })) {
-    size += chunk.length;
-    if (size > MAX_REPLY_BYTES) throw line.fault(`sent more than ${formatBytes(MAX_REPLY_BYTES)}, the limit`);
-    yield push(chunk);
-  }
-  yield rest();
+  return new Promise((resolve, reject) => {
+    const step = (chunk: Buffer, isLast: boolean): void => {
+      try {
+        size += chunk.length;
+        if (size > MAX_REPLY_BYTES) throw line.fault(`sent more than ${formatBytes(MAX_REPLY_BYTES)}, the limit`);
+        if (!take(chunk) && !isLast) return;
+        resolve();
+      } catch (error) {
+        reject(error);
+      }
+      reply.off('data', onData).off('end', onEnd);
+    };
+    const onData = (chunk: Buffer): void => step(push(chunk), false);
+    const onEnd = (): void => step(rest(), true);
+    reply.on('data', onData).once('end', onEnd);
+    finished(reply, (error) => error && reject(error));
+  });
 }
 
 export async function readWhole(reply: IncomingMessage, line: Line, hold: Hold): Promise<Buffer> {
   const chunks: Buffer[] = [];
-  for await (const chunk of chunksOf(reply, line)) {
+  await consume(reply, line, (chunk) => {
     requireRoom(hold, chunk.length);
     chunks.push(chunk);
-  }
+    return false;
+  });
   return Buffer.concat(chunks);
 }
 
@@ -75,13 +90,16 @@ export async function relayStream(
   };
   const parser = createParser({ onEvent, onComment: (comment) => (frames += `: ${comment}\n\n`) });
   const decoder = new StringDecoder();
-  for await (const chunk of chunksOf(reply, line)) {
+  response.on('drain', () => reply.resume());
+  // A reply that has all come is no longer tied to the request, which the signal ends.
+  signal.addEventListener('abort', () => reply.destroy());
+  await consume(reply, line, (chunk) => {
     parser.feed(decoder.write(chunk));
-    if (isOver) break;
-    const hasRoom = frames === '' || response.write(frames);
+    if (isOver || frames === '') return isOver;
+    if (!response.write(frames)) reply.pause();
     frames = '';
-    if (!hasRoom) await once(response, 'drain', { signal });
-  }
+    return false;
+  });
   if (!assembly.isWhole && error === undefined) throw line.fault('ended its stream before the reply was finished');
   if (!reply.complete) {
     const overdue = setTimeout(() => reply.destroy(), LINGER_MS).unref();

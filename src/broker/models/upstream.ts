@@ -1,4 +1,4 @@
-import { type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:http';
+import type { OutgoingHttpHeaders } from 'node:http';
 import type { LiveConfig } from '../../config/live-config.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { VERSION } from '../../core/version.ts';
@@ -6,71 +6,12 @@ import { Scrubber } from '../../gate/scrubber.ts';
 import type { Secrets } from '../../secrets/secrets.ts';
 import type { BrokerCall } from '../broker-call.ts';
 import { Connections, type ProviderAgent } from './connections.ts';
+import { Line } from './line.ts';
 import { callerKeyFor, lacksKey, type Named } from './routing.ts';
 import { BETAS, undated } from './vocabulary.ts';
 
-/** A reasoning model, or a local one that is loading, may say nothing for a long time. */
-const SILENCE_MS = 30 * 60_000;
 /** Codex says with this that its tools stand among the input. */
 const CODEX_LITE = 'x-openai-internal-codex-responses-lite';
-
-/** One request to a provider, with its key. */
-export class Line {
-  /** Until this is so, the provider cannot have heard of the request. */
-  isConnected = false;
-  readonly name: string;
-  readonly scrubber: Scrubber;
-  readonly #url: string;
-  readonly #agent: ProviderAgent;
-  readonly #headers: OutgoingHttpHeaders;
-
-  constructor({ name, provider }: Named, agent: ProviderAgent, headers: OutgoingHttpHeaders, scrubber: Scrubber) {
-    this.name = name;
-    this.scrubber = scrubber;
-    this.#url = provider.url;
-    this.#agent = agent;
-    this.#headers = headers;
-  }
-
-  /** With no body, it is a GET. It follows no redirect. */
-  send(path: string, body: Buffer | undefined, signal: AbortSignal): Promise<IncomingMessage> {
-    const url = new URL(this.#url + path);
-    const headers = { ...this.#headers, Host: url.host, ...(body && { 'Content-Type': 'application/json' }) };
-    const method = body ? 'POST' : 'GET';
-    const outgoing = request({
-      agent: this.#agent,
-      method,
-      path: url.pathname + url.search,
-      headers,
-      signal,
-      timeout: SILENCE_MS,
-    });
-    outgoing.end(body);
-    return this.#replyTo(outgoing);
-  }
-
-  /** Apart from `send`, so that no listener keeps the body in memory. */
-  #replyTo(outgoing: ReturnType<typeof request>): Promise<IncomingMessage> {
-    outgoing.once('socket', (socket) => {
-      this.isConnected = true;
-      socket.setTimeout(SILENCE_MS);
-    });
-    outgoing.once('timeout', () => outgoing.destroy(Object.assign(new Error(), { code: 'ETIMEDOUT' })));
-    return new Promise((resolve, reject) => outgoing.once('response', resolve).on('error', reject));
-  }
-
-  /** It quotes nothing that the provider wrote. */
-  failure(cause: unknown): StockadeError {
-    if (cause instanceof StockadeError && this.isConnected) return cause;
-    const code = (cause as NodeJS.ErrnoException).code ?? 'cut off';
-    if (this.isConnected) return this.fault(`broke off its reply (${code})`);
-    return this.fault(`cannot be reached (${code})`, `Check that it runs, at providers.${this.name}.url.`);
-  }
-
-  fault(what: string, hint?: string): StockadeError {
-    return new StockadeError('unavailable', `The provider "${this.name}" ${what}`, { hint });
-  }
-}
 
 /** The way to providers. Of the guest's headers, only the API's version and known betas go with a request. */
 export class Upstream {
