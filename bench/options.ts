@@ -7,6 +7,7 @@ import { download } from './sections/download.ts';
 import { files } from './sections/files.ts';
 import { live, output } from './sections/live.ts';
 import { memory } from './sections/memory.ts';
+import { models } from './sections/models.ts';
 import { preview } from './sections/preview.ts';
 import { inspect, latency } from './sections/requests.ts';
 import { resume, snapshot, templates } from './sections/state.ts';
@@ -15,6 +16,7 @@ const SECTIONS = [
   ...[warm, warmBurst, warmPolicy, cold, coldBurst, live, memory, background, cli, files, output],
   ...[latency, inspect, download, decisions, preview],
   ...[resume, snapshot, templates],
+  models,
 ];
 
 export const USAGE = [
