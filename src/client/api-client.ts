@@ -16,6 +16,8 @@ export interface Call {
 
 export const ADMIN = '/stockade/v1';
 
+const ignore = (): void => {};
+
 /** Any of the server's error bodies. */
 export function remoteError({ error_code, code, message }: Record<string, unknown>): StockadeError {
   return new StockadeError([error_code, code].find(isErrorCode) ?? 'internal', String(message));
@@ -60,6 +62,8 @@ export class ApiClient {
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const allHeaders = { 'Content-Type': 'application/json', 'X-API-Key': this.key, ...headers };
       const outgoing = this.#request(url, { method, headers: allHeaders, agent: this.#agent, signal }, resolve);
+      // If an abort comes as the reply ends, the socket is on its way back to the pool, and nobody hears its error.
+      if (signal) outgoing.once('socket', (socket) => socket.off('error', ignore).on('error', ignore));
       outgoing.on('error', (error) => reject(signal?.reason ?? this.#unreachable(error)));
       let answered = false;
       outgoing.once('response', () => (answered = true));

@@ -14,7 +14,7 @@ const AGENT_POLICY = 'agent';
 const USUAL_RESTARTS = 3;
 
 /** An agent wants a model, so a default policy that grants nothing of the broker's gives way to the built-in one. */
-function policyFor(
+export function policyFor(
   { creation }: SessionsParts,
   caller: Caller,
   wanted: string | undefined,

@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { requireRole } from '../../access/caller.ts';
-import { choosePolicy } from '../../access/policy-choice.ts';
 import { isKeyless } from '../../config/providers-section.ts';
 import { patternsFor } from '../../policy/model-rules.ts';
+import { policyFor } from '../../sessions/first-sandbox.ts';
 import { type Route, route } from './route.ts';
 
 const grantsSchema = z.object({
@@ -21,10 +21,10 @@ export const GRANT_ROUTES: Route[] = [
       "Say which providers a new session could call, for which it needs the caller's key, and whether it has tools",
     query: z.strictObject({ policy: z.string().max(256).optional() }),
     reply: grantsSchema,
-    handle({ services: { config, projects }, caller, query }) {
+    handle({ services, caller, query }) {
       requireRole(caller, 'runner', 'admin');
-      const policy = choosePolicy(config.current, projects.get(caller.project), caller, query.policy ?? 'agent');
-      const providers = Object.entries(config.current.providers)
+      const policy = policyFor(services, caller, query.policy, undefined);
+      const providers = Object.entries(services.config.current.providers)
         .filter(([name]) => patternsFor(policy, name).length > 0)
         .map(([name, provider]) => ({
           name,
