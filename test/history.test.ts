@@ -2,6 +2,7 @@ import { writeFileSync } from 'node:fs';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { auditOf, sandboxOn, useServer } from './support/fixtures.ts';
 import { clientsIn } from './support/gateway.ts';
+import { download, upload } from './support/objects.ts';
 import { startProvider } from './support/providers.ts';
 import { filesHolding, keyOf, newValue } from './support/secrets.ts';
 import { until } from './support/server.ts';
@@ -16,7 +17,7 @@ const server = useServer({
     providers: { local: { api: 'openai', url: mock.openaiUrl }, claude: { api: 'anthropic', url: mock.anthropicUrl } },
     history: { maxSize: '1MiB' },
     policies: {
-      talker: { models },
+      talker: { models, storage: { quota: '1MiB' } },
       looker: { models: { ...models, providerTools: ['urls'] } },
       brief: { models, retention: { history: '1s' } },
     },
@@ -210,6 +211,28 @@ test('history shows in df, and expires only once its session has no sandbox', as
   expect(await kept()).toContain(ended.id);
   await until(async () => !(await kept()).includes(ended.id), 'the history to expire');
   expect(await kept()).toContain(live.id);
+});
+
+test('an agent that is killed goes on in a new sandbox, with its conversation and the inputs that came before it', async () => {
+  const say = (content) =>
+    `curl -sf -H "X-API-Key: $SESSION_TOKEN" -H 'Stockade-History: latest' $OPENAI_BASE_URL/chat/completions ` +
+    `-d '{"model":"local/small","messages":[{"role":"user","content":"'${content}'"}]}'`;
+  const url = (method, key) =>
+    `"$(curl -s -H "X-API-Key: $SESSION_TOKEN" -d '{"method":"${method}","key":"${key}"}' $CONTROL_PLANE_URL/objects/url | cut -d'"' -f4)"`;
+  const command = ['sh', '-c', `${say(`$(curl -sf ${url('GET', 'task')})`)}; kill -9 $$`];
+  const resume = ['sh', '-c', `${say('Again')} | curl -sf -T - ${url('PUT', 'result')}`];
+  const sessions = (method, path, body) => server.api(method, `/stockade/v1/sessions${path}`, { body });
+  const { id } = (await sessions('POST', '', { command, resume, policy: 'talker', start: false })).body;
+  await upload(server, id, 'task', 'Count');
+  await sessions('POST', `/${id}/start`, {});
+  await until(async () => (await sessions('GET', `/${id}`)).body.state === 'ended', 'the session to end');
+  expect(contents()).toEqual(['Count', 'Hello', 'Again']);
+  expect((await (await download(server, id, 'result')).json()).choices[0].message.content).toBe('Hello');
+  const exchanges = (await server.api('GET', `/stockade/v1/history/${id}/exchanges`)).body;
+  expect(new Set(exchanges.map(({ sandbox }) => sandbox)).size).toBe(2);
+  await sessions('DELETE', `/${id}`);
+  for (const path of [`history/${id}/exchanges`, `objects/${id}`])
+    expect((await server.api('GET', `/stockade/v1/${path}`)).status, path).toBe(404);
 });
 
 test('what is supplied is checked under the policy in force', async () => {
