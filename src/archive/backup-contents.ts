@@ -3,6 +3,7 @@ import type { Template } from '../catalogue/template.ts';
 import { hostPaths } from '../core/host-paths.ts';
 import type { Image } from '../core/image.ts';
 import type { SandboxRecord } from '../sandboxes/sandbox.ts';
+import type { SessionRecord } from '../sessions/session-record.ts';
 import type { Store } from '../store/store.ts';
 import { type ColdCopy, groundOf } from './cold-copies.ts';
 
@@ -25,12 +26,13 @@ export function buildOf(base: string): string | undefined {
 
 /** The rows that name what root keeps. Their sealed fields stay sealed. */
 export async function readRows({ db }: Store) {
-  const recordsOf = async <T>(table: 'templates' | 'sandboxes'): Promise<T[]> =>
+  const recordsOf = async <T>(table: 'templates' | 'sandboxes' | 'sessions'): Promise<T[]> =>
     (await db.selectFrom(table).select('record').execute()).map(({ record }) => JSON.parse(record));
   const copies = await db.selectFrom('cold_copies').selectAll().where('sealed_key', 'is not', null).execute();
   return {
     templates: await recordsOf<Template>('templates'),
     sandboxes: await recordsOf<SandboxRecord>('sandboxes'),
+    sessions: await recordsOf<SessionRecord>('sessions'),
     volumes: await db.selectFrom('volumes').selectAll().execute(),
     objects: await db.selectFrom('objects').select('blob').where('place', 'is', null).execute(),
     copies: new Map<string, ColdCopy>(copies.map((copy) => [copy.version, copy])),
@@ -39,19 +41,19 @@ export async function readRows({ db }: Store) {
 
 export type Rows = Awaited<ReturnType<typeof readRows>>;
 
-export function filesOf({ environment: { image }, disk }: SandboxRecord): Image {
+export function filesOf({ environment: { image }, disk }: SandboxRecord | SessionRecord): Image {
   return disk === undefined ? image : { ...image, layers: [...image.layers, disk] };
 }
 
 /** All that must be on the machine for these rows to work. Paused sandboxes come first, since they may be resumed. */
-export function imagesOf({ templates, sandboxes, copies }: Rows): Image[] {
+export function imagesOf({ templates, sandboxes, sessions, copies }: Rows): Image[] {
   const ofVersions = templates.flatMap(({ versions }) =>
     versions.map(({ id, cold, environment: { image } }) => {
       const copy = cold && copies.get(id);
       return copy ? groundOf(image, copy) : image;
     }),
   );
-  return [...sandboxes.filter(({ paused }) => paused).map(filesOf), ...ofVersions];
+  return [...sandboxes.filter(({ paused }) => paused).map(filesOf), ...sessions.map(filesOf), ...ofVersions];
 }
 
 /** The image up to each of its layers, lowest first. */

@@ -39,7 +39,13 @@ export interface BackupSummary {
   isKeyOutside: boolean;
 }
 
-function countsOf({ templates, sandboxes, volumes, copies }: Rows): Pick<BackupSummary, 'counts' | 'leftOut'> {
+function countsOf({
+  templates,
+  sandboxes,
+  sessions,
+  volumes,
+  copies,
+}: Rows): Pick<BackupSummary, 'counts' | 'leftOut'> {
   const versions = templates.flatMap((template) => template.versions);
   const leftOut = versions.filter(({ id, cold }) => cold && copies.get(id)?.place !== null).length;
   const counts = {
@@ -47,6 +53,7 @@ function countsOf({ templates, sandboxes, volumes, copies }: Rows): Pick<BackupS
     snapshots: versions.filter(({ snapshot }) => snapshot).length - leftOut,
     'paused sandboxes': sandboxes.filter(({ paused }) => paused).length,
     volumes: volumes.length,
+    sessions: sessions.length,
   };
   return { counts, leftOut };
 }

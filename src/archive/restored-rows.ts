@@ -2,6 +2,8 @@ import type { AuditLog } from '../audit/audit-log.ts';
 import type { Version } from '../catalogue/template.ts';
 import type { SandboxRecord } from '../sandboxes/sandbox.ts';
 import { endEvent } from '../sandboxes/sandbox-events.ts';
+import { stopped } from '../sessions/outcomes.ts';
+import type { SessionRecord } from '../sessions/session-record.ts';
 import type { Store } from '../store/store.ts';
 import { filesOf, readRows } from './backup-contents.ts';
 import type { Rebuilder } from './rebuilder.ts';
@@ -40,11 +42,22 @@ function movedSandbox(
   };
 }
 
+/** One that was running may still be, on the old machine, so it waits for someone to resume it. */
+function movedSession(record: SessionRecord, rebuilt: Rebuilder): SessionRecord {
+  return {
+    ...record,
+    disk: undefined,
+    sandbox: undefined,
+    environment: { ...record.environment, image: rebuilt.imageFor(filesOf(record)) },
+    ending: record.ending ?? { ...stopped('The session was restored from a backup'), atMs: Date.now() },
+  };
+}
+
 /** Makes a backup's database name what has been rebuilt. `tag` is what the new ids begin with. */
 export async function moveRows(store: Store, audit: AuditLog, rebuilt: Rebuilder, tag: string): Promise<Restored> {
   const { db } = store;
-  const { templates, sandboxes, volumes, copies } = await readRows(store);
-  const write = (table: 'templates' | 'sandboxes', record: { id: string }) =>
+  const { templates, sandboxes, sessions, volumes, copies } = await readRows(store);
+  const write = (table: 'templates' | 'sandboxes' | 'sessions', record: { id: string }) =>
     db
       .updateTable(table)
       .set({ record: JSON.stringify(record) })
@@ -72,6 +85,7 @@ export async function moveRows(store: Store, audit: AuditLog, rebuilt: Rebuilder
       await db.deleteFrom('sandboxes').where('id', '=', record.id).execute();
     }
   }
+  for (const record of sessions) await write('sessions', movedSession(record, rebuilt));
   const borrowed = [...copies.values()].flatMap(({ place, owner }) =>
     place === null ? [] : `${place.replace(/\/$/, '')}/${owner}/`,
   );

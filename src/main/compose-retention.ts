@@ -23,6 +23,7 @@ export async function composeRetention(
   const usage = new Usage(lower, inventory);
   storage.requireRoom = (project, bytes) => usage.requireRoom(project, bytes);
   audit.subscribe(({ type, sandbox }) => {
+    if (type === 'session.delete') scrubber.soon();
     if (type !== 'sandbox.end' || !sandbox) return;
     scrubber.soon();
     noteLastUse(core, sandbox);
@@ -34,6 +35,7 @@ export async function composeRetention(
   const ofStorage = (key: 'cachesMs' | 'unnamedTemplatesMs') => () => [config.current.storage[key]];
   const passes: Record<string, Pass> = {
     'paused sandboxes': expiring(core, ofPolicies('pausedMs'), () => inventory.sandboxes()),
+    sessions: expiring(core, ofPolicies('pausedMs'), () => inventory.sessions()),
     snapshots: expiring(core, ofPolicies('snapshotsMs'), () => inventory.snapshots()),
     history: expiring(core, ofPolicies('historyMs'), () => inventory.ofSessions('history')),
     objects: expiring(core, ofPolicies('historyMs'), () => inventory.ofSessions('objects')),

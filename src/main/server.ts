@@ -93,6 +93,7 @@ async function main(settings: ServerSettings): Promise<void> {
       idleExitMs,
       () =>
         services.builds.isBusy ||
+        services.sessions.isBusy ||
         services.archive.cold.isBusy ||
         services.sandboxes.all().some(({ record }) => isReachable(record) && !record.purpose),
       () => stop({ why: 'it was idle' }),

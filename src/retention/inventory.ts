@@ -7,6 +7,7 @@ import type { LiveConfig } from '../config/live-config.ts';
 import type { Pools } from '../sandboxes/pools.ts';
 import type { Sandbox } from '../sandboxes/sandbox.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
+import type { Sessions } from '../sessions/sessions.ts';
 import { imageSizes } from '../setup/image-sizes.ts';
 import type { Item, Period, Sizes } from './item.ts';
 
@@ -24,6 +25,7 @@ export interface InventoryParts {
   builtIns: BuiltIns;
   pools: Pools;
   sandboxes: Sandboxes;
+  sessions: Sessions;
   volumes: { all(): { id: string; stored: string; project: string; name: string; sizeBytes: number }[] };
   archive: { cold: { bytesOf(version: string): number } };
 }
@@ -53,6 +55,7 @@ export class Inventory {
       ...this.templates(),
       ...this.snapshots(),
       ...this.sandboxes().sort((a, b) => a.kind.localeCompare(b.kind)),
+      ...this.sessions(),
       ...volumes
         .all()
         .map(({ id, stored, project, name }): Item => ({ kind: 'volumes', id, name, project, parts: [stored] })),
@@ -113,8 +116,25 @@ export class Inventory {
     return this.#parts.sandboxes.all().map((sandbox) => this.#ofSandbox(sandbox, periods));
   }
 
+  sessions(): Item[] {
+    const { sessions } = this.#parts;
+    const periods = this.#periods('paused');
+    return sessions.all().map((session): Item => {
+      const { record, log } = session;
+      const { id, project, metadata, policy, environment, disk, ending } = record;
+      const parts = [...environment.image.layers, ...(disk ? [disk] : [])];
+      const item: Item = { kind: 'sessions', id, project, parts, bytes: log.bytes, sandbox: { id, metadata } };
+      if (!ending || record.phase !== 'ended') return item;
+      return {
+        ...{ ...item, target: 'sessions', usedAtMs: ending.atMs, kept: periods.get(policy) },
+        isNeeded: () => record.ending !== ending || record.frozen !== undefined,
+        remove: (actor, why) => sessions.expire(session, ending.atMs, actor, why),
+      };
+    });
+  }
+
   ofSessions(kind: 'history' | 'objects'): Item[] {
-    const { [kind]: keeper, sandboxes } = this.#parts;
+    const { [kind]: keeper, sandboxes, sessions } = this.#parts;
     const periods = this.#periods('history');
     let live: Set<string | undefined> | undefined;
     return keeper.shelves.all().map((shelf): Item => {
@@ -124,6 +144,7 @@ export class Inventory {
         sandbox: { id, metadata: {} },
         isNeeded: () =>
           shelf.used_at !== usedAtMs ||
+          sessions.find(project, id)?.state === 'restarting' ||
           (live ??= new Set(sandboxes.all().map(({ record }) => record.session?.id))).has(id),
         remove: (actor, why) => keeper.remove(project, id, actor, why).then(() => true),
       };

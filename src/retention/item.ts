@@ -3,6 +3,7 @@ export const KINDS = [
   'snapshots',
   'paused',
   'running',
+  'sessions',
   'volumes',
   'history',
   'objects',
@@ -17,7 +18,7 @@ export const KINDS = [
 export type Kind = (typeof KINDS)[number];
 
 /** `unused` is what can be made again, and `foreign` what another database left. The rest is users' data. */
-export const TARGETS = ['unused', 'snapshots', 'paused', 'history', 'objects', 'logs', 'foreign'] as const;
+export const TARGETS = ['unused', 'snapshots', 'paused', 'sessions', 'history', 'objects', 'logs', 'foreign'] as const;
 
 export type Target = (typeof TARGETS)[number];
 

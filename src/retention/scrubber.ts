@@ -29,7 +29,7 @@ export class Scrubber {
   now(): Promise<void> {
     clearTimeout(this.#timer);
     this.#timer = undefined;
-    const scrubbed = scrub(this.#store, ['sandboxes', 'templates']);
+    const scrubbed = scrub(this.#store, ['sandboxes', 'sessions', 'templates']);
     this.#latest = scrubbed.catch(() => {});
     return scrubbed;
   }

@@ -48,7 +48,9 @@ const usageSchema = z.object({
   memoryGibSeconds: z.number(),
 });
 
-function usageJson({ project, session, day, model, ...sums }: Sums): z.infer<typeof usageSchema> {
+export type UsageJson = z.infer<typeof usageSchema>;
+
+function usageJson({ project, session, day, model, ...sums }: Sums): UsageJson {
   return {
     id: [project, session, day, model].filter((part) => part !== undefined).join(':'),
     ...{ project, session, day, model },
