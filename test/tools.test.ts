@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
-import { beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { auditOf, output, sandboxOn, useServer } from './support/fixtures.ts';
 import { filesHolding, keyOf, newValue, setSecret } from './support/secrets.ts';
 import { STOCKADE, until } from './support/server.ts';
@@ -263,6 +263,18 @@ describe('an agent', () => {
       expect.stringContaining('its reply has over 4MiB'),
     ]);
     expect(await call(inside.wide, 'odd__pattern', { text: 'aaa' })).toBe('ok');
+  });
+
+  test.each([
+    [() => new Response(': nothing\n\n', { headers: { 'Content-Type': 'text/event-stream' } }), 'ended with no answer'],
+    [() => new Response('<html>', { status: 502 }), 'it answered 502'],
+    [({ id }) => Response.json({ jsonrpc: '2.0', id, result: { content: 5 } }), 'not valid MCP'],
+    [({ id }) => Response.json({ jsonrpc: '2.0', id }), 'not valid MCP'],
+  ])('is told of a broken answer, and the call is not sent again %#', async (reply, why) => {
+    let sent = 0;
+    odd.intercept = (message) => message?.method === 'tools/call' && ++sent && reply(message);
+    onTestFinished(() => (odd.intercept = undefined));
+    expect([await call(inside.wide, 'odd__any'), sent]).toEqual([expect.stringContaining(why), 1]);
   });
 
   test('has 32 calls open at most, and cancels them upstream by hanging up', async () => {

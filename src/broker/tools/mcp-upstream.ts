@@ -137,7 +137,8 @@ export class McpUpstream implements Upstream {
     type Wrapper = { cause?: unknown; data?: { cause?: unknown } } | undefined;
     for (let cause = error; cause; cause = (cause as Wrapper)?.cause ?? (cause as Wrapper)?.data?.cause)
       if (cause instanceof PostFailure || cause instanceof StockadeError) return cause;
-    const { message, code } = error as Error & { code?: unknown };
+    const { name, message, code } = error as Error & { code?: unknown };
+    if (name === 'ZodError' || code === 'INVALID_RESULT') return new PostFailure('its answer is not valid MCP');
     if (code === 'REQUEST_TIMEOUT') return new PostFailure(`it gave no answer within ${formatDuration(timeoutMs)}`);
     const status = statusOf(error);
     return new PostFailure(status ? `it answered ${status}` : clip(this.#line.scrubbed(String(message)), 1000));
