@@ -16,8 +16,6 @@ export interface Call {
 
 export const ADMIN = '/stockade/v1';
 
-const ignore = (): void => {};
-
 /** Any of the server's error bodies. */
 export function remoteError({ error_code, code, message }: Record<string, unknown>): StockadeError {
   return new StockadeError([error_code, code].find(isErrorCode) ?? 'internal', String(message));
@@ -56,14 +54,17 @@ export class ApiClient {
   /** Gives a successful reply as it begins, and throws any other. */
   async open(method: string, path: string, call: Call = {}): Promise<IncomingMessage> {
     const { query = {}, headers, json, body, signal } = call;
+    signal?.throwIfAborted();
     const url = new URL(this.url + path);
     for (const [name, value] of Object.entries(query))
       if (value !== undefined) url.searchParams.set(name, String(value));
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const allHeaders = { 'Content-Type': 'application/json', 'X-API-Key': this.key, ...headers };
-      const outgoing = this.#request(url, { method, headers: allHeaders, agent: this.#agent, signal }, resolve);
-      // If an abort comes as the reply ends, the socket is on its way back to the pool, and nobody hears its error.
-      if (signal) outgoing.once('socket', (socket) => socket.off('error', ignore).on('error', ignore));
+      const outgoing = this.#request(url, { method, headers: allHeaders, agent: this.#agent }, resolve);
+      // Node's own `signal` raises an error that nothing can catch, if the reply has come but has not been read to its end.
+      const hangUp = (): void => void outgoing.destroy();
+      signal?.addEventListener('abort', hangUp);
+      outgoing.once('close', () => signal?.removeEventListener('abort', hangUp));
       outgoing.on('error', (error) => reject(signal?.reason ?? this.#unreachable(error)));
       let answered = false;
       outgoing.once('response', () => (answered = true));

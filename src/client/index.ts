@@ -1,9 +1,11 @@
 import { StockadeError } from '../core/errors.ts';
 import { ApiClient } from './api-client.ts';
+import { historyOn, objectsOn, usageOn } from './records.ts';
 import { Sessions } from './sessions.ts';
 
 export type * from '../core/session-shapes.ts';
 export type { ExecOptions, ExecResult } from './commands.ts';
+export type { Exchange, ExchangeSummary, UsageQuery } from './records.ts';
 export type { OutputOptions, SessionInput, SessionOutput } from './sessions.ts';
 export { StockadeError };
 
@@ -17,6 +19,9 @@ export interface StockadeOptions {
 /** What E2B's SDKs lack. For sandboxes, use those. */
 export class Stockade {
   readonly sessions: Sessions;
+  readonly usage: ReturnType<typeof usageOn>;
+  readonly history: ReturnType<typeof historyOn>;
+  readonly objects: ReturnType<typeof objectsOn>;
 
   constructor({
     url = process.env.STOCKADE_API_URL || process.env.E2B_API_URL,
@@ -29,5 +34,8 @@ export class Stockade {
     }
     const api = new ApiClient(url.replace(/\/+$/, ''), key.trim());
     this.sessions = new Sessions(api);
+    this.usage = usageOn(api);
+    this.history = historyOn(api);
+    this.objects = objectsOn(api);
   }
 }

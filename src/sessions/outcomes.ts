@@ -47,11 +47,11 @@ export function ofExit(record: SessionRecord, end: CommandEnd): SessionEnding {
 
 /** Undefined while it still has the processes that it started with. */
 export function ofLoss({ gone, record: { slot, epoch, paused } }: Sandbox): SessionEnding | undefined {
+  if (!gone && slot && epoch === 1) return undefined;
+  // Whoever paused it did not want it to run.
+  if (paused?.cause === 'request') return stopped('Its sandbox was paused, and has no processes any more');
   if (gone) return died(gone.message);
   if (epoch > 1) return died('The sandbox was reset');
-  if (slot) return undefined;
-  if (paused?.memory === 'dropped' && paused.cause === 'request')
-    return stopped('Its sandbox was paused with only its files');
   return died(
     paused?.cause === 'timeout' ? 'The sandbox reached the end of its lifetime' : 'The sandbox lost its processes',
   );
