@@ -279,6 +279,9 @@ describe('a running sandbox', () => {
     session.child.stdin.write('tty >where; exit\n');
     expect([await session.status, await sandbox.files.read('where')]).toEqual([0, '/dev/pts/0\n']);
     expect((await server.cli(['shell', sandbox.sandboxId], { input: 'echo $((6 * 7))\n' })).stdout).toContain('42\r\n');
+    // The shell is still in its profile when the input ends.
+    await sandbox.files.write('.bash_profile', 'sleep 0.5');
+    expect((await server.cli(['shell', sandbox.sandboxId], { input: 'echo late\n' })).status).toBe(0);
   });
 
   test('ls, logs and audit show text from callers as text', async () => {

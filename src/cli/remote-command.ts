@@ -26,6 +26,7 @@ const FORWARDED = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 export const END_OF_INPUT = '\x04';
 export const CTRL_C = 0x03;
 const THAW_POLL_MS = 1000;
+const END_OF_INPUT_EVERY_MS = 4000;
 
 /** A call to a command that was allowed to start is denied only while its sandbox is frozen. */
 function foundFrozen(call: Promise<void>): Promise<boolean> {
@@ -98,9 +99,15 @@ export class RemoteCommand {
         atLineStart = bytes.at(-1) === 0x0a;
         return send(bytes);
       }),
-      final: callbackify(() =>
-        tty ? send(Buffer.from(END_OF_INPUT.repeat(atLineStart ? 1 : 2))) : this.#feed('CloseStdin', {}),
-      ),
+      final: callbackify(async () => {
+        if (!tty) return this.#feed('CloseStdin', {});
+        await send(Buffer.from(END_OF_INPUT.repeat(atLineStart ? 1 : 2)));
+        // A terminal has no lasting end of input, and loses one that is waiting when a shell changes its mode.
+        for (let waitMs = 250; ; waitMs = Math.min(2 * waitMs, END_OF_INPUT_EVERY_MS)) {
+          await sleep(waitMs, undefined, { ref: false });
+          await send(Buffer.from(END_OF_INPUT));
+        }
+      }),
     }).on('error', () => {});
   }
 
