@@ -34,7 +34,7 @@ export function addNamedAgentOptions(command: Command): void {
     .optionsGroup('For "agent run claude" and "agent run codex", whose words are the prompt:')
     .option('--repo <dir>', "copy in this git repository's history and working tree")
     .option('--depth <count>', 'with only this many commits', parseDepth)
-    .option('--model <name>', "the model, or PROVIDER/NAME (default: the agent's own)", parseModel)
+    .option('--model <name>', 'the model, or PROVIDER/NAME', parseModel)
     .option('--agent-version <version>', 'install this version, or "latest" (default: the tested one)', parseVersion)
     .optionsGroup('Options:')
     .hook('preAction', ({ args }) => {

@@ -3,7 +3,7 @@ export interface Settings {
   /** Empty: the user types it. */
   prompt: string;
   isInteractive: boolean;
-  model?: string;
+  model: string;
   /** Whether the model is another provider's than the agent's own. */
   isForeignModel: boolean;
   hasTools: boolean;
@@ -16,6 +16,8 @@ export interface AgentKind {
   npmPackage: string;
   /** The one that is tested with the gateway. */
   version: string;
+  /** The agent's own default can be newer than the price list, and would then be refused under a budget. */
+  model: string;
   /** Also the name of the API that it speaks. */
   provider: 'anthropic' | 'openai';
   keyVariable: string;

@@ -3,14 +3,14 @@ import { type AgentKind, TOOL_TIMEOUT_SECONDS } from './agent-kind.ts';
 
 /** Claude Code asks a person about each new ANTHROPIC_API_KEY, and each sandbox has a new one. */
 const AS_BEARER = ['sh', '-c', 'ANTHROPIC_AUTH_TOKEN=$SESSION_TOKEN exec env -u ANTHROPIC_API_KEY "$0" "$@"'];
-/** It takes these for lesser jobs, whatever its main model is. */
-const SIDE_MODELS = ['HAIKU', 'SONNET', 'OPUS'].map((name) => `ANTHROPIC_DEFAULT_${name}_MODEL`);
+const MODEL = 'claude-opus-5-5';
 
 export const CLAUDE: AgentKind = {
   program: 'claude',
   title: 'Claude Code',
   npmPackage: '@anthropic-ai/claude-code',
   version: '2.1.358',
+  model: MODEL,
   provider: 'anthropic',
   keyVariable: 'ANTHROPIC_API_KEY',
   conversations: '.claude/projects',
@@ -22,8 +22,10 @@ export const CLAUDE: AgentKind = {
     // Without it, root may not skip the permission prompts.
     IS_SANDBOX: '1',
     MCP_TOOL_TIMEOUT: String(TOOL_TIMEOUT_SECONDS * 1000),
-    ...(model &&
-      Object.fromEntries(['ANTHROPIC_MODEL', ...(isForeignModel ? SIDE_MODELS : [])].map((name) => [name, model]))),
+    ANTHROPIC_MODEL: model,
+    // It takes these for sub-agents and lesser jobs, whatever its main model is.
+    ANTHROPIC_DEFAULT_OPUS_MODEL: isForeignModel ? model : MODEL,
+    ...(isForeignModel && { ANTHROPIC_DEFAULT_SONNET_MODEL: model, ANTHROPIC_DEFAULT_HAIKU_MODEL: model }),
   }),
   files: ({ hasTools }, trusted) => ({
     '.claude/settings.json': JSON.stringify({

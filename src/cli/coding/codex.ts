@@ -9,7 +9,7 @@ tool_timeout_sec = ${TOOL_TIMEOUT_SECONDS}
 
 /** JSON's strings are TOML's too. Codex's own provider would try a WebSocket first, and compress its requests. */
 const configOf = ({ model, hasTools }: Settings, trusted: string[]): string => `model_provider = "stockade"
-${model ? `model = ${JSON.stringify(model)}` : ''}
+model = ${JSON.stringify(model)}
 approval_policy = "never"
 sandbox_mode = "danger-full-access"
 web_search = "disabled"
@@ -37,6 +37,7 @@ export const CODEX: AgentKind = {
   title: 'Codex',
   npmPackage: '@openai/codex',
   version: '0.177.4',
+  model: 'gpt-6-astra',
   provider: 'openai',
   keyVariable: 'OPENAI_API_KEY',
   conversations: '.codex/sessions',

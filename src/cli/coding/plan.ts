@@ -94,7 +94,7 @@ export async function planCoding(
   options: CodingOptions,
   client: ApiClient,
 ): Promise<AgentPlan> {
-  const { repo, depth, model, agentVersion, detach } = options;
+  const { repo, depth, model = kind.model, agentVersion, detach } = options;
   const hasOwnTemplate = (options.template ?? options.image ?? options.dockerfile) !== undefined;
   if (agentVersion && hasOwnTemplate) throw misuse('--agent-version has no use with a template of your own');
   if (depth !== undefined && repo === undefined) throw misuse('--depth needs --repo');
