@@ -93,14 +93,23 @@ export async function relayStream(
   response.on('drain', () => reply.resume());
   // A reply that has all come is no longer tied to the request, which the signal ends.
   signal.addEventListener('abort', () => reply.destroy());
-  await consume(reply, line, (chunk) => {
-    parser.feed(decoder.write(chunk));
-    if (isOver || frames === '') return isOver;
-    if (!response.write(frames)) reply.pause();
+  // One read can hold hundreds of events. They go on in one write, as each write that waits costs more than its bytes.
+  const flush = (): void => {
+    if (isOver || frames === '') return;
+    if (!response.write(Buffer.from(frames))) reply.pause();
     frames = '';
-    return false;
+  };
+  await consume(reply, line, (chunk) => {
+    if (frames === '') process.nextTick(flush);
+    parser.feed(decoder.write(chunk));
+    return isOver;
   });
-  if (!assembly.isWhole && error === undefined) throw line.fault('ended its stream before the reply was finished');
+  if (!assembly.isWhole && error === undefined) {
+    response.write(frames);
+    frames = '';
+    throw line.fault('ended its stream before the reply was finished');
+  }
+  isOver = true;
   if (!reply.complete) {
     const overdue = setTimeout(() => reply.destroy(), LINGER_MS).unref();
     reply.once('close', () => clearTimeout(overdue));
