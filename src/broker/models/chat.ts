@@ -1,5 +1,6 @@
 import type { Usage } from '../ledger/usage.ts';
 import type { Assembly, Dialect } from './dialect.ts';
+import { extended } from './growing-text.ts';
 import { countOf, isObject, type Json, objectOf, objectsOf, textOf, wholeField, words } from './json.ts';
 
 const MAX_CHOICES = 128;
@@ -28,7 +29,7 @@ function append(whole: Json, delta: Json): void {
   for (const [key, value] of Object.entries(delta)) {
     if (value === null || key === '__proto__') continue;
     const before = Object.hasOwn(whole, key) ? whole[key] : undefined;
-    if (typeof value === 'string') whole[key] = SAID_ONCE.has(key) ? before || value : textOf(before) + value;
+    if (typeof value === 'string') whole[key] = SAID_ONCE.has(key) ? before || value : extended(textOf(before), value);
     else if (isObject(value) && isObject(before)) append(before, value);
     else if (Array.isArray(value) && Array.isArray(before)) for (const entry of value) before.push(entry);
     else whole[key] = structuredClone(value);

@@ -1,5 +1,6 @@
 import type { Usage } from '../ledger/usage.ts';
 import type { Assembly, Dialect } from './dialect.ts';
+import { extended } from './growing-text.ts';
 import { countOf, type Json, objectOf, objectsOf, textOf, tryParse, wholeField, words } from './json.ts';
 import { DEFAULT_TOOL_USES } from './vocabulary.ts';
 
@@ -61,10 +62,10 @@ class MessageAssembly implements Assembly {
     const open = this.#blocks.get(index);
     if (!open) return;
     const { block } = open;
-    open.input += textOf(delta.partial_json);
+    open.input = extended(open.input, textOf(delta.partial_json));
     if (delta.citation) block.citations = [...objectsOf(block.citations), delta.citation];
     for (const key of ['text', 'thinking', 'signature', 'content', 'encrypted_content'])
-      if (typeof delta[key] === 'string') block[key] = textOf(block[key]) + delta[key];
+      if (typeof delta[key] === 'string') block[key] = extended(textOf(block[key]), delta[key]);
   }
 }
 

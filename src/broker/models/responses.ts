@@ -1,5 +1,6 @@
 import { openaiUsage } from './chat.ts';
 import type { Assembly, Dialect } from './dialect.ts';
+import { extended } from './growing-text.ts';
 import { type Json, objectOf, objectsOf, textOf, wholeField, words } from './json.ts';
 import { DEFAULT_TOOL_USES } from './vocabulary.ts';
 
@@ -18,7 +19,7 @@ class ResponseAssembly implements Assembly {
 
   take(event: Json): Json {
     if (event.response) this.#response = objectOf(event.response);
-    if (event.type === 'response.output_text.delta') this.#text += textOf(event.delta);
+    if (event.type === 'response.output_text.delta') this.#text = extended(this.#text, textOf(event.delta));
     if (event.type === 'response.output_item.done') {
       this.#items.push(event.item);
       this.#text = '';
