@@ -51,6 +51,7 @@ test.each([
   ['image_generation', responses, { tools: [{ type: 'image_generation' }] }],
   ['urls', chat, saying({ type: 'image_url', image_url: { url: URL } })],
   ['urls', chat, saying({ video_url: URL })],
+  ['urls', chat, saying({ type: 'image', image: URL })],
   ['urls', chat, saying({ type: 'file', file: { file_data: URL } })],
   ['urls', chat, saying({ type: 'input_audio', input_audio: { data: URL } })],
   ['urls', chat, { response_format: { json_schema: { schema: { items: { $ref: URL } } } } }],

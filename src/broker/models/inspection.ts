@@ -9,7 +9,11 @@ const MAX_IDS = 20_000;
 const ORDINARY_TIERS = words('auto default flex standard_only standard');
 /** With these, a call would go on unseen, or be answered by a model that was not checked. No policy grants them. */
 const UNBILLABLE = words('background fallbacks models');
-const STRUCTURAL = words('type id tools definition tool_choice source environment data file_data max_uses');
+const MEDIA_KEYS = words('file_data image images video');
+const STRUCTURAL = new Set([
+  ...MEDIA_KEYS,
+  ...words('type id tools definition tool_choice source environment data max_uses'),
+]);
 
 class Walk {
   readonly findings = new Findings();
@@ -76,7 +80,7 @@ class Walk {
 
   #text(text: string, key: string, owner: Json): void {
     if (known.ID_KEYS.has(key)) this.#id(text);
-    else if (key === 'file_data' || (key === 'data' && owner.type !== 'text')) {
+    else if (MEDIA_KEYS.has(key) || (key === 'data' && owner.type !== 'text')) {
       // Base64 has no colon, and some providers take a URL in its place.
       if (text.includes(':')) this.#url(text);
     } else if (/ur[li]s?$/.test(key) && this.#path[0] !== 'mcp_servers' && owner.type !== 'mcp') this.#url(text);
