@@ -105,7 +105,11 @@ export class AgentWatch {
     session.pid = command.pid;
     session.changed();
     for (let next = await command.next(); ; next = await command.next()) {
-      if (next.kind === 'end') return ofExit(record, next.end);
+      if (next.kind === 'end') {
+        const ending = ofExit(record, next.end);
+        if (next.end.limit && ending.reason === 'exited') log.notice({ type: 'session.exit', message: ending.message });
+        return ending;
+      }
       taken += next.bytes.length;
       log.output(next.kind, next.bytes, id, taken);
       await session.until(() => !log.isFull, signal);

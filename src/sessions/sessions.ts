@@ -2,7 +2,6 @@ import { type Caller, requireRole } from '../access/caller.ts';
 import type { History } from '../broker/history/history.ts';
 import type { Objects } from '../broker/objects/objects.ts';
 import type { Catalogue } from '../catalogue/catalogue.ts';
-import type { TerminalSize } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
 import type { ResumeRequest, SessionRequest } from '../core/session-shapes.ts';
 import { Turns } from '../core/turns.ts';
@@ -10,6 +9,7 @@ import { withUndo } from '../core/undo-stack.ts';
 import { requireThawed, type Sandbox } from '../sandboxes/sandbox.ts';
 import type { Secrets } from '../secrets/secrets.ts';
 import { scrub } from '../store/scrub.ts';
+import { type AgentInput, sendInput } from './agent-input.ts';
 import { firstSandbox, requireProviders } from './first-sandbox.ts';
 import { HostedSession } from './hosted-session.ts';
 import { openInspection } from './inspection.ts';
@@ -168,32 +168,8 @@ export class Sessions {
     return this.#untilRunning(session, signal);
   }
 
-  async input(
-    caller: Caller,
-    id: string,
-    { bytes, end, size }: { bytes?: Buffer; end?: boolean; size?: TerminalSize },
-    signal: AbortSignal,
-  ): Promise<void> {
-    const { guests, rows } = this.#parts;
-    const { record, sandbox, pid, state } = this.get(caller, id);
-    if (record.tty ? end : size)
-      throw new StockadeError(
-        'invalid_argument',
-        record.tty ? 'A terminal has no end; send Ctrl-D' : 'The session has no terminal',
-      );
-    if (!record.tty && !record.stdin) throw new StockadeError('invalid_argument', "The session's stdin is closed");
-    if (!sandbox || !pid || state === 'paused') throw new StockadeError('conflict', 'The agent is not running');
-    const visit = { sandbox, actor: caller.id, signal };
-    const process = { pid };
-    if (size) record.tty = size;
-    if (size) await (await guests.call(visit, 'resize', { process, size })).result();
-    if (bytes) await (await guests.call(visit, 'input', { process, to: record.tty ? 'pty' : 'stdin' })).upload([bytes]);
-    if (!end) return;
-    requireThawed(sandbox.record);
-    // First, or the agent's next start would wait for input that has ended.
-    record.stdin = false;
-    await rows.update(record);
-    await (await guests.call(visit, 'closeStdin', { process })).result();
+  input(caller: Caller, id: string, input: AgentInput, signal: AbortSignal): Promise<void> {
+    return sendInput(this.#parts, this.get(caller, id), input, { actor: caller.id, signal });
   }
 
   inspect(caller: Caller, id: string, signal: AbortSignal): Promise<Sandbox> {

@@ -74,6 +74,7 @@ export class Attachment {
     const redraw = (): void => void this.#resize(1).then(() => this.#resize());
     if (tty) process.stdout.on('resize', () => void this.#resize());
     if (this.#input === 'open') redraw();
+    else void this.#resize();
     await this.#terminal.attach({ input: this.#stdin(), tty, redraw });
   }
 
