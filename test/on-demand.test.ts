@@ -100,3 +100,12 @@ test('stop ends the server, and is content when there is none', async () => {
   expect([(await cli(['stop'])).stderr, server()]).toEqual(['stockade: the server has stopped\n', undefined]);
   expect(await cli(['stop'])).toMatchObject({ status: 0, stderr: 'stockade: no server is running\n' });
 });
+
+test('it stays up for a detached session, between its sandboxes too', async () => {
+  const { cli, jailerGone, server } = newUser('500ms');
+  await cli(['agent', 'run', '--detach', '--restarts', '2', '--', 'sh', '-c', 'kill -9 $$']);
+  await until(() => !server(), 'the server to exit');
+  await jailerGone();
+  const types = JSON.parse((await cli(['audit', '--json'])).stdout).map(({ type }) => type);
+  expect(types.slice(0, types.indexOf('server.stop'))).toContain('session.end');
+});
