@@ -12,6 +12,7 @@ import type { Line } from './line.ts';
 const MAX_REPLY_BYTES = 128 * MiB;
 /** How long a provider may take to end its body after the last event, if its connection is to be used again. */
 const LINGER_MS = 1000;
+const MAX_WAITING_CHARACTERS = 16_384;
 const PASSED_HEADERS = /^(content-type|retry-after(-ms)?|x-should-retry|(x-)?request-id|(x|anthropic)-ratelimit-.*)$/;
 
 export function headersOf({ headers }: IncomingMessage, { scrubber }: Line): OutgoingHttpHeaders {
@@ -90,26 +91,32 @@ export async function relayStream(
   };
   const parser = createParser({ onEvent, onComment: (comment) => (frames += `: ${comment}\n\n`) });
   const decoder = new StringDecoder();
-  response.on('drain', () => reply.resume());
   // A reply that has all come is no longer tied to the request, which the signal ends.
   signal.addEventListener('abort', () => reply.destroy());
-  // One read can hold hundreds of events. They go on in one write, as each write that waits costs more than its bytes.
+  // Events that come while a write is under way go on together, as each write that waits costs more than its bytes.
+  let isWriting = false;
   const flush = (): void => {
-    if (isOver || frames === '') return;
-    if (!response.write(Buffer.from(frames))) reply.pause();
+    isWriting = !isOver && frames !== '';
+    if (!isWriting) return;
+    response.write(frames, flush);
     frames = '';
+    reply.resume();
   };
-  await consume(reply, line, (chunk) => {
-    if (frames === '') process.nextTick(flush);
-    parser.feed(decoder.write(chunk));
-    return isOver;
-  });
-  if (!assembly.isWhole && error === undefined) {
+  try {
+    await consume(reply, line, (chunk) => {
+      parser.feed(decoder.write(chunk));
+      if (!isWriting) process.nextTick(flush);
+      else if (frames.length > MAX_WAITING_CHARACTERS) reply.pause();
+      isWriting = true;
+      return isOver;
+    });
+    if (!assembly.isWhole && error === undefined) throw line.fault('ended its stream before the reply was finished');
+  } catch (cause) {
     response.write(frames);
-    frames = '';
-    throw line.fault('ended its stream before the reply was finished');
+    throw cause;
+  } finally {
+    isOver = true;
   }
-  isOver = true;
   if (!reply.complete) {
     const overdue = setTimeout(() => reply.destroy(), LINGER_MS).unref();
     reply.once('close', () => clearTimeout(overdue));
