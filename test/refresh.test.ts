@@ -91,10 +91,9 @@ describe('set-up', () => {
     const parentOf = (pid) => Number(fs.readFileSync(`/proc/${pid}/stat`, 'utf8').split(' ')[3]);
     const refresh = host.cli(['setup', '--refresh']);
     const { pid } = await until(bootstrap, 'the bootstrap to start');
-    expect((await host.cli(['setup'])).status).toBe(0);
-    expect(host.images).toHaveLength(3);
-
+    const meanwhile = [(await host.cli(['setup'])).status, host.images.length];
     process.kill(parentOf(parentOf(pid)), 'SIGKILL');
+    expect(meanwhile).toEqual([0, 3]);
     expect((await refresh).status).toBe(125);
     await until(() => !bootstrap(), 'the bootstrap to end');
     await setup();

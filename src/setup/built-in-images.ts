@@ -17,6 +17,7 @@ import { hostCommand } from './host-command.ts';
 import { measureImages } from './image-sizes.ts';
 import { MINIMAL_RECIPE, minimalImageOf } from './minimal-recipe.ts';
 import { newDraftPath, recoverImages, removeOldImages } from './old-images.ts';
+import { say } from './progress.ts';
 import { ifFree, inTurn } from './turns.ts';
 
 const IMAGES_LOCK = `${hostPaths.run}/images.lock`;
@@ -62,6 +63,9 @@ function usableBase(): { name: string; builtAtMs: number } | undefined {
   return name ? { name, builtAtMs: current?.builtAtMs ?? Math.floor(fs.statSync(imagePath(name)).mtimeMs) } : undefined;
 }
 
+/** Only `df` reads them, so a full disk must not fail a set-up here. */
+const noteSizes = (): Promise<void> => measureImages().catch(() => say("the images' sizes were not recorded"));
+
 function isReady(): boolean {
   const images = builtImages()?.images;
   return images !== undefined && images.minimal === minimalImageOf(images.base);
@@ -76,7 +80,7 @@ export function ensureImages(): Promise<void> {
       await switchTo(name, builtAtMs);
     }
     removeOldImages();
-    await measureImages();
+    await noteSizes();
   });
 }
 
@@ -85,6 +89,6 @@ export function refreshImages(sinceMs: number): Promise<void> {
   return inTurn(IMAGES_LOCK, async () => {
     const builtAtMs = builtImages()?.builtAtMs ?? 0;
     if (builtAtMs < sinceMs || builtAtMs > Date.now()) await switchTo(newBaseName(), Date.now());
-    await measureImages();
+    await noteSizes();
   });
 }

@@ -1,7 +1,6 @@
 import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import * as fs from 'node:fs';
-import { basename } from 'node:path';
 import { hostPaths } from '../../src/core/host-paths.ts';
 import { CURRENT_FILE, imagePath, requireImages } from '../../src/setup/current-images.ts';
 import { run, STOCKADE, until } from './server.ts';
@@ -74,9 +73,9 @@ export class PrivateHost {
     return JSON.parse(fs.readFileSync(this.path(CURRENT_FILE), 'utf8'));
   }
 
-  /** All that lies beside the file that names the current ones. */
+  /** Drafts too. */
   get images() {
-    return fs.readdirSync(this.path(hostPaths.images)).filter((name) => name !== basename(CURRENT_FILE));
+    return fs.readdirSync(this.path(hostPaths.images)).filter((name) => !/\.(json|sizes)$/.test(name));
   }
 
   /** Runs a set-up that must succeed, and waits for what it deletes in the background. Gives what it said. */

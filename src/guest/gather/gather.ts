@@ -14,6 +14,8 @@ export interface Gathering {
 }
 
 const SET_ID_BITS = 0o6000;
+/** A copy into a sandbox cannot write these, and would warn of it. */
+const MOUNT_POINTS = ['/dev', '/proc', '/sys'];
 
 /** Debian lets a package count on Perl without saying so. */
 function hasPerlScript(root: string, found: Package): boolean {
@@ -55,6 +57,7 @@ export function gather({ root, into, names, under = [] }: Gathering): Package[] 
   fs.mkdirSync(into);
   fs.chmodSync(into, 0o755);
   for (const [path, { target }] of selectPaths(root, installed, chosen)) {
+    if (under.length > 0 && MOUNT_POINTS.includes(path)) continue;
     // Another package's installation may have edited a file of /etc.
     if (there.has(path) && !path.startsWith('/etc/') && !fs.lstatSync(root + path).isDirectory()) continue;
     if (target === undefined) copyEntry(root + path, into + path, maySetId.has(path), copied);

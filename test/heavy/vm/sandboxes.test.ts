@@ -48,7 +48,7 @@ test('sudo gives a root that can change the image, and that is nobody on the hos
   expect(await stdoutOf(sandbox, script)).toBe('0\nchanged');
   const [, hostId] = (await stdoutOf(sandbox, 'cat /proc/self/uid_map')).split(/\s+/);
   expect(Number(hostId)).toBeGreaterThan(65_535);
-  expect(await asRoot('cat /var/lib/stockade/images/*/rootfs/etc/hostname')).toBe('sandbox');
+  expect(await asRoot('cat /var/lib/stockade/images/base-*/rootfs/etc/hostname')).toBe('sandbox');
 });
 
 test('root sees its own cgroup alone, and cannot lift its limits', async () => {
