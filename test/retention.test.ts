@@ -1,5 +1,5 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
-import { Sandbox } from 'e2b';
+import { Sandbox, Volume } from 'e2b';
 import { describe, expect, test } from 'vitest';
 import { auditOf, output, ownServer, sandboxOn, useServer } from './support/fixtures.ts';
 import { until } from './support/server.ts';
@@ -75,6 +75,29 @@ describe('df and prune', () => {
     expect((await prune({ targets: ['snapshots'], dryRun: true })).freedBytes).toBe(snapshots.bytes);
     expect((await cli('prune', '--snapshots')).stdout).toMatch(/^Freed [34]\d(\.\d+)?MiB\.$/m);
     expect((await df()).snapshots).toMatchObject({ count: 0, bytes: 0 });
+  });
+
+  test('a plain prune takes caches and unnamed templates, and nothing that a user made', async () => {
+    const { id, build, create, df, cli, sdk } = await newProject();
+    await build('echo named > /made', '--tag', 'kept');
+    await build('echo unnamed > /made');
+    await Volume.create('data', sdk);
+    await (await create()).pause();
+    const before = await df();
+    expect(before).toMatchObject({ templates: { count: 2 }, paused: { count: 1 }, volumes: { count: 1 } });
+    const { freedBytes, items } = JSON.parse((await cli('prune', '--json')).stdout);
+    expect(new Set(items.map(({ kind }) => kind))).toEqual(new Set(['templates', 'cache']));
+    expect(freedBytes).toBe(before.templates.reclaimableBytes + before.cache.reclaimableBytes);
+    expect(await df()).toMatchObject({
+      templates: { count: 1 },
+      cache: { count: 0 },
+      paused: { count: 1 },
+      volumes: { count: 1 },
+    });
+    expect(await output(await create({ template: 'kept' }), 'cat /made')).toBe('named\n');
+    expect(await auditOf(server, `project=${id}&type=storage.prune`)).toMatchObject([
+      { details: { counts: { templates: 1 } } },
+    ]);
   });
 
   test("a project sees and prunes only its own, and an operator another's only by naming it", async () => {
@@ -197,17 +220,36 @@ describe('expiry', () => {
     const [deletion] = await auditOf(server, `project=${id}&type=template.delete`);
     expect(deletion.message).toContain('it was unused for 2s (retention.snapshots of the policy brief)');
   });
+
+  test('caches and unnamed templates expire once a reload says so, and a named template still boots', async () => {
+    const { id, build, create, df } = await newProject();
+    await build('echo named > /made', '--tag', 'kept');
+    await build('echo unnamed > /made');
+    const days = ({ usedAt, expiresAt }) => (Date.parse(expiresAt) - Date.parse(usedAt)) / 86_400_000;
+    expect(new Set((await df()).cache.items.map(days))).toEqual(new Set([14]));
+    writeFileSync(server.configPath, `${CONFIG}storage: { caches: 1s, unnamedTemplates: 1s }`);
+    expect((await server.cli(['reload'])).status).toBe(0);
+    await until(
+      async () => ((usage) => usage.cache.count === 0 && usage.templates.count === 1)(await df()),
+      'the expiry',
+    );
+    expect((await auditOf(server, `project=${id}&type=storage.prune`))[0].message).toContain(
+      'unused for 1s (storage.caches)',
+    );
+    expect(await output(await create({ template: 'kept' }), 'cat /made')).toBe('named\n');
+  });
 });
 
 test('a storage quota refuses what would pass it, and names the fix', async () => {
-  const { id, create, prune } = await newProject();
+  const { id, create, sdk, prune } = await newProject();
   const set = async (size) => (await server.cli(['projects', 'set', id, '--storage', size])).stdout;
   expect(await set('30MiB')).toContain('0B of 30MiB');
   const sandbox = await create();
   await fill(sandbox, 'big', 20);
   await sandbox.createSnapshot();
   const refusal = new RegExp(`storage quota of project "${id}" is 30MiB.*stockade prune.*projects set ${id} --storage`);
-  for (const store of [() => sandbox.createSnapshot()]) await expect(store()).rejects.toThrow(refusal);
+  for (const store of [() => sandbox.createSnapshot(), () => Volume.create('data', sdk)])
+    await expect(store()).rejects.toThrow(refusal);
   await prune({ targets: ['snapshots'] });
   await sandbox.createSnapshot();
   await set('1MiB');

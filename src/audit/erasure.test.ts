@@ -32,7 +32,7 @@ test("an erasure takes one sandbox's payloads, is on record, and leaves a log an
   expect(await log.messages()).toEqual([
     ...Array(3).fill('(erased: see entry 7)'),
     ...['0', '1', '0'],
-    "Erasing the 3 entries of the sandbox's log because of a test",
+    "Erasing the sandbox's log up to entry 3 because of a test",
     '0',
   ]);
   const whole = { ok: true, entries: 8, erased: 3 };

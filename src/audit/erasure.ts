@@ -65,7 +65,7 @@ export class Eraser {
         const batch = await this.measure(logs.slice(from, from + BATCH));
         await this.#awaitSink(Math.max(0, ...batch.map(({ through }) => through)), sinkWaitMs);
         const recorded = batch.map(({ project, sandbox, entries, through }) => {
-          const message = `Erasing the ${entries} entries of the sandbox's log because ${why}`;
+          const message = `Erasing the sandbox's log up to entry ${through} because ${why}`;
           return this.#audit.record({ type: ERASURE, project, sandbox, actor, message, details: { entries, through } });
         });
         await Promise.all(recorded);

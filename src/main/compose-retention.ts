@@ -33,10 +33,10 @@ export async function composeRetention(
     config.current.policies.map(({ retention }) => retention[key]);
   const ofStorage = (key: 'cachesMs' | 'unnamedTemplatesMs') => () => [config.current.storage[key]];
   const passes: Record<string, Pass> = {
-    'paused sandboxes': expiring(core, ofPolicies('pausedMs'), () => inventory.sandboxes()),
-    snapshots: expiring(core, ofPolicies('snapshotsMs'), () => inventory.snapshots()),
-    'unnamed templates': expiring(core, ofStorage('unnamedTemplatesMs'), () => inventory.templates()),
-    caches: expiring(core, ofStorage('cachesMs'), () => inventory.caches()),
+    'paused sandboxes': expiring(core, ofPolicies('pausedMs'), (wanted) => inventory.sandboxes(wanted)),
+    snapshots: expiring(core, ofPolicies('snapshotsMs'), (wanted) => inventory.snapshots(wanted)),
+    'unnamed templates': expiring(core, ofStorage('unnamedTemplatesMs'), (wanted) => inventory.templates(wanted)),
+    caches: expiring(core, ofStorage('cachesMs'), (wanted) => inventory.caches(wanted)),
     logs: (signal) => logs.expire(signal),
   };
   let schedules: Schedule[] = [];

@@ -3,6 +3,7 @@ import type { Catalogue } from '../catalogue/catalogue.ts';
 import type { Storage } from '../catalogue/storage.ts';
 import { formatDuration } from '../core/units.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
+import type { Wanted } from './inventory.ts';
 import type { Item } from './item.ts';
 import { recordRemoval, remove } from './removal.ts';
 import type { Pass } from './schedule.ts';
@@ -21,21 +22,19 @@ function reasonFor({ kind, kept }: Item): string {
 export function expiring(
   { audit, storage }: { audit: AuditLog; storage: Storage },
   periods: () => (number | undefined)[],
-  list: () => Item[],
+  list: (wanted: Wanted) => Item[],
 ): Pass {
   return async (signal) => {
     const now = Date.now();
     let nextMs = now + Math.min(...periods().map((ms) => ms ?? Infinity));
     if (nextMs === Infinity) return nextMs;
-    const due: Item[] = [];
-    for (const item of list()) {
-      const atMs = (item.usedAtMs ?? Infinity) + (item.kept?.ms ?? Infinity);
-      if (atMs > now) nextMs = Math.min(nextMs, atMs);
-      else {
-        nextMs = Math.min(nextMs, now + NEEDED_MS);
-        if (!item.isNeeded?.()) due.push(item);
-      }
-    }
+    const isOverdue: Wanted = (usedAtMs = Infinity, kept) => {
+      const atMs = usedAtMs + (kept?.ms ?? Infinity);
+      nextMs = Math.min(nextMs, atMs > now ? atMs : now + NEEDED_MS);
+      return atMs <= now;
+    };
+    const due = list(isOverdue).filter((item) => !item.isNeeded?.());
+    if (due.length === 0) return nextMs;
     // The others record their own deletion.
     if (due[0]?.kind === 'cache') await recordRemoval(audit, due, undefined, reasonFor(due[0]));
     const [failure] = (await remove(storage, due, undefined, reasonFor, signal)).failed;

@@ -4,7 +4,7 @@ import type { Storage } from '../catalogue/storage.ts';
 import type { Template, Version } from '../catalogue/template.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import type { Pools } from '../sandboxes/pools.ts';
-import type { Sandbox } from '../sandboxes/sandbox.ts';
+import type { Pause, Sandbox, SandboxRecord } from '../sandboxes/sandbox.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
 import { imageSizes } from '../setup/image-sizes.ts';
 import type { Item, Period, Sizes } from './item.ts';
@@ -25,6 +25,11 @@ export interface Survey {
   items: Item[];
   sizes: Sizes;
 }
+
+/** Asked before an item is described, which costs far more. */
+export type Wanted = (usedAtMs: number | undefined, kept: Period | undefined) => boolean;
+
+const ALL: Wanted = () => true;
 
 /** All that is stored, whoever keeps it, in one shape. */
 export class Inventory {
@@ -64,14 +69,14 @@ export class Inventory {
     return { items, sizes };
   }
 
-  templates(): Item[] {
+  templates(wanted = ALL): Item[] {
     const { catalogue, config } = this.#parts;
     const kept = period(config.current.storage.unnamedTemplatesMs, 'storage.unnamedTemplates');
     const describe = this.#describer('templates');
     const items: Item[] = [];
     for (const template of catalogue.all()) {
       for (const version of template.versions) {
-        if (version.snapshot) continue;
+        if (version.snapshot || !wanted(version.usedAtMs, template.name === undefined ? kept : undefined)) continue;
         const item = describe(template, version);
         items.push(template.name === undefined ? Object.assign(item, { target: 'unused', kept }) : item);
       }
@@ -79,14 +84,14 @@ export class Inventory {
     return items;
   }
 
-  snapshots(): Item[] {
+  snapshots(wanted = ALL): Item[] {
     const { catalogue, archive } = this.#parts;
     const periods = this.#periods('snapshots');
     const describe = this.#describer('snapshots');
     const items: Item[] = [];
     for (const template of catalogue.all()) {
       for (const version of template.versions) {
-        if (!version.snapshot) continue;
+        if (!version.snapshot || !wanted(version.usedAtMs, periods.get(version.snapshot.policy))) continue;
         const { sandbox: id, metadata, policy } = version.snapshot;
         const item = describe(template, version);
         const coldBytes = archive.cold.bytesOf(version.id);
@@ -98,19 +103,25 @@ export class Inventory {
     return items;
   }
 
-  sandboxes(): Item[] {
+  sandboxes(wanted = ALL): Item[] {
     const periods = this.#periods('paused');
-    return this.#parts.sandboxes.all().map((sandbox) => this.#ofSandbox(sandbox, periods));
+    return this.#parts.sandboxes
+      .all()
+      .filter(({ record }) => wanted(pauseOf(record)?.atMs, periods.get(record.policy.name)))
+      .map((sandbox) => this.#ofSandbox(sandbox, periods));
   }
 
-  caches(): Item[] {
+  caches(wanted = ALL): Item[] {
     const { storage, config } = this.#parts;
     const kept = period(config.current.storage.cachesMs, 'storage.caches');
     return [...storage.caches].flatMap(([name, cache]) =>
-      cache.entries().map(({ project, layers, bytes, usedAtMs }, index): Item => {
-        const id = layers.at(-1) ?? `${name}-${index + 1}`;
-        return { kind: 'cache', id, name, project, parts: layers, bytes, usedAtMs, target: 'unused', kept };
-      }),
+      cache
+        .entries()
+        .filter(({ usedAtMs }) => wanted(usedAtMs, kept))
+        .map(({ project, layers, bytes, usedAtMs }, index): Item => {
+          const id = layers.at(-1) ?? `${name}-${index + 1}`;
+          return { kind: 'cache', id, name, project, parts: layers, bytes, usedAtMs, target: 'unused', kept };
+        }),
     );
   }
 
@@ -140,6 +151,7 @@ export class Inventory {
         name,
         project,
         parts: cold ? [] : environment.image.layers,
+        base: environment.image.base,
         usedAtMs,
         isNeeded: () =>
           version.usedAtMs !== usedAtMs ||
@@ -155,16 +167,17 @@ export class Inventory {
   #ofSandbox(sandbox: Sandbox, periods: Map<string, Period | undefined>): Item {
     const { sandboxes } = this.#parts;
     const { record } = sandbox;
-    const { id, project, metadata, policy, environment, disk, paused, purpose: name } = record;
+    const { id, project, metadata, policy, environment, disk, purpose: name } = record;
+    const paused = pauseOf(record);
     const item = {
       id,
       name,
       project,
       parts: [...environment.image.layers, ...(disk ? [disk] : [])],
+      base: environment.image.base,
       sandbox: { id, metadata },
     };
-    // To its caller, one that paused for idleness is running, and its deadline stands.
-    if (!paused || paused.cause === 'idle') return { ...item, kind: 'running' };
+    if (!paused) return { ...item, kind: 'running' };
     // A frozen one is kept for someone to look at.
     const isNeeded = (): boolean => record.paused?.atMs !== paused.atMs || Boolean(record.frozen || sandbox.gone);
     const end = async (detail: string): Promise<boolean> =>
@@ -179,6 +192,11 @@ export class Inventory {
       remove: (_, why) => sandboxes.change(sandbox, () => end(why)),
     };
   }
+}
+
+/** To its caller, one that paused for idleness is running, and its deadline stands. */
+function pauseOf({ paused }: SandboxRecord): Pause | undefined {
+  return paused?.cause === 'idle' ? undefined : paused;
 }
 
 function period(ms: number | undefined, setting: string): Period | undefined {

@@ -26,8 +26,10 @@ export interface Item {
   name?: string;
   /** Unset for what is the server's. */
   project?: string;
-  /** The layers, disks, volumes and bases that it keeps, which other items may share. */
+  /** The layers, disks and volumes that it keeps, which other items may share. */
   parts: string[];
+  /** The built-in image under its layers, which is the server's. */
+  base?: string;
   /** What it takes on this machine besides. */
   bytes?: number;
   coldBytes?: number;

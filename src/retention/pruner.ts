@@ -64,7 +64,8 @@ export class Pruner {
       if (request.dryRun) return { removed: withFreed(going, before), failed: [], logs };
       await recordRemoval(this.#parts.audit, going, caller.id, 'a prune was asked for');
       const { removed, failed } = await remove(this.#parts.storage, going, caller.id, () => why);
-      await this.#parts.scrubber.now();
+      // A scrub holds up everyone's requests, so a runner waits for the server's own.
+      if (caller.role === 'admin') await this.#parts.scrubber.flush();
       const sizes = new Map(before.sizes);
       for (const { id } of await this.#parts.storage.list()) sizes.delete(id);
       const gone = new Set(removed);

@@ -11,6 +11,7 @@ export interface Removal {
 
 /** Enough for deletions to share the audit log's syncs, and leave the disk to sandboxes. */
 const AT_ONCE = 8;
+const BATCH = 100;
 const MAX_RECORDED_IDS = 1000;
 
 function groupBy<Key>(items: Item[], keyOf: (item: Item) => Key): Map<Key, Item[]> {
@@ -56,9 +57,15 @@ export async function remove(
       }
     });
   const single = items.filter((item) => item.remove);
-  await Promise.all(
-    single.map((item) => attempt([item], async () => ((await item.remove?.(actor, whyOf(item))) ? [item] : []))),
-  );
+  for (let from = 0; from < single.length; from += BATCH) {
+    const batch = single.slice(from, from + BATCH);
+    // Each release goes through all that is stored, so a batch shares one.
+    const release = storage.hold(new Set(batch.flatMap(({ parts, base }) => (base ? [base, ...parts] : parts))));
+    await Promise.all(
+      batch.map((item) => attempt([item], async () => ((await item.remove?.(actor, whyOf(item))) ? [item] : []))),
+    );
+    await release();
+  }
   for (const [name, cache] of storage.caches) {
     const cached = items.filter((item) => item.kind === 'cache' && item.name === name);
     if (cached.length > 0) await attempt(cached, () => drop(cache, cached));

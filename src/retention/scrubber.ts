@@ -5,14 +5,17 @@ import type { Store } from '../store/store.ts';
 /** A scrub waits for the disk, so it waits for a lull in deletions, though not for ever. */
 const LULL_MS = 2000;
 const MAX_DELAY_MS = 60_000;
+/** It holds up requests for as long as it takes, so with large tables it rests this many times as long. */
+const REST_FACTOR = 200;
 
 /** Clears the database's files of what deleted sandboxes and templates left there: metadata, and sealed variables. */
 export class Scrubber {
   readonly #store: Store;
   readonly #log: Logger;
   #timer: NodeJS.Timeout | undefined;
-  #wantedSince = 0;
-  #latest: Promise<unknown> = Promise.resolve();
+  #deadline = 0;
+  #earliestAt = 0;
+  #running = Promise.resolve();
 
   constructor(store: Store, log: Logger) {
     this.#store = store;
@@ -20,25 +23,40 @@ export class Scrubber {
   }
 
   soon(): void {
-    if (!this.#timer) {
-      this.#wantedSince = performance.now();
-      this.#timer = setTimeout(() => this.#quietly(), LULL_MS).unref();
-    } else if (performance.now() - this.#wantedSince < MAX_DELAY_MS - LULL_MS) this.#timer.refresh();
+    const now = performance.now();
+    if (!this.#timer) this.#deadline = now + MAX_DELAY_MS;
+    clearTimeout(this.#timer);
+    const at = Math.min(Math.max(now + LULL_MS, this.#earliestAt), this.#deadline);
+    this.#timer = setTimeout(() => this.#quietly(), Math.max(at - now, 0)).unref();
   }
 
-  now(): Promise<void> {
+  /** Does at once what `soon` has put off. */
+  async flush(): Promise<void> {
+    if (!this.#timer) return this.#running;
     clearTimeout(this.#timer);
     this.#timer = undefined;
-    const scrubbed = scrub(this.#store, ['sandboxes', 'templates']);
-    this.#latest = scrubbed.catch(() => {});
-    return scrubbed;
+    const scrubbing = this.#scrub();
+    this.#running = scrubbing.catch(() => {});
+    await scrubbing;
   }
 
   async close(): Promise<void> {
-    await (this.#timer ? this.#quietly() : this.#latest);
+    await this.#quietly();
+    clearTimeout(this.#timer);
+  }
+
+  async #scrub(): Promise<void> {
+    try {
+      const { rewroteInMs } = await scrub(this.#store, ['sandboxes', 'templates']);
+      this.#earliestAt = performance.now() + rewroteInMs * REST_FACTOR;
+    } catch (error) {
+      this.#earliestAt = performance.now() + MAX_DELAY_MS;
+      this.soon();
+      throw error;
+    }
   }
 
   #quietly(): Promise<void> {
-    return this.now().catch((error) => this.#log('the database was not scrubbed', error));
+    return this.flush().catch((error) => this.#log('the database was not scrubbed', error));
   }
 }
