@@ -77,6 +77,19 @@ describe('df and prune', () => {
     expect((await df()).snapshots).toMatchObject({ count: 0, bytes: 0 });
   });
 
+  test('a cold snapshot counts under cold storage, and its copy goes with it', async () => {
+    const { id, create, df, prune, key } = await newProject();
+    const sandbox = await create();
+    await fill(sandbox, 'big', 2);
+    const { snapshotId } = await sandbox.createSnapshot();
+    expect((await admin('POST', '/cold-snapshots', { snapshot: snapshotId }, key)).status).toBeLessThan(300);
+    const { snapshots, cold } = await df();
+    expect([snapshots.bytes, cold.count, cold.bytes > 2 * MiB]).toEqual([0, 1, true]);
+    expect((await admin('PUT', `/projects/${id}`, {})).body.inUse.storageBytes).toBe(cold.bytes);
+    expect(await prune({ targets: ['snapshots'] })).toMatchObject({ freedColdBytes: cold.bytes, failed: [] });
+    expect((await df()).cold.count).toBe(0);
+  });
+
   test('a plain prune takes caches and unnamed templates, and nothing that a user made', async () => {
     const { id, build, create, df, cli, sdk } = await newProject();
     await build('echo named > /made', '--tag', 'kept');

@@ -17,10 +17,9 @@ export async function composeRetention(
 ): Promise<Feature<StorageServices>> {
   const { audit, catalogue, config, log, storage, store } = core;
   const scrubber = new Scrubber(store, log);
-  const lower = Object.assign({ volumes: { all: () => [] }, archive: { cold: { bytesOf: () => 0 } } }, core);
-  const inventory = new Inventory(lower);
+  const inventory = new Inventory(core);
   const logs = new Logs(core, scrubber);
-  const usage = new Usage(lower, inventory);
+  const usage = new Usage(core, inventory);
   storage.requireRoom = (project, bytes) => usage.requireRoom(project, bytes);
   audit.subscribe(({ type, sandbox }) => {
     if (type !== 'sandbox.end' || !sandbox) return;

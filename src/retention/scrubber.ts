@@ -5,8 +5,8 @@ import type { Store } from '../store/store.ts';
 /** A scrub waits for the disk, so it waits for a lull in deletions, though not for ever. */
 const LULL_MS = 2000;
 const MAX_DELAY_MS = 60_000;
-/** It holds up requests for as long as it takes, so with large tables it rests this many times as long. */
-const REST_FACTOR = 200;
+/** Rewriting large tables holds up requests, so it then rests this many times as long as it worked. */
+const REST_FACTOR = 100;
 
 /** Clears the database's files of what deleted sandboxes and templates left there: metadata, and sealed variables. */
 export class Scrubber {
@@ -47,8 +47,10 @@ export class Scrubber {
 
   async #scrub(): Promise<void> {
     try {
-      const { rewroteInMs } = await scrub(this.#store, ['sandboxes', 'templates']);
-      this.#earliestAt = performance.now() + rewroteInMs * REST_FACTOR;
+      const before = process.cpuUsage();
+      await scrub(this.#store, ['sandboxes', 'templates']);
+      const { user, system } = process.cpuUsage(before);
+      this.#earliestAt = performance.now() + ((user + system) / 1000) * REST_FACTOR;
     } catch (error) {
       this.#earliestAt = performance.now() + MAX_DELAY_MS;
       this.soon();

@@ -8,8 +8,7 @@ import type { Tables } from './tables.ts';
  * it left behind when it moved the row between pages. So `tables` are emptied, which zeroes their pages, and filled
  * again in order, which moves nothing. They must be small, and have no part in a foreign key.
  */
-export async function scrub(store: Store, tables: (keyof Tables)[] = []): Promise<{ rewroteInMs: number }> {
-  const startedAt = performance.now();
+export async function scrub(store: Store, tables: (keyof Tables)[] = []): Promise<void> {
   await store.db.transaction().execute(async (tx) => {
     for (const table of tables.map((name) => sql.table(name))) {
       await sql`create table scrubbing as select * from ${table} order by rowid`.execute(tx);
@@ -18,7 +17,6 @@ export async function scrub(store: Store, tables: (keyof Tables)[] = []): Promis
       await sql`drop table scrubbing`.execute(tx);
     }
   });
-  const rewroteInMs = performance.now() - startedAt;
   await store.sync();
   const { rows } = await sql<{ busy: number }>`pragma wal_checkpoint(truncate)`.execute(store.db);
   if (rows[0]?.busy)
@@ -29,5 +27,4 @@ export async function scrub(store: Store, tables: (keyof Tables)[] = []): Promis
         hint: 'Close that program, and run "stockade prune".',
       },
     );
-  return { rewroteInMs };
 }
