@@ -114,6 +114,18 @@ describe('in a directory', () => {
     expect(await isCold(server, 'mine')).toBe(false);
   });
 
+  test('a quota bounds copies of shared layers, and lets a snapshot that fitted come back', async () => {
+    const apiKey = await keyOf(server, { project: 'small' });
+    await snapshotOf(server, 'lower', LARGE, { apiKey });
+    await snapshotOf(server, 'upper', 'true', { apiKey, template: 'lower' });
+    expect((await server.cli(['projects', 'set', 'small', '--storage', '35MiB'])).status).toBe(0);
+    expect((await archive(server, 'upper', apiKey)).body.message).toContain('The storage quota');
+    await deleteSnapshot(server, 'upper', apiKey);
+    expect((await archive(server, 'lower', apiKey)).status).toBe(200);
+    expect(await outputFrom(server, 'lower', 'sha256sum -c /sum', { apiKey })).toBe('/large: OK\n');
+    await deleteSnapshot(server, 'lower', apiKey);
+  });
+
   test('a directory that is out of reach or full leaves the snapshot warm', async () => {
     const dir = scratchDirectory();
     await snapshotOf(server, 'large', LARGE);

@@ -2,6 +2,7 @@ import { Readable } from 'node:stream';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { scratchDirectory } from '../../test/support/scratch.ts';
 import { filesHolding } from '../../test/support/secrets.ts';
+import { parseConfig } from '../config/load.ts';
 import { decrypt, encrypt, newKey } from '../secrets/cipher.ts';
 import { openStore } from '../store/store.ts';
 import { ColdCopies, objectsOf } from './cold-copies.ts';
@@ -10,28 +11,35 @@ import { ColdPlaces, stateStore } from './cold-places.ts';
 const { signal } = new AbortController();
 const layer = () => Readable.from([Buffer.from('layer')]);
 
-async function open() {
+async function open(text = 'host: { reserve: { disk: 0B } }') {
+  const config = parseConfig(text, '/stockade.yaml');
   const dir = scratchDirectory();
   const store = await openStore(`${dir}/db`);
   onTestFinished(() => store.close());
   const key = newKey();
   const secrets = { seal: (...given) => encrypt(key, ...given), unseal: (...given) => decrypt(key, ...given) };
-  const places = new ColdPlaces(dir, () => ({}), undefined);
+  const places = new ColdPlaces(dir, () => config, undefined);
   // Nothing here outlasts a power cut, and hundreds of syncs would take long.
   return { dir, copies: new ColdCopies({ store: { ...store, sync: async () => {} }, secrets, places, owner: 'me' }) };
 }
 
 test('no trace of a destroyed key is left, however SQLite has moved the rows about', async () => {
   const { dir, copies } = await open();
-  const versions = Array.from({ length: 60 }, (_, index) => `v${index}`);
-  for (const [index, version] of versions.entries()) await copies.write(version, [index ** 7], layer, signal);
+  const versions = Array.from({ length: 150 }, (_, index) => `v${index}`);
+  for (const version of versions) await copies.write(version, [1], layer, signal);
+  const keys = versions.map((version) => copies.of(version).sealed_key);
   for (const index of versions.keys()) {
-    const version = versions[(index * 7) % versions.length];
-    const { sealed_key: key } = copies.of(version);
-    await copies.destroyKey(version);
-    expect(filesHolding(dir, key)).toEqual([]);
+    const chosen = (index * 37) % versions.length;
+    await copies.destroyKey(versions[chosen]);
+    expect(filesHolding(dir, keys[chosen])).toEqual([]);
     await copies.remove(copies.leftovers()[0], signal);
   }
+});
+
+test("the folder in the state directory leaves the host's reserve free", async () => {
+  const { copies } = await open('host: { reserve: { disk: 1000TiB } }');
+  await expect(copies.write('v', [1], layer, signal)).rejects.toThrow(/is full .*host.reserve.disk/);
+  expect(copies.all()).toEqual([]);
 });
 
 test('an object that lands after its unfinished copy was removed is removed too', async () => {

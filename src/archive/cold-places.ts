@@ -1,25 +1,26 @@
 import { mkdirSync } from 'node:fs';
-import type { ColdSettings } from '../config/cold-section.ts';
+import type { Config } from '../config/config.ts';
 import { StockadeError } from '../core/errors.ts';
 import type { Poster } from '../core/post.ts';
 import { DirectoryStore } from './directory-store.ts';
 import type { ObjectStore } from './object-store.ts';
 import { S3Store } from './s3-store.ts';
 
-export function stateStore(stateDir: string): ObjectStore {
+/** It shares a disk with the audit log, without which the server refuses everything. */
+export function stateStore(stateDir: string, reserveBytes = 0): ObjectStore {
   mkdirSync(`${stateDir}/cold`, { recursive: true, mode: 0o700 });
-  return new DirectoryStore(`${stateDir}/cold`, "the data directory's state/cold");
+  return new DirectoryStore(`${stateDir}/cold`, { place: "the data directory's state/cold", reserveBytes });
 }
 
 /** The folder in the state directory, whose place is null, and the one store outside that the config may name. */
 export class ColdPlaces {
   readonly #stateDir: string;
-  readonly #settings: () => ColdSettings;
+  readonly #config: () => Config;
   readonly #post: Poster;
 
-  constructor(stateDir: string, settings: () => ColdSettings, post: Poster) {
+  constructor(stateDir: string, config: () => Config, post: Poster) {
     this.#stateDir = stateDir;
-    this.#settings = settings;
+    this.#config = config;
     this.#post = post;
   }
 
@@ -30,7 +31,7 @@ export class ColdPlaces {
 
   /** If the config now names another store outside, the operator has moved the objects there. */
   storeAt(place: string | null): ObjectStore {
-    const store = place === null ? stateStore(this.#stateDir) : this.#outside();
+    const store = place === null ? stateStore(this.#stateDir, this.#config().host.reserve.diskBytes) : this.#outside();
     if (store) return store;
     throw new StockadeError('unavailable', `The cold copy is in ${place}, which the server's config does not name`, {
       hint: 'Put it under coldStorage, and run "stockade reload".',
@@ -38,7 +39,7 @@ export class ColdPlaces {
   }
 
   #outside(): ObjectStore | undefined {
-    const { directory, s3 } = this.#settings();
+    const { directory, s3 } = this.#config().coldStorage;
     if (s3) return new S3Store(s3, this.#post);
     return directory ? new DirectoryStore(directory) : undefined;
   }

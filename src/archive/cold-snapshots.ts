@@ -114,6 +114,9 @@ export class ColdSnapshots {
     if (kept && (await this.#copies.isGood(kept, signal))) return;
     const stored = new Map((await storage.list()).map(({ id, bytes }) => [id, bytes]));
     const sizes = image.layers.map((layer) => stored.get(layer) ?? 0);
+    // The lower layers are likely to be shared, and so to stay on this machine too.
+    const addedBytes = sizes.slice(0, -1).reduce((sum, size) => sum + size, 0);
+    if (addedBytes > 0) await storage.requireRoom(template.project, addedBytes);
     const pack = (index: number) =>
       layerArchives.pack(template.project, { layer: image.layers[index] as string }, signal);
     await this.#copies.write(version.id, sizes, pack, signal);
@@ -150,7 +153,8 @@ export class ColdSnapshots {
     const [id, size] = [image.layers[depth] as string, layerSizesOf(copy)[index] as number];
     return this.#layerTurns.run(id, async () => {
       if ((await storage.list()).some((stored) => stored.id === id)) return;
-      await storage.requireRoom(template.project, size);
+      // The copy counts already, and a snapshot that fitted the quota before it went cold must be able to come back.
+      await storage.requireRoom(template.project, Math.max(0, size - copy.bytes));
       const under = { ...image, layers: image.layers.slice(0, depth) };
       const bytes = this.#copies.read(copy, index, signal);
       const options = { format: 'own', id, maxBytes: roomFor(size) } as const;

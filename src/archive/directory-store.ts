@@ -1,8 +1,8 @@
 import { constants, createReadStream } from 'node:fs';
-import { access, mkdir, rm } from 'node:fs/promises';
+import { access, mkdir, rm, statfs } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { errnoOf, StockadeError } from '../core/errors.ts';
-import { MiB } from '../core/units.ts';
+import { formatBytes, MiB } from '../core/units.ts';
 import type { Bytes } from './byte-reader.ts';
 import { syncPath, writeDurably } from './durable-file.ts';
 import type { ObjectStore } from './object-store.ts';
@@ -11,8 +11,10 @@ import type { ObjectStore } from './object-store.ts';
 export class DirectoryStore implements ObjectStore {
   readonly place: string;
   readonly #root: string;
+  readonly #reserveBytes: number;
 
-  constructor(root: string, place = root) {
+  constructor(root: string, { place = root, reserveBytes = 0 } = {}) {
+    this.#reserveBytes = reserveBytes;
     this.#root = root;
     this.place = place;
   }
@@ -21,7 +23,7 @@ export class DirectoryStore implements ObjectStore {
     return this.#change(name, async (path) => {
       await mkdir(dirname(path), { recursive: true, mode: 0o700 });
       await rm(path, { force: true });
-      await writeDurably(path, bytes, signal);
+      await writeDurably(path, this.#reserveBytes > 0 ? this.#withinRoom(bytes) : bytes, signal);
       for (const dir of [dirname(path), this.#root]) await syncPath(dir);
     });
   }
@@ -41,6 +43,21 @@ export class DirectoryStore implements ObjectStore {
     return this.#change(name, (path) => rm(path, { force: true }));
   }
 
+  async *#withinRoom(bytes: Bytes): Bytes {
+    for await (const piece of bytes) {
+      const { bavail, bsize } = await statfs(this.#root);
+      if (bavail * bsize - piece.length < this.#reserveBytes)
+        throw this.#full(`but for the ${formatBytes(this.#reserveBytes)} of host.reserve.disk`);
+      yield piece;
+    }
+  }
+
+  #full(how: string): StockadeError {
+    return new StockadeError('disk_full', `Cold storage in ${this.place} is full (${how})`, {
+      hint: 'Delete snapshots, or name another store under coldStorage in the config.',
+    });
+  }
+
   async #change(name: string, change: (path: string) => Promise<void>): Promise<void> {
     try {
       await access(this.#root, constants.W_OK);
@@ -53,8 +70,7 @@ export class DirectoryStore implements ObjectStore {
   #explain(error: unknown): unknown {
     const errno = errnoOf(error);
     if (!errno) return error;
-    if (errno === 'ENOSPC' || errno === 'EDQUOT')
-      return new StockadeError('disk_full', `Cold storage in ${this.place} is full`);
+    if (errno === 'ENOSPC' || errno === 'EDQUOT') return this.#full(errno);
     return new StockadeError('unavailable', `Cannot use ${this.place} for cold storage (${errno})`, {
       hint: `It must be a directory that the server, which runs with the user id ${process.getuid?.()}, can reach and write.`,
     });

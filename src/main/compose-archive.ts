@@ -16,7 +16,7 @@ export const openBundledStore = (path: string): Promise<Store> =>
 export async function composeArchive(core: CoreServices): Promise<Feature<ArchiveServices>> {
   const { config, store, secrets, stateDir } = core;
   const post = posterFor(() => config.current.gate);
-  const places = new ColdPlaces(stateDir, () => config.current.coldStorage, post);
+  const places = new ColdPlaces(stateDir, () => config.current, post);
   const { tag } = await store.db.selectFrom('storage_owner').select('tag').executeTakeFirstOrThrow();
   // A restored data directory has another tag, and a copied one another path.
   const owner = sha256(`${tag} ${stateDir}`).slice(0, 16);

@@ -28,7 +28,7 @@ export async function isCold(server, name) {
 export const archive = (server, snapshot, key) =>
   server.api('POST', '/stockade/v1/cold-snapshots', { body: { snapshot }, key });
 
-export const deleteSnapshot = (server, name) => server.api('DELETE', `/stockade/v1/snapshots/${name}`);
+export const deleteSnapshot = (server, name, key) => server.api('DELETE', `/stockade/v1/snapshots/${name}`, { key });
 
 export const MAKE_FILES = `set -e; mkdir -p /t/gone; cd /t; echo a >file; ln file hard; ln -s file soft; echo x >gone/x
 chown 1234:4321 file; chmod 4751 file; touch -d 2001-02-03 file; truncate -s 2G sparse; echo end >>sparse; rm /usr/bin/tac`;

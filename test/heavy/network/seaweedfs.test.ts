@@ -3,8 +3,11 @@ import { Readable } from 'node:stream';
 import { AwsClient } from 'aws4fetch';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { objectStoreContract } from '../../contract/object-store.ts';
+import { archive, deleteSnapshot, outputFrom, snapshotOf } from '../../support/archive.ts';
+import { ownServer } from '../../support/fixtures.ts';
 import { s3StoreOf } from '../../support/s3.ts';
 import { until } from '../../support/server.ts';
+import { stored } from '../../support/state.ts';
 import { useDaemon } from './host-programs.ts';
 
 /** Debian has no S3 server. `test/heavy/run` puts this one here if the host has micromamba. */
@@ -40,6 +43,16 @@ describe.skipIf(!existsSync(WEED))('SeaweedFS', () => {
     store: s3StoreOf({ config, env }),
     count: async () => (await listed('list-type=2')) + (await listed('uploads')),
   }));
+
+  test("a server's snapshot goes there, comes back and is deleted", async () => {
+    const server = await ownServer({ config: `pools: []\n${config}`, env });
+    await snapshotOf(server, 'large', 'head -c 40M /dev/urandom >/large; sha256sum /large >/sum');
+    expect((await archive(server, 'large')).status).toBe(200);
+    expect([stored(server), await listed('list-type=2')]).toEqual([{}, 1]);
+    expect(await outputFrom(server, 'large', 'sha256sum -c /sum')).toBe('/large: OK\n');
+    await deleteSnapshot(server, 'large');
+    expect(await listed('list-type=2')).toBe(0);
+  });
 
   test('a wrong secret key is refused', async () => {
     const store = s3StoreOf({ config, env }, { AWS_SECRET_ACCESS_KEY: 'wrong' });
