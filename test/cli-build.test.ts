@@ -92,7 +92,7 @@ CMD ["to"]`.replaceAll('\n', '\r\n'),
     const again = () => build(root, '-t', 'again', '-f', 'docker/App');
     expect(await again()).toMatch(/sending a .*sending b .*\| ran/s);
     fs.writeFileSync(`${root}/b/noise`, '');
-    expect(await again()).toMatch(/^\[1\/5\] FROM base\n(.* {2}\(cached\)\n){3}/);
+    expect(await again()).toMatch(/^\[1\/5\] FROM base(.* {2}\(cached\)\n){4}/);
     fs.writeFileSync(`${root}/b/c`, '2');
     expect(await again()).toMatch(/^stockade: sending b .*RUN echo ran {2}\(cached\)\n\[4\/5\] COPY b \/\n/s);
     expect(await inside('again', 'cat /a /c')).toBe('one2');
