@@ -1,5 +1,6 @@
 import type { Section } from './section.ts';
 import { background } from './sections/background.ts';
+import { builds } from './sections/builds.ts';
 import { cli } from './sections/cli.ts';
 import { cold, coldBurst, warm, warmBurst, warmPolicy } from './sections/create.ts';
 import { decisions } from './sections/decisions.ts';
@@ -15,6 +16,7 @@ const SECTIONS = [
   ...[warm, warmBurst, warmPolicy, cold, coldBurst, live, memory, background, cli, files, output],
   ...[latency, inspect, download, decisions, preview],
   ...[resume, snapshot, templates],
+  builds,
 ];
 
 export const USAGE = [

@@ -58,6 +58,11 @@ export class Docker implements Side {
     return execute('docker', args, this.#env);
   }
 
+  build(builder: 'classic' | 'BuildKit', ...args: string[]): Promise<string> {
+    const env = { ...this.#env, DOCKER_BUILDKIT: builder === 'BuildKit' ? '1' : '0' };
+    return execute('docker', ['build', '--network', 'none', ...args], env);
+  }
+
   /** The exit code would take Docker one more request. It is spared that, and judged by the output. */
   async #exec(container: string, text: string): Promise<Output> {
     const exec = { Cmd: ['/bin/bash', '-l', '-c', text], AttachStdout: true, AttachStderr: true };
