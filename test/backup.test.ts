@@ -86,8 +86,9 @@ describe('a backup of a running server', () => {
     const before = stored(source);
     const { stderr } = await succeed(source.cli(['backup', file]));
     expect(stored(source)).toEqual(before);
-    // Each paused sandbox's disk becomes a layer.
-    const layers = before.layers + before.disks;
+    // Caches are left out, and each paused sandbox's disk becomes a layer.
+    await succeed(source.cli(['prune']));
+    const layers = stored(source).layers + before.disks;
     made = { layers, key, files, volume, running, asleep, stopped, stderr };
   }, 180_000);
 
