@@ -155,7 +155,7 @@ export interface Requests extends VolumeRequests {
   packPaths: CopySources;
   copyArchive: CopyRequest;
   /** `skipUser` leaves uid 1000 and the name `user` free for a build's own steps. */
-  prepareImage: { skipUser?: boolean; defaultUser?: string };
+  prepareImage: { skipUser?: boolean; defaultUser?: string; workdir?: string };
   ensureUser: { user: string; create?: boolean; sudo?: boolean };
   /** Only the directories that it makes get the owner. */
   ensureDirectory: { path: string; owner?: string };

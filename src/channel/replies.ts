@@ -62,6 +62,7 @@ const prepared = z.object({
   foreign: z.string().max(64).optional(),
   /** As it was asked for, unless that was a uid which has changed. */
   defaultUser: name.optional(),
+  unchanged: z.boolean().optional(),
 });
 
 /** `length` is absent where the kernel makes the content up as it is read. */

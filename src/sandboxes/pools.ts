@@ -22,6 +22,7 @@ export class Pools {
   readonly #parts: SandboxesParts;
   readonly #turns = new Semaphore(1);
   #stored: Wish[] = [];
+  #passing: PoolSpec[] = [];
   #applied: PoolSpec[] | undefined;
 
   constructor(parts: SandboxesParts) {
@@ -36,6 +37,12 @@ export class Pools {
       this.#stored = await this.#parts.store.db.selectFrom('pools').selectAll().execute();
       await this.#apply();
     });
+  }
+
+  /** Pools that the server wants for a while, besides those that were asked for. The caller holds their layers. */
+  setPassing(specs: PoolSpec[]): Promise<void> {
+    this.#passing = specs;
+    return this.#turns.run(async () => this.#applied && this.#apply());
   }
 
   has({ id }: Version): boolean {
@@ -138,6 +145,7 @@ export class Pools {
         },
       ];
     });
+    specs.push(...this.#passing);
     if (isDeepStrictEqual(specs, this.#applied)) return;
     this.#applied = specs;
     await worker.setPools(specs);

@@ -49,7 +49,11 @@ export class ImageCalls {
   }
 
   prepareImage(request: Requests['prepareImage']): Promise<Result<'prepareImage'>> {
-    return withFiles((files) => prepareImage(files, request));
+    return withFiles((files) => {
+      const found = prepareImage(files, request);
+      if (request.workdir) files.makeDirectory(posix.resolve('/', request.workdir));
+      return { ...found, unchanged: !files.hasChanged };
+    });
   }
 
   ensureUser({ user, create, sudo }: Requests['ensureUser']): Promise<Result<'ensureUser'>> {

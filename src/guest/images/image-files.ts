@@ -11,6 +11,7 @@ const MAX_TEXT_BYTES = 16 * MiB;
 /** The small text files of an image, which may be missing, or be links that lead nowhere. Text is raw, as names are. */
 export class ImageFiles {
   readonly tree: Tree;
+  hasChanged = false;
 
   constructor(tree: Tree) {
     this.tree = tree;
@@ -31,6 +32,7 @@ export class ImageFiles {
   write(path: string, text: string, mode = 0o644): void {
     const old = this.read(path);
     if (old === text) return;
+    this.hasChanged = true;
     this.makeDirectory(dirname(path));
     const real = old === undefined ? this.tree.locate(rawName(path)) : this.tree.resolve(rawName(path));
     if (old === undefined) this.tree.remove(real);
@@ -45,15 +47,27 @@ export class ImageFiles {
 
   removeIfLink(path: string): void {
     const real = this.tree.locate(rawName(path));
-    if (this.tree.stat(real)?.isSymbolicLink()) this.tree.remove(real);
+    if (!this.tree.stat(real)?.isSymbolicLink()) return;
+    this.hasChanged = true;
+    this.tree.remove(real);
   }
 
   /** Gives its real path. Only the directories that are new get the owner. */
   makeDirectory(path: string, owner?: Owner): string {
-    return this.tree.directory(rawName(path), (real) => owner && this.own(real, owner));
+    return this.tree.directory(rawName(path), (real) => {
+      this.hasChanged = true;
+      if (owner) this.own(real, owner);
+    });
+  }
+
+  setMode(real: string, mode: number): void {
+    if (((this.tree.stat(real)?.mode as number) & 0o7777) === mode) return;
+    this.hasChanged = true;
+    fs.chmodSync(this.tree.at(real), mode);
   }
 
   own(real: string, { uid, gid }: Owner): void {
+    this.hasChanged = true;
     tolerating(['ENOENT'], () => fs.lchownSync(this.tree.at(real), uid, gid));
   }
 }

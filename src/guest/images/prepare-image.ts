@@ -1,4 +1,3 @@
-import { chmodSync } from 'node:fs';
 import type { Requests, Result } from '../../channel/protocol.ts';
 import { GUEST_USER } from '../../core/host-paths.ts';
 import { ImageAccounts } from './image-accounts.ts';
@@ -31,8 +30,7 @@ function fitSystem(files: ImageFiles): void {
   // Under a read-only root each of these is mounted, which a link cannot be.
   for (const path of ['/tmp', '/var/tmp']) {
     files.removeIfLink(path);
-    const real = files.makeDirectory(path);
-    if (((files.stat(path)?.mode as number) & 0o7777) !== 0o1777) chmodSync(files.tree.at(real), 0o1777);
+    files.setMode(files.makeDirectory(path), 0o1777);
   }
   // It is often a link into /run, to a file that a daemon would write.
   files.removeIfLink('/etc/resolv.conf');
