@@ -15,6 +15,7 @@ const REST_MS = 30;
 export interface Activity {
   /** Slots in the pool, as the API reports them. */
   ready: number;
+  isFull: boolean;
   /** Every slot that the jailer has. */
   slots: string[];
   /** Whether any is neither in the pool nor a sandbox, and so is booting or being torn down. */
@@ -23,7 +24,7 @@ export interface Activity {
 
 /** A real server, with default settings but for the size of its pool and what `config` adds. */
 export class Stockade implements Side {
-  poolSize: number;
+  readonly poolSize: number;
   readonly instance: string;
   readonly #server: TestServer;
   readonly #signal: AbortSignal;
@@ -78,8 +79,7 @@ export class Stockade implements Side {
   }
 
   async setPool(template: string, size: number): Promise<void> {
-    const pools: { size: number }[] = JSON.parse(await this.cli('pools', 'set', '--json', template, String(size)));
-    this.poolSize = pools.reduce((sum, pool) => sum + pool.size, 0);
+    await this.cli('pools', 'set', template, String(size));
   }
 
   cli(...args: string[]): Promise<string> {
@@ -92,10 +92,15 @@ export class Stockade implements Side {
   }
 
   async activity(): Promise<Activity> {
-    const { body } = await this.#server.api<{ pools: { ready: number }[] }>('GET', '/stockade/v1/server');
+    const { body } = await this.#server.api<{ pools: { ready: number; size: number }[] }>('GET', '/stockade/v1/server');
     const ready = body.pools.reduce((sum, pool) => sum + pool.ready, 0);
     const slots = readdirSync(instancePaths(this.instance).slots);
-    return { ready, slots, busy: slots.length > ready + this.#sandboxes };
+    return {
+      ready,
+      isFull: body.pools.every((pool) => pool.ready === pool.size),
+      slots,
+      busy: slots.length > ready + this.#sandboxes,
+    };
   }
 
   async waitFor(what: string, isSo: (activity: Activity) => boolean, intervalMs = 20): Promise<Activity> {
@@ -109,7 +114,7 @@ export class Stockade implements Side {
 
   /** Waits until the server has nothing left to do. Every side waits so, lest one pay for the other's last sample. */
   async settle(): Promise<Activity> {
-    const activity = await this.waitFor('a full pool and rest', ({ ready, busy }) => ready === this.poolSize && !busy);
+    const activity = await this.waitFor('a full pool and rest', ({ isFull, busy }) => isFull && !busy);
     await sleep(REST_MS);
     return activity;
   }

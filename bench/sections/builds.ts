@@ -36,20 +36,22 @@ export const builds: Section = {
   async measure({ docker: startDocker, scale, scratch, signal }, defer) {
     const docker = await startDocker();
     const stockade = await Stockade.start(DEFAULT_POOL_SIZE, signal, defer);
+    const poolless = await Stockade.start(0, signal, defer);
     const rows: Row[] = [];
     let last = 0;
     for (const files of new Set([100, scale(10_000, 100)])) {
       const context = makeContext(`${scratch}/context-${files}`, files);
-      const samplers = (nextWord: () => number): Record<'ours' | 'classic' | 'buildKit', Sampler> => {
+      const samplers = (nextWord: () => number): Record<'ours' | 'cold' | 'classic' | 'buildKit', Sampler> => {
         const sampler =
           (base: string, build: (...args: string[]) => Promise<string>): Sampler =>
           async () => {
             writeFileSync(`${context}/Dockerfile`, dockerfile(base, String(nextWord())));
-            await stockade.settle();
+            await Promise.all([stockade.settle(), poolless.settle()]);
             return timed(() => build('-t', TAG, context));
           };
         return {
           ours: sampler('base', (...args) => stockade.cli('build', ...args)),
+          cold: sampler('base', (...args) => poolless.cli('build', ...args)),
           classic: sampler(DOCKER_IMAGE, (...args) => docker.build('classic', ...args)),
           buildKit: sampler(DOCKER_IMAGE, (...args) => docker.build('BuildKit', ...args)),
         };
@@ -61,17 +63,19 @@ export const builds: Section = {
           samplers(() => 0),
         ),
         'last step changed': await interleave(
-          { rounds, warmUps: 0, signal },
+          { rounds, warmUps: scale(1, 0), signal },
           samplers(() => ++last),
         ),
       };
       await samplers(() => ++last).ours();
       expectSame('The last step', await stockade.cli('run', '--template', TAG, 'cat', 'built'), `${last}\n`);
-      for (const [what, { ours, classic, buildKit }] of Object.entries(cases)) {
+      for (const [what, { ours, cold, classic, buildKit }] of Object.entries(cases)) {
         // Docker has two builders, and is judged by the faster.
         const [name, theirs] = median(classic) < median(buildKit) ? ['classic', classic] : ['BuildKit', buildKit];
         const title = `Rebuild, ${files.toLocaleString('en-US')} files, ${what}`;
         rows.push(compareMedians(title, ours, `\`docker build\` (${name})`, theirs, 1));
+        if (what === 'last step changed')
+          rows.push(compareMedians(`${title}, no pool`, cold, `\`docker build\` (${name})`, theirs, 1));
       }
     }
     return rows;

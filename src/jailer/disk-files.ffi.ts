@@ -14,6 +14,7 @@ const SYNC_FILE_RANGE_WRITE = 2;
 const FIFREEZE = 0xc004_5877;
 const FITHAW = 0xc004_5878;
 const EXT4_IOC_SHUTDOWN = 0x8004_587d;
+const EXT4_IOC_CHECKPOINT = 0x4004_662b;
 const EXT4_GOING_FLAGS_NOLOGFLUSH = 2;
 const PIECE_BYTES = 16 * 1024 * 1024;
 const COPIERS = 4;
@@ -23,6 +24,12 @@ export const syncFilesystem = offThread('syncfs', 'int', 'int');
 /** Until the thaw, writers wait, and the disk under it is as if it had been unmounted. */
 export const freezeFilesystem = (fd: number): Promise<number> => ioctlOffThread(fd, FIFREEZE, null);
 export const thawFilesystem = (fd: number): Promise<number> => ioctlOffThread(fd, FITHAW, null);
+
+/** Writes all that ext4 holds, and all in its journal, to its place on the disk. */
+export async function settleFilesystem(fd: number): Promise<void> {
+  await syncFilesystem(fd);
+  await ioctlOffThread(fd, EXT4_IOC_CHECKPOINT, Uint32Array.of(0));
+}
 
 /** Tells ext4 to drop what it has not yet written, so that a disk that is about to be deleted is not flushed first. */
 export function abandonFilesystem(fd: number): Promise<number> {

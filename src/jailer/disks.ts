@@ -4,11 +4,13 @@ import { promisify } from 'node:util';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { tryLockOpen } from '../core/file-lock.ffi.ts';
 import { Turns } from '../core/turns.ts';
+import { MiB } from '../core/units.ts';
 import {
   abandonFilesystem,
   copySparse,
   dropCache,
   freezeFilesystem,
+  settleFilesystem,
   syncFilesystem,
   thawFilesystem,
 } from './disk-files.ffi.ts';
@@ -18,6 +20,11 @@ import { detach, MS, mountOffThread } from './mounts.ffi.ts';
 /** `discard` gives the space of deleted files back to the host. */
 const OPTIONS = 'discard,noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro';
 const RELEASE_TIMEOUT_MS = 60_000;
+/**
+ * Freezing a filesystem stops only its writers, but waits some 40 ms for the kernel's grace periods. Up to this size it
+ * is quicker for all, readers too, to stop the processes.
+ */
+const SMALL_DISK_BYTES = 48 * MiB;
 const MAX_REMEMBERED_DEVICES = 16_384;
 
 /** Closing the last descriptor on a filesystem unmounts it, which waits on the disk. */
@@ -27,6 +34,8 @@ export const closeOffThread = promisify(fs.close);
 export interface Disk {
   path: string;
   filesystem?: number;
+  /** Runs `task` while all who can write to it are stopped. It gives false if they did not stay so. */
+  whileStopped?(task: () => Promise<void>): Promise<boolean>;
 }
 
 /**
@@ -74,7 +83,7 @@ export class Disks {
     await mountLoop(loop, target, MS.NODEV, OPTIONS);
   }
 
-  /** A layer was copied from a frozen filesystem, so its journal is empty. */
+  /** A layer was copied with nothing in its journal. */
   async mountLayer(path: string, target: string): Promise<void> {
     await mountLoop(
       await withFile(path, 'r', attachLoop),
@@ -110,8 +119,13 @@ export class Disks {
     const copying = async (filesystem: number, file: number): Promise<void> => {
       // Most of the writing is thereby done before anyone has to wait.
       await syncFilesystem(filesystem);
-      admit(fs.fstatSync(file).blocks * 512);
-      await whileFrozen(filesystem, file);
+      const bytes = fs.fstatSync(file).blocks * 512;
+      admit(bytes);
+      const quickly = (): Promise<void> => settleFilesystem(filesystem).then(() => copySparse(file, to));
+      if (bytes > SMALL_DISK_BYTES || !(await disk.whileStopped?.(quickly))) {
+        fs.ftruncateSync(to);
+        await whileFrozen(filesystem, file);
+      }
       await dropCache(file);
     };
     return this.#turns.run(disk.path, () =>

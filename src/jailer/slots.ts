@@ -20,7 +20,7 @@ import type { SlotBuilder } from './slot-builder.ts';
 const DEADLINE_GRACE_MS = 2000;
 /** A sandbox that is resumed sooner finds its files still cached. */
 const RECLAIM_AFTER_MS = 5000;
-const FREEZE_PATIENCE_MS = 5000;
+const FREEZE_PATIENCE_MS = { forRest: 5000, forCopy: 20 };
 
 /** Saved beside the slot, for the next jailer. */
 interface SlotRecord {
@@ -37,6 +37,8 @@ interface SlotRecord {
 interface LiveSlot {
   record: SlotRecord;
   disk?: number;
+  /** Its processes are stopped for a copy of its disk, whatever its record says. */
+  copying?: boolean;
   /** When to take back its memory, if it is still frozen then. */
   reclaimAt?: number;
 }
@@ -73,8 +75,13 @@ export class Slots {
     this.#log = log;
     for (const slot of builder.traces()) {
       const record = readJsonFile<SlotRecord>(this.#recordPath(slot));
-      if (record && isAlive(record.agent)) this.#live.set(slot, { record });
-      else this.#dismantle(slot);
+      if (!record || !isAlive(record.agent)) {
+        this.#dismantle(slot);
+        continue;
+      }
+      this.#live.set(slot, { record });
+      // The last jailer may have died in the middle of a copy, or of a claim.
+      this.#cgroups.setFrozen(slot, record.frozen ?? false);
     }
   }
 
@@ -106,7 +113,7 @@ export class Slots {
   }
 
   claim({ slot, keepAs, ...terms }: JailerRequest<'claim'>): undefined {
-    const { record } = this.#find(slot);
+    const { record, copying } = this.#find(slot);
     const { limits, frozen } = terms;
     if (record.deadlineMs === undefined) {
       this.#cgroups.takeTurns(slot);
@@ -114,15 +121,13 @@ export class Slots {
     }
     if (!isDeepStrictEqual(limits, record.limits)) this.#cgroups.limit(slot, limits);
     if (keepAs) this.#shelf.keep(this.#builder.diskPath(slot), keepAs);
-    // The last jailer may have died between this and the record.
-    if (frozen || record.deadlineMs !== undefined) this.#cgroups.setFrozen(slot, frozen);
+    if (frozen !== (record.frozen ?? false) && !copying) this.#cgroups.setFrozen(slot, frozen);
     writeJsonFile(this.#recordPath(slot), Object.assign(record, terms));
   }
 
   async rest({ slot }: JailerRequest<'rest'>): Promise<undefined> {
     const live = this.#find(slot);
-    const isFreezing = (): boolean => this.#live.has(slot) && !this.#cgroups.hasFrozen(slot);
-    for (const giveUpAt = Date.now() + FREEZE_PATIENCE_MS; isFreezing() && Date.now() < giveUpAt; ) await sleep(1);
+    await this.#hasFrozen(slot, FREEZE_PATIENCE_MS.forRest);
     await this.#track(Promise.all([this.#disks.sync(this.#diskOf(slot)), this.#shelf.syncNames()]));
     live.reclaimAt = Date.now() + RECLAIM_AFTER_MS;
   }
@@ -214,7 +219,34 @@ export class Slots {
   }
 
   #diskOf(slot: string): Disk {
-    return { path: this.#builder.diskPath(slot), filesystem: this.#find(slot).disk };
+    return {
+      path: this.#builder.diskPath(slot),
+      filesystem: this.#find(slot).disk,
+      whileStopped: (task) => this.#whileStopped(slot, task),
+    };
+  }
+
+  async #whileStopped(slot: string, task: () => Promise<void>): Promise<boolean> {
+    const live = this.#live.get(slot);
+    if (!live) return false;
+    live.copying = true;
+    try {
+      this.#cgroups.setFrozen(slot, true);
+      if (!(await this.#hasFrozen(slot, FREEZE_PATIENCE_MS.forCopy))) return false;
+      await task();
+      // A process that is killed closes its files, which can change the disk.
+      return this.#live.has(slot) && this.#cgroups.hasFrozen(slot);
+    } finally {
+      live.copying = false;
+      if (this.#live.has(slot)) this.#cgroups.setFrozen(slot, live.record.frozen ?? false);
+    }
+  }
+
+  async #hasFrozen(slot: string, patienceMs: number): Promise<boolean> {
+    for (const giveUpAt = Date.now() + patienceMs; this.#live.has(slot) && Date.now() < giveUpAt; await sleep(1)) {
+      if (this.#cgroups.hasFrozen(slot)) return true;
+    }
+    return false;
   }
 
   #recordPath(slot: string): string {

@@ -120,7 +120,7 @@ export class Pool {
     try {
       const booted = await this.#host.boot(shape, limits);
       slot = booted;
-      await booted.warmUp();
+      await booted.warmUp(shape.image);
       booted.onFault = (): void => {
         if (!ready.includes(booted)) return;
         ready.splice(ready.indexOf(booted), 1);

@@ -4,6 +4,7 @@ import { GuestCall } from '../channel/guest-call.ts';
 import { CHANNEL_VERSION, type GuestSettings, type Operation, type Requests } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
 import { GUEST_USER } from '../core/host-paths.ts';
+import type { Image } from '../core/image.ts';
 import { MiB } from '../core/units.ts';
 import type { SlotLimits, SlotShape } from '../jailer/requests.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
@@ -64,8 +65,9 @@ export class Slot {
   }
 
   /** Runs one command, so that the first real one finds the agent's code compiled and the shell's files looked up. */
-  async warmUp(): Promise<void> {
-    const config = { cmd: '/bin/bash', args: ['-l', '-c', 'echo'], envs: {} };
+  async warmUp({ layers }: Image): Promise<void> {
+    // A profile that is not ours may do anything, and nobody has asked for that yet.
+    const config = { cmd: '/bin/bash', args: [...(layers.length > 0 ? [] : ['-l']), '-c', 'echo'], envs: {} };
     const call = this.#call('start', { user: GUEST_USER.name, config, stdin: false, timeoutMs: WARM_UP_TIMEOUT_MS });
     try {
       while ((await call.next()).kind !== 'done');

@@ -29,7 +29,12 @@ export function isEnvdRequest({ headers, url = '' }: IncomingMessage): boolean {
 
 function userOf({ headers }: IncomingMessage, query: URLSearchParams | undefined): string | undefined {
   const basic = /^Basic (.*)/i.exec(headers.authorization ?? '')?.[1];
-  const named = query ? query.get('username') : basic && Buffer.from(basic, 'base64').toString().replace(/:[^:]*$/, '');
+  const named = query
+    ? query.get('username')
+    : basic &&
+      Buffer.from(basic, 'base64')
+        .toString()
+        .replace(/:[^:]*$/, '');
   return named ? parseInput(userName, named, 'The user') : undefined;
 }
 
