@@ -8,7 +8,7 @@ import { output, ownServer } from './support/fixtures.ts';
 import { leftovers } from './support/leftovers.ts';
 import { scratchDirectory } from './support/scratch.ts';
 import { TestServer, until } from './support/server.ts';
-import { powerCycle, stateOf, stored } from './support/state.ts';
+import { groupOfSandbox, isFrozen, powerCycle, stateOf, stored } from './support/state.ts';
 
 const NO_POOL = { config: 'pools: []' };
 const SUM = 'cat big note | cksum';
@@ -31,13 +31,20 @@ const CRASHES = {
   },
 };
 
-test.each(Object.keys(CRASHES))(
-  'kill -9 of the %s at any moment of a snapshot leaves it whole or absent',
-  async (victim) => {
+// A small disk is copied with its processes stopped, and a large one with its filesystem frozen.
+test.each([
+  ['server', '60M'],
+  ['jailer', '60M'],
+  ['jailer', '30M'],
+])(
+  'kill -9 of the %s at any moment of a snapshot leaves it whole or absent (%s)',
+  async (victim, size) => {
     const server = await ownServer(NO_POOL);
-    const { sandbox, sum } = await filled(server, '60M');
+    const { sandbox, sum } = await filled(server, size);
+    const group = await groupOfSandbox(server, sandbox);
     const frozen = async () => {
-      while (readdirSync(`${server.runDir}/frozen`).length === 0) await nextTurn();
+      const isStill = () => isFrozen(group) || readdirSync(`${server.runDir}/frozen`).length > 0;
+      for (const giveUpAt = Date.now() + 5000; !isStill() && Date.now() < giveUpAt; ) await nextTurn();
     };
     const acknowledged = [];
     for (const moment of [frozen, ...DELAYS_MS.map((ms) => () => sleep(ms))]) {
@@ -45,10 +52,10 @@ test.each(Object.keys(CRASHES))(
         ({ snapshotId }) => acknowledged.push(snapshotId),
         () => {},
       );
-      await Promise.race([moment(), sleep(5000)]);
+      await moment();
       await CRASHES[victim](server);
       await taking;
-      // It would wait for good on a disk that was left frozen.
+      // It would wait for good in a sandbox that was left frozen.
       await output(sandbox, 'touch probe');
     }
     const ids = (await sandbox.listSnapshots().nextItems()).map(({ snapshotId }) => snapshotId);

@@ -9,6 +9,11 @@ export const meter = new CgroupMeter(findCgroupLayout());
 
 export const groupOfSandbox = async (server, sandbox) => groupOf(server.instance, await slotOf(sandbox));
 
+export function isFrozen(group) {
+  const path = findCgroupLayout().version === 2 ? `${group}/cgroup.freeze` : `/freezer${group}/freezer.self_freezing`;
+  return readFileSync(`/sys/fs/cgroup${path}`, 'utf8') === '1\n';
+}
+
 /** Undefined once it has ended. */
 export const stateOf = async (server, { sandboxId }) => (await server.api('GET', `/sandboxes/${sandboxId}`)).body.state;
 
