@@ -47,7 +47,8 @@ export class Disks {
   /** A link for each disk that is frozen, so that the next jailer can thaw it. */
   readonly #frozenDir: string;
   readonly #devices = new Map<number, string>();
-  readonly #turns = new Turns<string>();
+  /** By inode, since a kept disk has two names. */
+  readonly #turns = new Turns<number>();
 
   constructor(runDir: string) {
     this.#scratchDir = `${runDir}/mounts`;
@@ -98,8 +99,10 @@ export class Disks {
   }
 
   /** Drops what the disk has not yet written, unless its file has another name, under which it is kept. */
-  abandon({ path, filesystem }: Disk): Promise<void> {
-    return this.#turns.run(path, async () => {
+  async abandon({ path, filesystem }: Disk): Promise<void> {
+    const stats = fs.statSync(path, { throwIfNoEntry: false });
+    if (!stats) return;
+    await this.#turns.run(stats.ino, async () => {
       if (filesystem !== undefined && fs.statSync(path).nlink === 1) await abandonFilesystem(filesystem);
     });
   }
@@ -128,7 +131,7 @@ export class Disks {
       }
       await dropCache(file);
     };
-    return this.#turns.run(disk.path, () =>
+    return this.#turns.run(fs.statSync(disk.path).ino, () =>
       withFile(disk.path, 'r', (file) => this.#using(disk, (filesystem) => copying(filesystem, file))),
     );
   }

@@ -5,6 +5,7 @@ import { promisify } from 'node:util';
 import { errnoOf, StockadeError, tolerating } from '../core/errors.ts';
 import { hostPaths, instancePaths } from '../core/host-paths.ts';
 import { STORED_KINDS, type Stored, type StoredKind } from '../core/image.ts';
+import { Turns } from '../core/turns.ts';
 import { formatBytes } from '../core/units.ts';
 import { BlankDisks, seedVolume } from './blank-disks.ts';
 import { dropCache } from './disk-files.ffi.ts';
@@ -22,6 +23,7 @@ export class Shelf {
   readonly #dir: string;
   readonly #disks: Disks;
   readonly #blankVolumes: BlankDisks;
+  readonly #drafts = new Turns<string>();
   /** What the copies that are under way may yet take. */
   #promisedBytes = 0;
 
@@ -116,15 +118,18 @@ export class Shelf {
   }
 
   /** It gets its name only when it is whole and on disk. One that has it is from a request that is being repeated. */
-  async #make(kind: StoredKind, id: string, fill: (draft: string) => Promise<void>): Promise<void> {
+  #make(kind: StoredKind, id: string, fill: (draft: string) => Promise<void>): Promise<void> {
     const [draft, path] = [`${this.#dir}/drafts/${id}`, this.#pathOf(kind, id)];
-    try {
-      if (!fs.existsSync(path)) await fill(draft).then(() => fs.renameSync(draft, path));
-      await withFile(dirname(path), 'r', fsync);
-    } catch (error) {
-      await rm(draft, { force: true });
-      throw errnoOf(error) === 'ENOSPC' ? noRoom(`${hostPaths.lib} is full`) : error;
-    }
+    // Or one request could give its name to the half-written draft of another.
+    return this.#drafts.run(id, async () => {
+      try {
+        if (!fs.existsSync(path)) await fill(draft).then(() => fs.renameSync(draft, path));
+        await withFile(dirname(path), 'r', fsync);
+      } catch (error) {
+        await rm(draft, { force: true });
+        throw errnoOf(error) === 'ENOSPC' ? noRoom(`${hostPaths.lib} is full`) : error;
+      }
+    });
   }
 
   #requireRoom(bytes: number): void {
