@@ -28,6 +28,8 @@ interface SlotRecord {
   limits: SlotLimits;
   /** The files of the volumes that it can write to. */
   volumes: string[];
+  /** It has a volume, through a socket on which it can hand its open files to another sandbox. */
+  hasPeers?: boolean;
   /** Set once the slot is claimed. */
   deadlineMs?: number | null;
   freezeAtDeadline?: boolean;
@@ -100,7 +102,7 @@ export class Slots {
         const volumes = shape.volumes.flatMap(({ volume, readOnly }) =>
           'stored' in volume && !readOnly ? this.#shelf.find(volume.stored, 'volume') : [],
         );
-        const record = { agent: identify(pid), limits, volumes };
+        const record = { agent: identify(pid), limits, volumes, hasPeers: shape.volumes.length > 0 };
         this.#live.set(slot, { record, disk });
         writeJsonFile(this.#recordPath(slot), record);
         return { slot };
@@ -228,7 +230,7 @@ export class Slots {
 
   async #whileStopped(slot: string, task: () => Promise<void>): Promise<boolean> {
     const live = this.#live.get(slot);
-    if (!live) return false;
+    if (!live || live.record.hasPeers) return false;
     live.copying = true;
     try {
       this.#cgroups.setFrozen(slot, true);
