@@ -1,12 +1,15 @@
 import { execFile } from 'node:child_process';
 import * as fs from 'node:fs';
 import { promisify } from 'node:util';
+import { tolerating } from '../core/errors.ts';
 import { GUEST_BUNDLE, GUEST_USER } from '../core/host-paths.ts';
 import { MiB } from '../core/units.ts';
 import { dataOf } from './disk-files.ffi.ts';
 
 const BLOCK_BYTES = 4096;
 const MAX_CACHED_SIZES = 32;
+/** Four inodes and four blocks that the guest cannot reach. */
+const SPARE = 'spare/1/2/3';
 
 type Extent = { offset: number; bytes: Buffer };
 
@@ -14,6 +17,14 @@ type Extent = { offset: number; bytes: Buffer };
 export function seedRoot(dir: string): void {
   for (const name of ['/proc', '/sys', '/dev', GUEST_BUNDLE]) fs.mkdirSync(`${dir}/upper${name}`, { recursive: true });
   fs.mkdirSync(`${dir}/work`);
+  fs.mkdirSync(`${dir}/${SPARE}`, { recursive: true });
+}
+
+/** Mounting an overlay takes a few inodes and blocks for a moment, and a guest may have left none. */
+export async function withSpareRoom(dir: string, mount: () => Promise<void>): Promise<void> {
+  fs.rmSync(`${dir}/spare`, { recursive: true, force: true });
+  await mount();
+  tolerating(['ENOSPC'], () => fs.mkdirSync(`${dir}/${SPARE}`, { recursive: true }));
 }
 
 export function seedVolume(dir: string): void {

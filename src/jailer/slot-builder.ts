@@ -3,7 +3,7 @@ import { rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { type HostDirectories, type InstancePaths, instancePaths } from '../core/host-paths.ts';
 import { withUndo } from '../core/undo-stack.ts';
-import { BlankDisks, seedRoot } from './blank-disks.ts';
+import { BlankDisks, seedRoot, withSpareRoom } from './blank-disks.ts';
 import { captureRules, openCapture } from './capture.ffi.ts';
 import { groupOf } from './cgroup-layout.ts';
 import type { Cgroups } from './cgroups.ts';
@@ -84,7 +84,9 @@ export class SlotBuilder {
         } else await disks.mountBlank(using(await this.#blanks.create(path, shape.diskBytes)), target);
         const disk = fs.openSync(target, 'r');
         undo(() => fs.closeSync(disk));
-        await mountRoot({ stage, shape, idBase, userNamespace, shelf, disks, hostDirectories });
+        const mounting = (): Promise<void> =>
+          mountRoot({ stage, shape, idBase, userNamespace, shelf, disks, hostDirectories });
+        await (kept ? withSpareRoom(target, mounting) : mounting());
         // From 1.1.11, runc takes any path under /proc/PID to mean that process's own namespace, and reads its maps.
         fs.symlinkSync(`/proc/${process.pid}/fd/${userNamespace}`, `${stage}/userns`);
         const spec = ociSpec({
