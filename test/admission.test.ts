@@ -92,6 +92,21 @@ test('with the disk reserve gone, creates are refused', async () => {
   });
 });
 
+test('a paused sandbox is not ended for what another writes to their volume', async () => {
+  const server = await ownServer({ config: 'pools: []' });
+  await server.api('POST', '/stockade/v1/volumes', { body: { name: 'shared' } });
+  const [writer, paused] = await Promise.all([1, 2].map(() => server.create({ volumeMounts: { '/v': 'shared' } })));
+  await paused.pause();
+  await server.signal('SIGTERM');
+  server.config = `pools: []\nhost: { reserve: { disk: ${3 * freeMiB()}MiB } }`;
+  await server.start();
+  await expect(
+    writer.commands.run('for i in $(seq 90); do dd if=/dev/zero of=/v/$i bs=10M count=1 conv=fsync; sleep 0.1; done'),
+  ).rejects.toThrow("filling the host's disk");
+  await paused.connect();
+  expect((await paused.commands.run('ls /v/1')).stdout).toBe('/v/1\n');
+});
+
 test("a sandbox that eats into the host's disk reserve is ended, and an idle one is not", async () => {
   const server = await ownServer({ config: 'pools: []' });
   const [writer, idle] = [await server.create(), await server.create()];

@@ -163,14 +163,16 @@ export class Slots {
     return [...this.#live].map(([slot, { record }]) => ({ slot, pid: record.agent.pid, frozen: record.frozen }));
   }
 
-  /** What each slot's disk, and the volumes that it can write to, take on the host. */
+  /** What each slot's disk, and the volumes that it can write to, take on the host. A frozen one writes nothing. */
   footprints(): Record<string, number> {
     const bytesOf = (path: string): number => (statSync(path, { throwIfNoEntry: false })?.blocks ?? 0) * 512;
     return Object.fromEntries(
-      [...this.#live].map(([slot, { record }]) => [
-        slot,
-        [this.#builder.diskPath(slot), ...record.volumes].reduce((sum, path) => sum + bytesOf(path), 0),
-      ]),
+      [...this.#live]
+        .filter(([, { record }]) => !record.frozen)
+        .map(([slot, { record }]) => [
+          slot,
+          [this.#builder.diskPath(slot), ...record.volumes].reduce((sum, path) => sum + bytesOf(path), 0),
+        ]),
     );
   }
 
