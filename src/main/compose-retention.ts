@@ -22,6 +22,7 @@ export async function composeRetention(
   const usage = new Usage(core, inventory);
   storage.requireRoom = (project, bytes) => usage.requireRoom(project, bytes);
   audit.subscribe(({ type, sandbox }) => {
+    if (type.startsWith('secret.')) scrubber.secretsSoon();
     if (type !== 'sandbox.end' || !sandbox) return;
     scrubber.soon();
     noteLastUse(core, sandbox);

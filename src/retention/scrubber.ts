@@ -8,11 +8,13 @@ const MAX_DELAY_MS = 60_000;
 /** Rewriting large tables holds up requests, so it then rests this many times as long as it worked. */
 const REST_FACTOR = 100;
 
-/** Clears the database's files of what deleted sandboxes and templates left there: metadata, and sealed variables. */
+/** Clears the database's files of what deleted sandboxes, templates and secrets left there: metadata, and sealed values. */
 export class Scrubber {
   readonly #store: Store;
   readonly #log: Logger;
   #timer: NodeJS.Timeout | undefined;
+  /** The last server may have left some. */
+  #hasOldSecrets = true;
   #deadline = 0;
   #earliestAt = 0;
   #running = Promise.resolve();
@@ -28,6 +30,12 @@ export class Scrubber {
     clearTimeout(this.#timer);
     const at = Math.min(Math.max(now + LULL_MS, this.#earliestAt), this.#deadline);
     this.#timer = setTimeout(() => this.#quietly(), Math.max(at - now, 0)).unref();
+  }
+
+  /** Their tables may be large, and so are rewritten only when they have changed. */
+  secretsSoon(): void {
+    this.#hasOldSecrets = true;
+    this.soon();
   }
 
   /** Does at once what `soon` has put off. */
@@ -46,12 +54,15 @@ export class Scrubber {
   }
 
   async #scrub(): Promise<void> {
+    const ofSecrets = this.#hasOldSecrets ? (['secrets', 'sealed_keys'] as const) : [];
+    this.#hasOldSecrets = false;
     try {
       const before = process.cpuUsage();
-      await scrub(this.#store, ['sandboxes', 'templates']);
+      await scrub(this.#store, ['sandboxes', 'templates', ...ofSecrets]);
       const { user, system } = process.cpuUsage(before);
       this.#earliestAt = performance.now() + ((user + system) / 1000) * REST_FACTOR;
     } catch (error) {
+      this.#hasOldSecrets ||= ofSecrets.length > 0;
       this.#earliestAt = performance.now() + MAX_DELAY_MS;
       this.soon();
       throw error;
