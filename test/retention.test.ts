@@ -3,6 +3,7 @@ import { Sandbox, Volume } from 'e2b';
 import { describe, expect, test } from 'vitest';
 import { auditOf, output, ownServer, sandboxOn, useServer } from './support/fixtures.ts';
 import { until } from './support/server.ts';
+import { pointAt } from './support/volumes.ts';
 
 const MiB = 2 ** 20;
 const CONFIG = `
@@ -75,6 +76,13 @@ describe('df and prune', () => {
     expect((await prune({ targets: ['snapshots'], dryRun: true })).freedBytes).toBe(snapshots.bytes);
     expect((await cli('prune', '--snapshots')).stdout).toMatch(/^Freed [34]\d(\.\d+)?MiB\.$/m);
     expect((await df()).snapshots).toMatchObject({ count: 0, bytes: 0 });
+  });
+
+  test("reading a volume's content adds no running sandbox", async () => {
+    const { df, sdk } = await newProject();
+    pointAt(server);
+    await (await Volume.create('data', sdk)).writeFile('/note', 'n');
+    expect(await df()).toMatchObject({ running: { count: 0 }, volumes: { count: 1 } });
   });
 
   test('a cold snapshot counts under cold storage, and its copy goes with it', async () => {
@@ -269,4 +277,15 @@ test('a storage quota refuses what would pass it, and names the fix', async () =
   await expect(sandbox.pause()).rejects.toThrow('storage quota');
   expect(await set('none')).not.toContain(' of ');
   await sandbox.pause();
+});
+
+test("a storage quota counts a paused sandbox's disk as it is at each pause", async () => {
+  const { create } = await newProject({ maxStorageBytes: 30 * MiB });
+  const [growing, other] = [await create(), await create()];
+  await growing.pause();
+  await other.createSnapshot();
+  await growing.connect();
+  await fill(growing, 'big', 40);
+  await growing.pause();
+  await expect(other.pause()).rejects.toThrow('storage quota');
 });

@@ -1,5 +1,5 @@
 import { randomHex } from '../core/ids.ts';
-import type { Stored } from '../core/image.ts';
+import { MAX_NAMED_FILES, type Stored } from '../core/image.ts';
 import type { Logger } from '../core/logger.ts';
 import type { Store } from '../store/store.ts';
 import type { CaptureSource, Worker } from '../worker/seam.ts';
@@ -47,6 +47,9 @@ export class Storage {
   readonly #tag: string;
   readonly #roots: (() => Iterable<string>)[] = [];
   readonly #holds = new Map<string, number>();
+  readonly #removals = new Set<Promise<void>>();
+  /** A layer never changes, so it is measured once. */
+  readonly #layerBytes = new Map<string, number>();
 
   static async open(store: Store, worker: Worker, log: Logger): Promise<Storage> {
     const stored = await store.db.selectFrom('storage_owner').select('tag').executeTakeFirst();
@@ -95,8 +98,19 @@ export class Storage {
 
   /** Deletes those that nothing needs any more. One that cannot be deleted now is left to the next sweep. */
   async release(ids: Iterable<string>): Promise<void> {
-    const failed = (error: unknown): void => this.#log('a stored file was not deleted', error);
-    await Promise.all([...this.#unused(ids)].map((id) => this.#worker.remove(id).catch(failed)));
+    await Promise.all([...this.#unused(ids)].map((id) => this.#remove(id)));
+  }
+
+  #remove(id: string): Promise<void> {
+    const removal = this.#worker
+      .remove(id)
+      .catch((error) => this.#log('a stored file was not deleted', error))
+      .finally(() => {
+        this.#removals.delete(removal);
+        this.#layerBytes.delete(id);
+      });
+    this.#removals.add(removal);
+    return removal;
   }
 
   async capture(source: CaptureSource, layer = this.newId()): Promise<HeldLayer> {
@@ -114,8 +128,28 @@ export class Storage {
     return this.#worker.createVolume({ id, diskBytes: sizeBytes });
   }
 
+  /** Of those that exist. */
+  async sizesOf(named: Iterable<string>): Promise<Map<string, number>> {
+    const sizes = new Map<string, number>();
+    const unknown: string[] = [];
+    for (const id of new Set(named)) {
+      const bytes = this.#layerBytes.get(id);
+      if (bytes === undefined) unknown.push(id);
+      else sizes.set(id, bytes);
+    }
+    while (unknown.length > 0) {
+      for (const { kind, id, bytes } of await this.#worker.stored(unknown.splice(-MAX_NAMED_FILES))) {
+        sizes.set(id, bytes);
+        if (kind === 'layer') this.#layerBytes.set(id, bytes);
+      }
+    }
+    return sizes;
+  }
+
+  /** What the caller holds, and finds here, stays: deletions that began before the hold are over first. */
   async list(): Promise<StoredUse[]> {
-    const stored = await this.#worker.stored();
+    await Promise.all(this.#removals);
+    const stored = await this.#worker.stored(null);
     const unused = this.#unused(stored.map(({ id }) => id));
     return stored.map((item) => ({
       ...item,

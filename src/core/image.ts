@@ -34,3 +34,6 @@ export const SHOWN = '/.stockade-shown';
 export function partsOf({ base, layers }: Image): string[] {
   return base === undefined ? layers : [base, ...layers];
 }
+
+/** How many stored files one request may ask about. */
+export const MAX_NAMED_FILES = 500;

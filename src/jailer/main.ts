@@ -64,7 +64,7 @@ async function main(settings: JailerSettings): Promise<void> {
     rest: (request) => slots.rest(request),
     capture: (request) => slots.capture(request),
     createVolume: ({ id, diskBytes }) => shelf.createVolume(id, diskBytes),
-    stored: () => shelf.list(),
+    stored: (only) => shelf.list(only),
     remove: ({ id }) => shelf.remove(id),
     list: () => slots.list(),
     disk: (request) => slots.disk(request),

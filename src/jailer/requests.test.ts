@@ -23,7 +23,7 @@ const VALID = {
   rest: { slot },
   capture: { source: { slot }, layer: stored },
   createVolume: { id: stored, diskBytes: GiB },
-  stored: null,
+  stored: [stored],
   remove: { id: stored },
   list: null,
   disk: { slot },

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { MAX_LAYERS, MAX_VOLUME_MOUNTS, type Stored } from '../core/image.ts';
+import { MAX_LAYERS, MAX_NAMED_FILES, MAX_VOLUME_MOUNTS, type Stored } from '../core/image.ts';
 import { mountPathsProblem } from '../core/mount-paths.ts';
 import { GiB, MiB } from '../core/units.ts';
 
@@ -62,7 +62,7 @@ export const JAILER_REQUESTS = {
   /** Makes a layer of a slot's disk, a kept disk or a volume. */
   capture: z.strictObject({ source: z.union([z.strictObject({ slot }), z.strictObject({ stored })]), layer: stored }),
   createVolume: z.strictObject({ id: stored, diskBytes }),
-  stored: z.null(),
+  stored: z.array(stored).max(MAX_NAMED_FILES).nullable(),
   remove: z.strictObject({ id: base }),
   list: z.null(),
   disk: z.strictObject({ slot }),

@@ -94,10 +94,10 @@ export class Shelf {
     });
   }
 
-  async list(): Promise<Stored[]> {
+  async list(only: string[] | null = null): Promise<Stored[]> {
     const found: Stored[] = [];
     for (const kind of STORED_KINDS) {
-      for (const id of fs.readdirSync(`${this.#dir}/${kind}s`)) {
+      for (const id of only ?? fs.readdirSync(`${this.#dir}/${kind}s`)) {
         const stats = await stat(this.#pathOf(kind, id)).catch(() => undefined);
         if (stats) found.push({ kind, id, bytes: stats.blocks * 512 });
       }

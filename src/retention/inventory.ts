@@ -27,7 +27,7 @@ export interface Survey {
 }
 
 /** Asked before an item is described, which costs far more. */
-export type Wanted = (usedAtMs: number | undefined, kept: Period | undefined) => boolean;
+export type Wanted = (usedAtMs: number | undefined, kept: Period | undefined, project: string) => boolean;
 
 const ALL: Wanted = () => true;
 
@@ -40,20 +40,14 @@ export class Inventory {
   }
 
   async survey(): Promise<Survey> {
-    const { storage, volumes, builtIns } = this.#parts;
+    const { storage, builtIns } = this.#parts;
     const stored = await storage.list();
     const names = new Map([...builtIns.current()].map(([name, base]) => [base, name]));
     const bases = new Set([...names.keys(), ...stored.flatMap(({ kind, id }) => (kind === 'base' ? id : []))]);
     const sizes = new Map([...stored.map(({ id, bytes }) => [id, bytes] as const), ...Object.entries(imageSizes())]);
     const items: Item[] = [
       ...[...bases].map((id): Item => ({ kind: 'built-in', id, name: names.get(id), parts: [id] })),
-      ...this.templates(),
-      ...this.snapshots(),
-      ...this.sandboxes().sort((a, b) => a.kind.localeCompare(b.kind)),
-      ...volumes
-        .all()
-        .map(({ id, stored, project, name }): Item => ({ kind: 'volumes', id, name, project, parts: [stored] })),
-      ...this.caches(),
+      ...this.owned(),
     ];
     const named = new Set(items.flatMap(({ parts }) => parts));
     for (const { kind, id, used, foreign } of stored) {
@@ -69,6 +63,21 @@ export class Inventory {
     return { items, sizes };
   }
 
+  /** What one project keeps, or all do. */
+  owned(only?: string): Item[] {
+    const wanted: Wanted = (_, __, project) => (only ?? project) === project;
+    return [
+      ...this.templates(wanted),
+      ...this.snapshots(wanted),
+      ...this.sandboxes(wanted).sort((a, b) => a.kind.localeCompare(b.kind)),
+      ...this.#parts.volumes
+        .all()
+        .filter(({ project }) => wanted(undefined, undefined, project))
+        .map(({ id, stored, project, name }): Item => ({ kind: 'volumes', id, name, project, parts: [stored] })),
+      ...this.caches(wanted),
+    ];
+  }
+
   templates(wanted = ALL): Item[] {
     const { catalogue, config } = this.#parts;
     const kept = period(config.current.storage.unnamedTemplatesMs, 'storage.unnamedTemplates');
@@ -76,7 +85,11 @@ export class Inventory {
     const items: Item[] = [];
     for (const template of catalogue.all()) {
       for (const version of template.versions) {
-        if (version.snapshot || !wanted(version.usedAtMs, template.name === undefined ? kept : undefined)) continue;
+        if (
+          version.snapshot ||
+          !wanted(version.usedAtMs, template.name === undefined ? kept : undefined, template.project)
+        )
+          continue;
         const item = describe(template, version);
         items.push(template.name === undefined ? Object.assign(item, { target: 'unused', kept }) : item);
       }
@@ -91,7 +104,8 @@ export class Inventory {
     const items: Item[] = [];
     for (const template of catalogue.all()) {
       for (const version of template.versions) {
-        if (!version.snapshot || !wanted(version.usedAtMs, periods.get(version.snapshot.policy))) continue;
+        if (!version.snapshot || !wanted(version.usedAtMs, periods.get(version.snapshot.policy), template.project))
+          continue;
         const { sandbox: id, metadata, policy } = version.snapshot;
         const item = describe(template, version);
         const coldBytes = archive.cold.bytesOf(version.id);
@@ -107,7 +121,8 @@ export class Inventory {
     const periods = this.#periods('paused');
     return this.#parts.sandboxes
       .all()
-      .filter(({ record }) => wanted(pauseOf(record)?.atMs, periods.get(record.policy.name)))
+      .filter(({ record }) => !servesVolume(record))
+      .filter(({ record }) => wanted(pauseOf(record)?.atMs, periods.get(record.policy.name), record.project))
       .map((sandbox) => this.#ofSandbox(sandbox, periods));
   }
 
@@ -117,7 +132,7 @@ export class Inventory {
     return [...storage.caches].flatMap(([name, cache]) =>
       cache
         .entries()
-        .filter(({ usedAtMs }) => wanted(usedAtMs, kept))
+        .filter(({ usedAtMs, project }) => wanted(usedAtMs, kept, project))
         .map(({ project, layers, bytes, usedAtMs }, index): Item => {
           const id = layers.at(-1) ?? `${name}-${index + 1}`;
           return { kind: 'cache', id, name, project, parts: layers, bytes, usedAtMs, target: 'unused', kept };
@@ -193,6 +208,9 @@ export class Inventory {
     };
   }
 }
+
+/** Such a workbench stores nothing of its own. */
+const servesVolume = ({ purpose, volumes }: SandboxRecord): boolean => purpose !== undefined && volumes.length > 0;
 
 /** To its caller, one that paused for idleness is running, and its deadline stands. */
 function pauseOf({ paused }: SandboxRecord): Pause | undefined {

@@ -18,7 +18,7 @@ export interface KindUsage {
   items: { item: Item; bytes: number; isPrunable: boolean }[];
 }
 
-type UsageParts = Pick<InventoryParts, 'volumes'> & {
+type UsageParts = Pick<InventoryParts, 'volumes' | 'storage'> & {
   projects: Projects;
   store: Store;
   sandboxes: Sandboxes;
@@ -68,14 +68,13 @@ export class Usage {
   }
 
   /** What counts toward each project's quota. A volume counts as full, since nothing asks before it fills. */
-  async stored(): Promise<(project: string) => number> {
-    const { items, sizes } = await this.#inventory.survey();
-    const counted = new Map(sizes);
-    for (const { stored, sizeBytes } of this.#parts.volumes.all()) counted.set(stored, sizeBytes);
-    const live = items.flatMap(
-      ({ kind, id }) => (kind === 'running' && this.#parts.sandboxes.find(id)?.record.disk) || [],
-    );
-    for (const disk of live) counted.delete(disk);
+  async stored(only?: string): Promise<(project: string) => number> {
+    const { sandboxes, storage, volumes } = this.#parts;
+    const items = this.#inventory.owned(only);
+    const live = new Set(items.map(({ kind, id }) => kind === 'running' && sandboxes.find(id)?.record.disk));
+    const measured = items.flatMap(({ kind, parts }) => (kind === 'volumes' ? [] : parts));
+    const counted = await storage.sizesOf(measured.filter((id) => !live.has(id)));
+    for (const { stored, sizeBytes } of volumes.all()) counted.set(stored, sizeBytes);
     return (project) => {
       const own = items.filter((item) => item.project === project);
       return sum([...shares(own, counted), ...own.map(({ coldBytes = 0 }) => coldBytes)]);
@@ -86,7 +85,7 @@ export class Usage {
   async requireRoom(project: string, bytes: number): Promise<void> {
     const quota = this.#parts.projects.get(project).maxStorageBytes;
     if (quota === null) return;
-    const used = (await this.stored())(project);
+    const used = (await this.stored(project))(project);
     if (used + Math.max(bytes, 1) <= quota) return;
     const more = bytes > 0 ? `, and this needs ${formatBytes(bytes)}` : '';
     // Not `exhausted`, which the SDKs take for a rate limit and try again.

@@ -220,8 +220,8 @@ export class LocalWorker implements Worker {
     return this.#jailer.call('createVolume', volume);
   }
 
-  stored(): Promise<Stored[]> {
-    return this.#jailer.call('stored', null);
+  stored(only: string[] | null): Promise<Stored[]> {
+    return this.#jailer.call('stored', only);
   }
 
   remove(id: string): Promise<void> {

@@ -114,7 +114,8 @@ export interface Worker {
   /** Makes a layer of a disk or a volume as it is at one moment. It is on disk when this resolves. */
   capture(request: { source: CaptureSource; layer: string }): Promise<{ bytes: number }>;
   createVolume(volume: { id: string; diskBytes: number }): Promise<void>;
-  stored(): Promise<Stored[]>;
+  /** With null, all of them. */
+  stored(only: string[] | null): Promise<Stored[]>;
   remove(id: string): Promise<void>;
   /** A stream to the sandbox's agent, for one call. What comes out of it is the guest's. */
   open(sandbox: SandboxRef): Promise<Duplex>;
