@@ -65,6 +65,23 @@ test('a build whose key is revoked publishes nothing', async () => {
   expect((await building.ended).error.message).toContain('no longer valid');
 });
 
+test('a step that was changed is kept warm, but not past its template', async () => {
+  await restart('SIGTERM', 'pools: [{ size: 1 }]');
+  const marker = newMarker();
+  const warm = async () =>
+    (await server.api('GET', '/stockade/v1/server')).body.pools.filter(({ template }) => template === '(build)');
+  const edit = (word) =>
+    build(server, `FROM base\nCOPY f /f\nRUN echo ${word} >/version`, { name: 'edited', files: { f: marker } });
+  for (const word of ['one', 'two']) await edit(word);
+  await until(async () => (await warm())[0]?.ready, 'a warm slot');
+  await edit('three');
+  const sandbox = await sandboxOn(server, { template: 'edited' });
+  expect(await output(sandbox, 'cat /version')).toBe('three\n');
+  await sandbox.kill();
+  await server.api('DELETE', '/templates/edited');
+  expect([await warm(), await filesWith(server, marker)]).toEqual([[], []]);
+});
+
 test('a build ends at its time limit', async () => {
   await restart('SIGTERM', `${CONFIG}build: { timeout: 1s }`);
   const { error } = await attemptBuild(server, 'FROM base\nRUN sleep 600');

@@ -9,13 +9,18 @@ import { Pulls } from '../templates/oci/pulls.ts';
 import { StepQueue } from '../templates/step-queue.ts';
 import { UploadLinks } from '../templates/upload-links.ts';
 import { Uploads } from '../templates/uploads.ts';
+import { WarmSteps } from '../templates/warm-steps.ts';
 import type { Feature } from './feature.ts';
 
 export async function composeBuilds(core: CoreServices): Promise<Feature<BuildServices>> {
   const { store, storage, catalogue, config, secrets, audit } = core;
   const pulls = new Pulls(core);
   const uploads = new Uploads(core);
-  const steps = new BuildCache(store, 'step', (entries) => storage.release(entries.flatMap(({ layers }) => layers)));
+  const warmSteps = new WarmSteps(core);
+  const steps = new BuildCache(store, 'step', async (entries) => {
+    await warmSteps.drop(entries.map(({ project }) => project));
+    await storage.release(entries.flatMap(({ layers }) => layers));
+  });
   const images = new BuildCache(store, 'image', async () => {});
   const history = new BuildHistory(store, secrets);
   await Promise.all([pulls.open(), uploads.load(), steps.load(), images.load(), history.load()]);
@@ -25,14 +30,20 @@ export async function composeBuilds(core: CoreServices): Promise<Feature<BuildSe
   config.onChange(() => queue.advance());
   const parts = { ...core, pulls, uploads, steps, images, history, queue, gateNotes: new GateNotes(audit) };
   const leftovers = new Leftovers(parts);
-  const builds = new Builds({ ...parts, leftovers });
-  catalogue.onRemove(() => leftovers.collect());
+  const builds = new Builds({ ...parts, leftovers, warmSteps });
+  catalogue.onRemove(async ({ project, id }, { snapshot }) => {
+    if (snapshot || !catalogue.find(project, id)) await warmSteps.drop([project]);
+    await leftovers.collect();
+  });
   return {
     services: { builds, buildHistory: history, buildLeftovers: leftovers, uploads, uploadLinks: new UploadLinks() },
     async start() {
       await builds.recover();
       await leftovers.recover();
     },
-    close: () => builds.close(),
+    async close() {
+      await builds.close();
+      await warmSteps.drop();
+    },
   };
 }

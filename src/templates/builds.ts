@@ -18,11 +18,13 @@ import type { Leftovers } from './leftovers.ts';
 import { stepCount, uploadsOf } from './plan-schema.ts';
 import { publish, templateGone } from './publication.ts';
 import { templateOf } from './references.ts';
+import type { WarmSteps } from './warm-steps.ts';
 
 export interface BuildsParts extends EngineParts {
   audit: AuditLog;
   history: BuildHistory;
   leftovers: Leftovers;
+  warmSteps: WarmSteps;
   log: Logger;
 }
 
@@ -179,6 +181,7 @@ export class Builds {
     const basics = { parts, caller, dialect, log, signal, terms: () => this.termsFor(caller, order) };
     const job: Job = {
       ...{ ...basics, template, force, pull, benches: new Benches(basics) },
+      progress: { hasHit: false },
       defer: (release) => void releases.push(release),
       used(cache, key) {
         used.push([cache, key]);
@@ -210,6 +213,10 @@ export class Builds {
       throw error;
     } finally {
       await this.#quietly(() => job.benches.close());
+      const { firstChanged } = job.progress;
+      const isLiving = template !== undefined && parts.catalogue.find(project, template) !== undefined;
+      if (firstChanged && isLiving && !signal.aborted)
+        void this.#quietly(() => parts.warmSteps.keep(project, firstChanged));
       for (const release of releases.reverse()) await this.#quietly(release);
       await this.#quietly(() => this.#parts.leftovers.collect());
     }

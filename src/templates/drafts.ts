@@ -28,7 +28,7 @@ export async function homeOf(runner: StepRunner, draft: Draft): Promise<string> 
   const perform = async (bench: Workbench) => (await (await bench.call('ensureUser', { user })).result()).home;
   return (
     HOMES.get(user) ??
-    (await runner.apply(draft.environment.image, { recipe: ['home', user], onlyLooks: true, perform })).facts
+    (await runner.apply(draft.environment.image, { recipe: ['home', user], leavesNoLayer: () => true, perform })).facts
   );
 }
 

@@ -17,6 +17,7 @@ import type { GateNotes } from './gate-notes.ts';
 import type { Pulls } from './oci/pulls.ts';
 import type { StepQueue } from './step-queue.ts';
 import type { Uploads } from './uploads.ts';
+import type { WarmStep } from './warm-steps.ts';
 
 export interface EngineParts {
   config: LiveConfig;
@@ -51,6 +52,8 @@ export interface Job {
   pull: boolean;
   log: BuildLog;
   benches: Benches;
+  /** `firstChanged` is the first step that had to be run after one that was cached. */
+  progress: { hasHit: boolean; firstChanged?: WarmStep };
   signal: AbortSignal;
   /** As they are now: the config may be reloaded, or the key revoked, while the build runs. */
   terms(): BuildTerms;

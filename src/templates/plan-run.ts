@@ -44,7 +44,7 @@ export class PlanRun {
     for (const stage of this.#plan.stages) {
       let draft = await this.#at(stage, async (runner) => {
         const opened = await withRoomForLayers(runner, await sources.open(runner, stage.source));
-        const fit = this.#job.dialect === 'e2b' ? await fitForCommands(runner, opened) : opened;
+        const fit = this.#job.dialect === 'e2b' && !opened.origin ? await fitForCommands(runner, opened) : opened;
         // Whatever had to be fetched or made has announced the step by now.
         runner.announce(true);
         return fit;

@@ -8,14 +8,22 @@ import { type StepRunner, stacked } from './step-runner.ts';
 /** The rest is left for one step's mounts, and for the snapshots of sandboxes. */
 const SQUASH_AT_LAYERS = MAX_LAYERS - 20;
 
+interface Findings {
+  user: string | undefined;
+  lacks: string[];
+  unchanged: boolean | undefined;
+  replacesTop: boolean;
+}
+
 async function prepare(runner: StepRunner, draft: Draft, skipUser: boolean): Promise<Draft & { lacks: string[] }> {
   const { image, workdir } = draft.environment;
   const defaultUser = skipUser ? undefined : draft.environment.user;
-  const { layers, facts } = await runner.apply(image, {
+  const { layers, facts } = await runner.apply<Findings>(image, {
     recipe: ['prepare', skipUser, defaultUser, workdir],
     mayContinue: !skipUser,
-    async perform(bench, replacesTop) {
-      const found = await (await bench.call('prepareImage', { skipUser, defaultUser })).result();
+    leavesNoLayer: ({ unchanged }) => unchanged === true,
+    async perform(bench, continues) {
+      const found = await (await bench.call('prepareImage', { skipUser, defaultUser, workdir })).result();
       if (found.foreign) {
         throw new StockadeError('unsupported', `The image's programs are for ${found.foreign}, and cannot run here`, {
           hint: `Use an image for ${process.arch}.`,
@@ -23,8 +31,7 @@ async function prepare(runner: StepRunner, draft: Draft, skipUser: boolean): Pro
       }
       const user = found.defaultUser ?? defaultUser;
       if (user !== undefined) await (await bench.call('ensureUser', { user })).result();
-      if (workdir !== undefined) await (await bench.call('ensureDirectory', { path: workdir })).result();
-      return { user, lacks: found.lacks, replacesTop };
+      return { user, lacks: found.lacks, unchanged: found.unchanged, replacesTop: continues && !found.unchanged };
     },
   });
   const under = facts.replacesTop ? { ...image, layers: image.layers.slice(0, -1) } : image;
@@ -34,7 +41,7 @@ async function prepare(runner: StepRunner, draft: Draft, skipUser: boolean): Pro
 
 /** A Dockerfile may add a `user` of its own, or give uid 1000 to another, so ours comes only at the end. */
 export async function fitForCommands(runner: StepRunner, draft: Draft): Promise<Draft> {
-  return draft.isPrepared ? draft : prepare(runner, draft, runner.job.dialect === 'docker');
+  return draft.isPrepared ? draft : prepare(runner, draft, runner.job.dialect === 'docker' && !draft.origin);
 }
 
 export async function fitForSandboxes(runner: StepRunner, draft: Draft): Promise<Draft> {

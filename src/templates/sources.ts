@@ -64,7 +64,8 @@ async function fromTemplate({ job }: StepRunner, found: Found): Promise<Draft> {
   enforce(job.terms().policy, { type: 'use-image', origins: found.version.environment.origins });
   const { environment } = (await parts.catalogue.ready(found)).version;
   job.defer(parts.storage.hold(partsOf(environment.image)));
-  return { environment, variables: environment.env, isPrepared: true, origin: environment };
+  // A built-in image works as it is, but once it has been through the same hands the finish seldom has anything to add.
+  return { environment, variables: environment.env, isPrepared: !found.template.builtIn, origin: environment };
 }
 
 /** E2B takes neither the user nor the directory from an image. */

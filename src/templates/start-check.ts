@@ -16,7 +16,7 @@ export async function checkStart(runner: StepRunner, environment: Environment): 
     recipe: ['start', commands, env],
     access: 'network',
     env,
-    onlyLooks: true,
+    leavesNoLayer: () => true,
     async perform({ sandbox }) {
       runner.note('info', 'Trying the start and ready commands');
       const onOutput = (bytes: Buffer): void => log.output('data', bytes);

@@ -11,8 +11,8 @@ import type { Job } from './job.ts';
 export interface Work<Facts> extends Pick<BenchTerms, 'access' | 'env'> {
   /** All that the outcome depends on, besides the image and the policy. Only its hash is kept. */
   recipe: unknown[];
-  /** What it changes is thrown away. */
-  onlyLooks?: boolean;
+  /** If so, whatever it changed is thrown away. */
+  leavesNoLayer?(facts: Facts): boolean;
   /** Runs on a miss, before the workbench opens. */
   prepare?(): Promise<VolumeMount[]>;
   /** It may go on in the workbench that made the image's top layer, if that is still open. */
@@ -63,6 +63,7 @@ export class StepRunner {
   }
 
   finish(): void {
+    if (this.#hasHit && !this.#isAnnounced) this.job.progress.hasHit = true;
     this.announce(this.#hasHit);
   }
 
@@ -81,7 +82,7 @@ export class StepRunner {
       const bench = kept ?? (await benches.open(image, { ...work, volumes }));
       try {
         const facts = await work.perform(bench, kept !== undefined);
-        if (work.onlyLooks) return { layers: [], facts };
+        if (work.leavesNoLayer?.(facts)) return { layers: [], facts };
         if (work.access || kept) await (await bench.call('unconfigure', {})).result();
         const { layer, bytes, release } = await bench.commit();
         defer(release);
@@ -96,7 +97,7 @@ export class StepRunner {
 
   /** A parent is known by its layers' ids, so whatever is made anew makes all that follows it miss. */
   async cached<Facts>(image: Image, recipe: unknown[], make: () => Promise<Outcome<Facts>>): Promise<Outcome<Facts>> {
-    const { parts, caller, defer, used, template } = this.job;
+    const { parts, caller, defer, used, template, progress } = this.job;
     const { project } = caller;
     const key = sha256(JSON.stringify([RECIPES_VERSION, image.base, image.layers, recipe]));
     const hit = this.#options.force || this.job.force ? undefined : parts.steps.get(project, key);
@@ -106,6 +107,7 @@ export class StepRunner {
       await used(parts.steps, key);
       return { layers: hit.layers, facts: hit.facts as Facts };
     }
+    if (progress.hasHit) progress.firstChanged ??= { image, policy: this.job.terms().policy };
     await parts.storage.requireRoom(project, 0);
     const { layers, facts } = await this.inTurn(make);
     await parts.steps.put({ project, key, layers, facts }, template);
