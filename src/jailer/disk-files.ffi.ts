@@ -6,7 +6,7 @@ const lseek = libcCall('lseek', 'long', 'int, long, int');
 const copyRange = offThread('copy_file_range', 'long', 'int, void*, int, void*, size_t, unsigned int');
 const syncRange = offThread('sync_file_range', 'int', 'int, long, long, unsigned int');
 const fadvise = offThread('posix_fadvise', 'int', 'int, long, long, int');
-const ioctlOffThread = offThread('ioctl', 'int', 'int, unsigned long, void*');
+export const ioctlOffThread = offThread('ioctl', 'int', 'int, unsigned long, void*');
 
 const SEEK = { DATA: 3, HOLE: 4 };
 const FADV = { SEQUENTIAL: 2, DONTNEED: 4 };

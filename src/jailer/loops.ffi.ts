@@ -1,11 +1,10 @@
 import { closeSync, fstatSync, openSync, readdirSync } from 'node:fs';
 import { errnoOf, tolerating } from '../core/errors.ts';
-import { ioctl, offThread } from '../core/libc.ffi.ts';
+import { ioctl } from '../core/libc.ffi.ts';
+import { ioctlOffThread } from './disk-files.ffi.ts';
 
 const LOOP = { GET_STATUS64: 0x4c05, CONFIGURE: 0x4c0a, CTL_GET_FREE: 0x4c82 };
 const LO_FLAGS = { AUTOCLEAR: 4, DIRECT_IO: 16 };
-
-const ioctlOffThread = offThread('ioctl', 'int', 'int, unsigned long, void*');
 
 /** While `fd` is open, the device stays what it is. */
 export interface Loop {

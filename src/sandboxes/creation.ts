@@ -1,6 +1,6 @@
 import { type Caller, requireRole } from '../access/caller.ts';
 import { choosePolicy } from '../access/policy-choice.ts';
-import type { Environment } from '../catalogue/template.ts';
+import type { Environment, Found } from '../catalogue/template.ts';
 import { StockadeError } from '../core/errors.ts';
 import { newSandboxId, randomHex } from '../core/ids.ts';
 import { enforce } from '../policy/decide.ts';
@@ -14,6 +14,10 @@ import type { StartCommands } from './start-command.ts';
 
 /** What a sandbox is made from. */
 export type Origin = Pick<SandboxRecord, 'template' | 'alias' | 'version' | 'environment'>;
+
+export function originOf({ template, version }: Found): Origin {
+  return { template: template.id, alias: template.name, version: version.id, environment: version.environment };
+}
 
 /** No two sandboxes share any of this, whatever else one has from the other. */
 export function newIdentity(): Pick<Draft, 'id' | 'epoch' | 'accessToken' | 'trafficToken'> {
@@ -49,8 +53,7 @@ export class Creation {
     const { catalogue } = this.#parts;
     requireRole(caller, 'runner', 'admin');
     const found = catalogue.resolve(caller.project, request.template);
-    const { template, version } = found;
-    const { snapshot } = version;
+    const { snapshot } = found.version;
     const inherited = {
       policy: request.policy ?? snapshot?.policy,
       network: { ...snapshot?.network, ...(snapshot ? whatIsAsked(request.network) : request.network) },
@@ -59,13 +62,7 @@ export class Creation {
     };
     this.policyFor(caller, inherited.policy);
     await catalogue.ready(found);
-    const origin = {
-      template: template.id,
-      alias: template.name,
-      version: version.id,
-      environment: version.environment,
-    };
-    return this.createFrom(caller, origin, { ...request, ...inherited }, signal);
+    return this.createFrom(caller, originOf(found), { ...request, ...inherited }, signal);
   }
 
   policyFor(caller: Caller, wanted: string | undefined): Policy {

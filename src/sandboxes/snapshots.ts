@@ -5,7 +5,7 @@ import { DEFAULT_TAG, type Environment, type Found } from '../catalogue/template
 import { StockadeError } from '../core/errors.ts';
 import { MAX_LAYERS, partsOf } from '../core/image.ts';
 import type { CreateRequest } from './create-request.ts';
-import type { Creation } from './creation.ts';
+import { type Creation, originOf } from './creation.ts';
 import type { LayerArchives } from './layer-archives.ts';
 import type { Lives } from './lives.ts';
 import type { Reboots } from './reboots.ts';
@@ -121,12 +121,7 @@ export class Snapshots {
     const sandbox = sandboxes.get(caller, id);
     const { record } = sandbox;
     const { template, version } = await catalogue.ready(catalogue.resolve(caller.project, reference));
-    const origin = {
-      template: template.id,
-      alias: template.name,
-      version: version.id,
-      environment: version.environment,
-    };
+    const origin = originOf({ template, version });
     const release = storage.hold(partsOf(origin.environment.image));
     try {
       if (record.paused?.cause === 'idle') await lives.wake({ sandbox, actor: caller.id, signal });
