@@ -92,7 +92,8 @@ export class Reboots {
         sandbox.deadlineMs = deadlineMs;
         sandbox.change(next);
       });
-      if (slot) await this.#sandboxes.halt(former);
+      // If it has ended meanwhile, the worker knows only the new epoch, and refuses the old.
+      if (slot) await this.#sandboxes.halt(former).catch((error) => error.code === 'denied' || Promise.reject(error));
       if (slot && record.disk) await store.sync();
     } finally {
       await release();
