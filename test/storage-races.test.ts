@@ -3,8 +3,9 @@ import { expect, onTestFinished, test } from 'vitest';
 import { instancePaths } from '../src/core/host-paths.ts';
 import { randomHex } from '../src/core/ids.ts';
 import { JailerClient } from '../src/jailer/client.ts';
-import { output, sandboxOn, slotOf, useServer } from './support/fixtures.ts';
-import { attempt } from './support/server.ts';
+import { auditOf, ofEachProcess, output, sandboxOn, slotOf, useServer } from './support/fixtures.ts';
+import { attempt, until } from './support/server.ts';
+import { groupOfSandbox } from './support/state.ts';
 import { volumeOn } from './support/volumes.ts';
 
 const server = useServer({
@@ -72,4 +73,31 @@ test.each([
     if (again) await attempt(sandbox, 'seq 6000 6020 | (cd fill; xargs touch); cat /dev/zero >>fill/6000');
   }
   expect(await output(sandbox, 'rm -r fill; sync; echo ok >note; cat note')).toBe('ok\n');
+});
+
+test('a reset succeeds if the old processes die in the middle of it', async () => {
+  const sandbox = await sandboxOn(server, { lifecycle: { onTimeout: 'pause' } });
+  const group = await groupOfSandbox(server, sandbox);
+  const pids = ofEachProcess('cgroup').filter(({ text }) => text.includes(group));
+  process.kill(server.jailerPid, 'SIGSTOP');
+  const reset = server.api('POST', `/stockade/v1/sandboxes/${sandbox.sandboxId}/reset`, { body: { snapshot: 'base' } });
+  try {
+    await until(async () => (await auditOf(server, 'type=sandbox.reset')).length > 0, 'the reset to begin');
+    for (const { pid } of pids) process.kill(pid, 'SIGKILL');
+  } finally {
+    process.kill(server.jailerPid, 'SIGCONT');
+  }
+  expect((await reset).status).toBe(200);
+  expect(await output(sandbox, 'echo ok')).toBe('ok\n');
+});
+
+test("a warm slot runs nothing of a user's image, which could hold up every project's pool", async () => {
+  const source = await sandboxOn(server);
+  const shell = 'rm /bin/bash; printf "#!/bin/sh\\ntouch /tmp/ran" >/bin/bash; chmod 755 /bin/bash';
+  await output(source, shell, { user: 'root' });
+  await source.createSnapshot({ name: 'odd' });
+  await server.cli(['pools', 'set', 'odd', '1']);
+  await server.poolsFull();
+  expect((await server.api('GET', '/stockade/v1/server')).body.pools).toMatchObject([{ ready: 1 }]);
+  expect(await (await sandboxOn(server, { template: 'odd' })).files.exists('/tmp/ran')).toBe(false);
 });

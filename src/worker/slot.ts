@@ -3,7 +3,7 @@ import type { Egress } from '../channel/gate-link.ts';
 import { GuestCall } from '../channel/guest-call.ts';
 import { CHANNEL_VERSION, type GuestSettings, type Operation, type Requests } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
-import { GUEST_USER } from '../core/host-paths.ts';
+import { GUEST_BUNDLE, GUEST_USER } from '../core/host-paths.ts';
 import type { Image } from '../core/image.ts';
 import { MiB } from '../core/units.ts';
 import type { SlotLimits, SlotShape } from '../jailer/requests.ts';
@@ -11,6 +11,8 @@ import type { Limits, Policy } from '../policy/policy.ts';
 import type { Mounts } from './seam.ts';
 
 const WARM_UP_TIMEOUT_MS = 60_000;
+const SHELL_COMMAND = ['/bin/bash', '-l', '-c', 'echo'] as const;
+const OWN_COMMAND = [`${GUEST_BUNDLE}/lib/ld.so`, '--version'] as const;
 
 /** What is fixed at boot. A warm slot serves any sandbox of the same shape. */
 export function shapeOf({ image, volumes, shown }: Mounts, { filesystem }: Policy, limits: Limits): SlotShape {
@@ -66,8 +68,9 @@ export class Slot {
 
   /** Runs one command, so that the first real one finds the agent's code compiled and the shell's files looked up. */
   async warmUp({ layers }: Image): Promise<void> {
-    // A profile that is not ours may do anything, and nobody has asked for that yet.
-    const config = { cmd: '/bin/bash', args: [...(layers.length > 0 ? [] : ['-l']), '-c', 'echo'], envs: {} };
+    // A shell that is not ours may do anything, and nobody has asked for that yet.
+    const [cmd, ...args] = layers.length > 0 ? OWN_COMMAND : SHELL_COMMAND;
+    const config = { cmd, args, envs: {} };
     const call = this.#call('start', { user: GUEST_USER.name, config, stdin: false, timeoutMs: WARM_UP_TIMEOUT_MS });
     try {
       while ((await call.next()).kind !== 'done');
