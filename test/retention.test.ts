@@ -1,8 +1,9 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
-import { Sandbox } from 'e2b';
+import { Sandbox, Volume } from 'e2b';
 import { describe, expect, test } from 'vitest';
 import { auditOf, output, ownServer, sandboxOn, useServer } from './support/fixtures.ts';
 import { until } from './support/server.ts';
+import { pointAt } from './support/volumes.ts';
 
 const MiB = 2 ** 20;
 const CONFIG = `
@@ -75,6 +76,49 @@ describe('df and prune', () => {
     expect((await prune({ targets: ['snapshots'], dryRun: true })).freedBytes).toBe(snapshots.bytes);
     expect((await cli('prune', '--snapshots')).stdout).toMatch(/^Freed [34]\d(\.\d+)?MiB\.$/m);
     expect((await df()).snapshots).toMatchObject({ count: 0, bytes: 0 });
+  });
+
+  test("reading a volume's content adds no running sandbox", async () => {
+    const { df, sdk } = await newProject();
+    pointAt(server);
+    await (await Volume.create('data', sdk)).writeFile('/note', 'n');
+    expect(await df()).toMatchObject({ running: { count: 0 }, volumes: { count: 1 } });
+  });
+
+  test('a cold snapshot counts under cold storage, and its copy goes with it', async () => {
+    const { id, create, df, prune, key } = await newProject();
+    const sandbox = await create();
+    await fill(sandbox, 'big', 2);
+    const { snapshotId } = await sandbox.createSnapshot();
+    expect((await admin('POST', '/cold-snapshots', { snapshot: snapshotId }, key)).status).toBeLessThan(300);
+    const { snapshots, cold } = await df();
+    expect([snapshots.bytes, cold.count, cold.bytes > 2 * MiB]).toEqual([0, 1, true]);
+    expect((await admin('PUT', `/projects/${id}`, {})).body.inUse.storageBytes).toBe(cold.bytes);
+    expect(await prune({ targets: ['snapshots'] })).toMatchObject({ freedColdBytes: cold.bytes, failed: [] });
+    expect((await df()).cold.count).toBe(0);
+  });
+
+  test('a plain prune takes caches and unnamed templates, and nothing that a user made', async () => {
+    const { id, build, create, df, cli, sdk } = await newProject();
+    await build('echo named > /made', '--tag', 'kept');
+    await build('echo unnamed > /made');
+    await Volume.create('data', sdk);
+    await (await create()).pause();
+    const before = await df();
+    expect(before).toMatchObject({ templates: { count: 2 }, paused: { count: 1 }, volumes: { count: 1 } });
+    const { freedBytes, items } = JSON.parse((await cli('prune', '--json')).stdout);
+    expect(new Set(items.map(({ kind }) => kind))).toEqual(new Set(['templates', 'cache']));
+    expect(freedBytes).toBe(before.templates.reclaimableBytes + before.cache.reclaimableBytes);
+    expect(await df()).toMatchObject({
+      templates: { count: 1 },
+      cache: { count: 0 },
+      paused: { count: 1 },
+      volumes: { count: 1 },
+    });
+    expect(await output(await create({ template: 'kept' }), 'cat /made')).toBe('named\n');
+    expect(await auditOf(server, `project=${id}&type=storage.prune`)).toMatchObject([
+      { details: { counts: { templates: 1 } } },
+    ]);
   });
 
   test("a project sees and prunes only its own, and an operator another's only by naming it", async () => {
@@ -197,21 +241,51 @@ describe('expiry', () => {
     const [deletion] = await auditOf(server, `project=${id}&type=template.delete`);
     expect(deletion.message).toContain('it was unused for 2s (retention.snapshots of the policy brief)');
   });
+
+  test('caches and unnamed templates expire once a reload says so, and a named template still boots', async () => {
+    const { id, build, create, df } = await newProject();
+    await build('echo named > /made', '--tag', 'kept');
+    await build('echo unnamed > /made');
+    const days = ({ usedAt, expiresAt }) => (Date.parse(expiresAt) - Date.parse(usedAt)) / 86_400_000;
+    expect(new Set((await df()).cache.items.map(days))).toEqual(new Set([14]));
+    writeFileSync(server.configPath, `${CONFIG}storage: { caches: 1s, unnamedTemplates: 1s }`);
+    expect((await server.cli(['reload'])).status).toBe(0);
+    await until(
+      async () => ((usage) => usage.cache.count === 0 && usage.templates.count === 1)(await df()),
+      'the expiry',
+    );
+    expect((await auditOf(server, `project=${id}&type=storage.prune`))[0].message).toContain(
+      'unused for 1s (storage.caches)',
+    );
+    expect(await output(await create({ template: 'kept' }), 'cat /made')).toBe('named\n');
+  });
 });
 
 test('a storage quota refuses what would pass it, and names the fix', async () => {
-  const { id, create, prune } = await newProject();
+  const { id, create, sdk, prune } = await newProject();
   const set = async (size) => (await server.cli(['projects', 'set', id, '--storage', size])).stdout;
   expect(await set('30MiB')).toContain('0B of 30MiB');
   const sandbox = await create();
   await fill(sandbox, 'big', 20);
   await sandbox.createSnapshot();
   const refusal = new RegExp(`storage quota of project "${id}" is 30MiB.*stockade prune.*projects set ${id} --storage`);
-  for (const store of [() => sandbox.createSnapshot()]) await expect(store()).rejects.toThrow(refusal);
+  for (const store of [() => sandbox.createSnapshot(), () => Volume.create('data', sdk)])
+    await expect(store()).rejects.toThrow(refusal);
   await prune({ targets: ['snapshots'] });
   await sandbox.createSnapshot();
   await set('1MiB');
   await expect(sandbox.pause()).rejects.toThrow('storage quota');
   expect(await set('none')).not.toContain(' of ');
   await sandbox.pause();
+});
+
+test("a storage quota counts a paused sandbox's disk as it is at each pause", async () => {
+  const { create } = await newProject({ maxStorageBytes: 30 * MiB });
+  const [growing, other] = [await create(), await create()];
+  await growing.pause();
+  await other.createSnapshot();
+  await growing.connect();
+  await fill(growing, 'big', 40);
+  await growing.pause();
+  await expect(other.pause()).rejects.toThrow('storage quota');
 });

@@ -4,11 +4,13 @@ import { promisify } from 'node:util';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { tryLockOpen } from '../core/file-lock.ffi.ts';
 import { Turns } from '../core/turns.ts';
+import { MiB } from '../core/units.ts';
 import {
   abandonFilesystem,
   copySparse,
   dropCache,
   freezeFilesystem,
+  settleFilesystem,
   syncFilesystem,
   thawFilesystem,
 } from './disk-files.ffi.ts';
@@ -18,6 +20,11 @@ import { detach, MS, mountOffThread } from './mounts.ffi.ts';
 /** `discard` gives the space of deleted files back to the host. */
 const OPTIONS = 'discard,noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro';
 const RELEASE_TIMEOUT_MS = 60_000;
+/**
+ * Freezing a filesystem stops only its writers, but waits some 40 ms for the kernel's grace periods. Up to this size it
+ * is quicker for all, readers too, to stop the processes.
+ */
+const SMALL_DISK_BYTES = 48 * MiB;
 const MAX_REMEMBERED_DEVICES = 16_384;
 
 /** Closing the last descriptor on a filesystem unmounts it, which waits on the disk. */
@@ -27,6 +34,8 @@ export const closeOffThread = promisify(fs.close);
 export interface Disk {
   path: string;
   filesystem?: number;
+  /** Runs `task` while all who can write to it are stopped. It gives false if they did not stay so. */
+  whileStopped?(task: () => Promise<void>): Promise<boolean>;
 }
 
 /**
@@ -38,7 +47,8 @@ export class Disks {
   /** A link for each disk that is frozen, so that the next jailer can thaw it. */
   readonly #frozenDir: string;
   readonly #devices = new Map<number, string>();
-  readonly #turns = new Turns<string>();
+  /** By inode, since a kept disk has two names. */
+  readonly #turns = new Turns<number>();
 
   constructor(runDir: string) {
     this.#scratchDir = `${runDir}/mounts`;
@@ -74,7 +84,7 @@ export class Disks {
     await mountLoop(loop, target, MS.NODEV, OPTIONS);
   }
 
-  /** A layer was copied from a frozen filesystem, so its journal is empty. */
+  /** A layer was copied with nothing in its journal. */
   async mountLayer(path: string, target: string): Promise<void> {
     await mountLoop(
       await withFile(path, 'r', attachLoop),
@@ -89,8 +99,10 @@ export class Disks {
   }
 
   /** Drops what the disk has not yet written, unless its file has another name, under which it is kept. */
-  abandon({ path, filesystem }: Disk): Promise<void> {
-    return this.#turns.run(path, async () => {
+  async abandon({ path, filesystem }: Disk): Promise<void> {
+    const stats = fs.statSync(path, { throwIfNoEntry: false });
+    if (!stats) return;
+    await this.#turns.run(stats.ino, async () => {
       if (filesystem !== undefined && fs.statSync(path).nlink === 1) await abandonFilesystem(filesystem);
     });
   }
@@ -110,11 +122,16 @@ export class Disks {
     const copying = async (filesystem: number, file: number): Promise<void> => {
       // Most of the writing is thereby done before anyone has to wait.
       await syncFilesystem(filesystem);
-      admit(fs.fstatSync(file).blocks * 512);
-      await whileFrozen(filesystem, file);
+      const bytes = fs.fstatSync(file).blocks * 512;
+      admit(bytes);
+      const quickly = (): Promise<void> => settleFilesystem(filesystem).then(() => copySparse(file, to));
+      if (bytes > SMALL_DISK_BYTES || !(await disk.whileStopped?.(quickly))) {
+        fs.ftruncateSync(to);
+        await whileFrozen(filesystem, file);
+      }
       await dropCache(file);
     };
-    return this.#turns.run(disk.path, () =>
+    return this.#turns.run(fs.statSync(disk.path).ino, () =>
       withFile(disk.path, 'r', (file) => this.#using(disk, (filesystem) => copying(filesystem, file))),
     );
   }

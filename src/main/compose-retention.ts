@@ -17,13 +17,13 @@ export async function composeRetention(
 ): Promise<Feature<StorageServices>> {
   const { audit, catalogue, config, log, storage, store } = core;
   const scrubber = new Scrubber(store, log);
-  const lower = Object.assign({ volumes: { all: () => [] }, archive: { cold: { bytesOf: () => 0 } } }, core);
-  const inventory = new Inventory(lower);
+  const inventory = new Inventory(core);
   const logs = new Logs(core, scrubber);
-  const usage = new Usage(lower, inventory);
+  const usage = new Usage(core, inventory);
   storage.requireRoom = (project, bytes) => usage.requireRoom(project, bytes);
   audit.subscribe(({ type, sandbox }) => {
     if (type === 'session.delete') scrubber.soon();
+    if (type.startsWith('secret.')) scrubber.secretsSoon();
     if (type !== 'sandbox.end' || !sandbox) return;
     scrubber.soon();
     noteLastUse(core, sandbox);
@@ -34,13 +34,13 @@ export async function composeRetention(
     config.current.policies.map(({ retention }) => retention[key]);
   const ofStorage = (key: 'cachesMs' | 'unnamedTemplatesMs') => () => [config.current.storage[key]];
   const passes: Record<string, Pass> = {
-    'paused sandboxes': expiring(core, ofPolicies('pausedMs'), () => inventory.sandboxes()),
+    'paused sandboxes': expiring(core, ofPolicies('pausedMs'), (wanted) => inventory.sandboxes(wanted)),
+    snapshots: expiring(core, ofPolicies('snapshotsMs'), (wanted) => inventory.snapshots(wanted)),
+    'unnamed templates': expiring(core, ofStorage('unnamedTemplatesMs'), (wanted) => inventory.templates(wanted)),
+    caches: expiring(core, ofStorage('cachesMs'), (wanted) => inventory.caches(wanted)),
     sessions: expiring(core, ofPolicies('pausedMs'), () => inventory.sessions()),
-    snapshots: expiring(core, ofPolicies('snapshotsMs'), () => inventory.snapshots()),
     history: expiring(core, ofPolicies('historyMs'), () => inventory.ofSessions('history')),
     objects: expiring(core, ofPolicies('historyMs'), () => inventory.ofSessions('objects')),
-    'unnamed templates': expiring(core, ofStorage('unnamedTemplatesMs'), () => inventory.templates()),
-    caches: expiring(core, ofStorage('cachesMs'), () => inventory.caches()),
     logs: (signal) => logs.expire(signal),
   };
   let schedules: Schedule[] = [];

@@ -5,7 +5,7 @@ import type { Storage } from '../catalogue/storage.ts';
 import type { Template, Version } from '../catalogue/template.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import type { Pools } from '../sandboxes/pools.ts';
-import type { Sandbox } from '../sandboxes/sandbox.ts';
+import type { Pause, Sandbox, SandboxRecord } from '../sandboxes/sandbox.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
 import type { Sessions } from '../sessions/sessions.ts';
 import { imageSizes } from '../setup/image-sizes.ts';
@@ -36,6 +36,11 @@ export interface Survey {
   sizes: Sizes;
 }
 
+/** Asked before an item is described, which costs far more. */
+export type Wanted = (usedAtMs: number | undefined, kept: Period | undefined, project: string) => boolean;
+
+const ALL: Wanted = () => true;
+
 /** All that is stored, whoever keeps it, in one shape. */
 export class Inventory {
   readonly #parts: InventoryParts;
@@ -45,23 +50,14 @@ export class Inventory {
   }
 
   async survey(): Promise<Survey> {
-    const { storage, volumes, builtIns } = this.#parts;
+    const { storage, builtIns } = this.#parts;
     const stored = await storage.list();
     const names = new Map([...builtIns.current()].map(([name, base]) => [base, name]));
     const bases = new Set([...names.keys(), ...stored.flatMap(({ kind, id }) => (kind === 'base' ? id : []))]);
     const sizes = new Map([...stored.map(({ id, bytes }) => [id, bytes] as const), ...Object.entries(imageSizes())]);
     const items: Item[] = [
       ...[...bases].map((id): Item => ({ kind: 'built-in', id, name: names.get(id), parts: [id] })),
-      ...this.templates(),
-      ...this.snapshots(),
-      ...this.sandboxes().sort((a, b) => a.kind.localeCompare(b.kind)),
-      ...this.sessions(),
-      ...volumes
-        .all()
-        .map(({ id, stored, project, name }): Item => ({ kind: 'volumes', id, name, project, parts: [stored] })),
-      ...this.ofSessions('history'),
-      ...this.ofSessions('objects'),
-      ...this.caches(),
+      ...this.owned(),
     ];
     const named = new Set(items.flatMap(({ parts }) => parts));
     for (const { kind, id, used, foreign } of stored) {
@@ -77,14 +73,37 @@ export class Inventory {
     return { items, sizes };
   }
 
-  templates(): Item[] {
+  /** What one project keeps, or all do. */
+  owned(only?: string): Item[] {
+    const wanted: Wanted = (_, __, project) => (only ?? project) === project;
+    const isOwn = ({ project }: Item): boolean => (only ?? project) === project;
+    return [
+      ...this.templates(wanted),
+      ...this.snapshots(wanted),
+      ...this.sandboxes(wanted).sort((a, b) => a.kind.localeCompare(b.kind)),
+      ...this.sessions().filter(isOwn),
+      ...this.#parts.volumes
+        .all()
+        .filter(({ project }) => wanted(undefined, undefined, project))
+        .map(({ id, stored, project, name }): Item => ({ kind: 'volumes', id, name, project, parts: [stored] })),
+      ...this.ofSessions('history').filter(isOwn),
+      ...this.ofSessions('objects').filter(isOwn),
+      ...this.caches(wanted),
+    ];
+  }
+
+  templates(wanted = ALL): Item[] {
     const { catalogue, config } = this.#parts;
     const kept = period(config.current.storage.unnamedTemplatesMs, 'storage.unnamedTemplates');
     const describe = this.#describer('templates');
     const items: Item[] = [];
     for (const template of catalogue.all()) {
       for (const version of template.versions) {
-        if (version.snapshot) continue;
+        if (
+          version.snapshot ||
+          !wanted(version.usedAtMs, template.name === undefined ? kept : undefined, template.project)
+        )
+          continue;
         const item = describe(template, version);
         items.push(template.name === undefined ? Object.assign(item, { target: 'unused', kept }) : item);
       }
@@ -92,14 +111,15 @@ export class Inventory {
     return items;
   }
 
-  snapshots(): Item[] {
+  snapshots(wanted = ALL): Item[] {
     const { catalogue, archive } = this.#parts;
     const periods = this.#periods('snapshots');
     const describe = this.#describer('snapshots');
     const items: Item[] = [];
     for (const template of catalogue.all()) {
       for (const version of template.versions) {
-        if (!version.snapshot) continue;
+        if (!version.snapshot || !wanted(version.usedAtMs, periods.get(version.snapshot.policy), template.project))
+          continue;
         const { sandbox: id, metadata, policy } = version.snapshot;
         const item = describe(template, version);
         const coldBytes = archive.cold.bytesOf(version.id);
@@ -111,9 +131,13 @@ export class Inventory {
     return items;
   }
 
-  sandboxes(): Item[] {
+  sandboxes(wanted = ALL): Item[] {
     const periods = this.#periods('paused');
-    return this.#parts.sandboxes.all().map((sandbox) => this.#ofSandbox(sandbox, periods));
+    return this.#parts.sandboxes
+      .all()
+      .filter(({ record }) => !servesVolume(record))
+      .filter(({ record }) => wanted(pauseOf(record)?.atMs, periods.get(record.policy.name), record.project))
+      .map((sandbox) => this.#ofSandbox(sandbox, periods));
   }
 
   sessions(): Item[] {
@@ -151,14 +175,17 @@ export class Inventory {
     });
   }
 
-  caches(): Item[] {
+  caches(wanted = ALL): Item[] {
     const { storage, config } = this.#parts;
     const kept = period(config.current.storage.cachesMs, 'storage.caches');
     return [...storage.caches].flatMap(([name, cache]) =>
-      cache.entries().map(({ project, layers, bytes, usedAtMs }, index): Item => {
-        const id = layers.at(-1) ?? `${name}-${index + 1}`;
-        return { kind: 'cache', id, name, project, parts: layers, bytes, usedAtMs, target: 'unused', kept };
-      }),
+      cache
+        .entries()
+        .filter(({ usedAtMs, project }) => wanted(usedAtMs, kept, project))
+        .map(({ project, layers, bytes, usedAtMs }, index): Item => {
+          const id = layers.at(-1) ?? `${name}-${index + 1}`;
+          return { kind: 'cache', id, name, project, parts: layers, bytes, usedAtMs, target: 'unused', kept };
+        }),
     );
   }
 
@@ -188,6 +215,7 @@ export class Inventory {
         name,
         project,
         parts: cold ? [] : environment.image.layers,
+        base: environment.image.base,
         usedAtMs,
         isNeeded: () =>
           version.usedAtMs !== usedAtMs ||
@@ -203,16 +231,17 @@ export class Inventory {
   #ofSandbox(sandbox: Sandbox, periods: Map<string, Period | undefined>): Item {
     const { sandboxes } = this.#parts;
     const { record } = sandbox;
-    const { id, project, metadata, policy, environment, disk, paused, purpose: name } = record;
+    const { id, project, metadata, policy, environment, disk, purpose: name } = record;
+    const paused = pauseOf(record);
     const item = {
       id,
       name,
       project,
       parts: [...environment.image.layers, ...(disk ? [disk] : [])],
+      base: environment.image.base,
       sandbox: { id, metadata },
     };
-    // To its caller, one that paused for idleness is running, and its deadline stands.
-    if (!paused || paused.cause === 'idle') return { ...item, kind: 'running' };
+    if (!paused) return { ...item, kind: 'running' };
     // A frozen one is kept for someone to look at.
     const isNeeded = (): boolean => record.paused?.atMs !== paused.atMs || Boolean(record.frozen || sandbox.gone);
     const end = async (detail: string): Promise<boolean> =>
@@ -227,6 +256,14 @@ export class Inventory {
       remove: (_, why) => sandboxes.change(sandbox, () => end(why)),
     };
   }
+}
+
+/** Such a workbench stores nothing of its own. */
+const servesVolume = ({ purpose, volumes }: SandboxRecord): boolean => purpose !== undefined && volumes.length > 0;
+
+/** To its caller, one that paused for idleness is running, and its deadline stands. */
+function pauseOf({ paused }: SandboxRecord): Pause | undefined {
+  return paused?.cause === 'idle' ? undefined : paused;
 }
 
 function period(ms: number | undefined, setting: string): Period | undefined {

@@ -20,9 +20,13 @@ export interface BlobsParts {
 const PURPOSE: Purpose = { name: 'object storage', section: 'objects' };
 const REMOVALS_AT_ONCE = 8;
 
-export function embeddedStore(stateDir: string): ObjectStore {
+export function embeddedStore(stateDir: string, reserveBytes = 0): ObjectStore {
   mkdirSync(`${stateDir}/objects`, { recursive: true, mode: 0o700 });
-  return new DirectoryStore(`${stateDir}/objects`, "the data directory's state/objects", PURPOSE);
+  return new DirectoryStore(`${stateDir}/objects`, {
+    place: "the data directory's state/objects",
+    purpose: PURPOSE,
+    reserveBytes,
+  });
 }
 
 /** The content of objects. Each blob is named by an object's row or by the litter before it exists, so none is lost track of. */
@@ -39,7 +43,8 @@ export class Blobs {
 
   /** If the config now names another bucket, the operator has moved the objects there. */
   storeOf({ place }: BlobRow): ObjectStore {
-    const store = place === null ? embeddedStore(this.#parts.stateDir) : this.#bucket();
+    const { stateDir, config } = this.#parts;
+    const store = place === null ? embeddedStore(stateDir, config.current.host.reserve.diskBytes) : this.#bucket();
     if (store) return store;
     throw new StockadeError('unavailable', "The object is in a bucket that the server's config no longer names", {
       hint: 'Put it under objects.s3, and run "stockade reload".',

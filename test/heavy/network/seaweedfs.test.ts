@@ -1,19 +1,21 @@
-import { existsSync, writeFileSync } from 'node:fs';
+import { writeFileSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import { AwsClient } from 'aws4fetch';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { objectStoreContract } from '../../contract/object-store.ts';
-import { useServer } from '../../support/fixtures.ts';
+import { archive, deleteSnapshot, outputFrom, snapshotOf } from '../../support/archive.ts';
+import { ownServer, useServer } from '../../support/fixtures.ts';
 import { objectsContract, STORAGE_POLICIES } from '../../support/objects.ts';
 import { s3StoreOf } from '../../support/s3.ts';
 import { until } from '../../support/server.ts';
+import { stored } from '../../support/state.ts';
 import { useDaemon } from './host-programs.ts';
 
-/** Debian has no S3 server. `test/heavy/run` puts this one here if the host has micromamba. */
+/** Debian has no S3 server. `test/heavy/run` puts this one here. */
 const WEED = '/var/cache/stockade-test/seaweedfs/bin/weed';
 const ORIGIN = 'http://127.0.0.1:8333';
 
-describe.skipIf(!existsSync(WEED))('SeaweedFS', () => {
+describe('SeaweedFS', () => {
   const daemon = useDaemon('daemon', 'SIGKILL');
   const [accessKey, secretKey] = ['test-id', 'test/secret+key'];
   const env = { AWS_ACCESS_KEY_ID: accessKey, AWS_SECRET_ACCESS_KEY: secretKey };
@@ -46,6 +48,16 @@ describe.skipIf(!existsSync(WEED))('SeaweedFS', () => {
   describe("behind sessions' objects", () => {
     const server = useServer({ config: STORAGE_POLICIES + config.replace('coldStorage', 'objects'), env });
     objectsContract(server, async () => (await listed('list-type=2')) + (await listed('uploads')));
+  });
+
+  test("a server's snapshot goes there, comes back and is deleted", async () => {
+    const server = await ownServer({ config: `pools: []\n${config}`, env });
+    await snapshotOf(server, 'large', 'head -c 40M /dev/urandom >/large; sha256sum /large >/sum');
+    expect((await archive(server, 'large')).status).toBe(200);
+    expect([stored(server), await listed('list-type=2')]).toEqual([{}, 1]);
+    expect(await outputFrom(server, 'large', 'sha256sum -c /sum')).toBe('/large: OK\n');
+    await deleteSnapshot(server, 'large');
+    expect(await listed('list-type=2')).toBe(0);
   });
 
   test('a wrong secret key is refused', async () => {
