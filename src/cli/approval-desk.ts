@@ -1,7 +1,7 @@
 import type { Approval, WholeApproval } from '../approvals/approval.ts';
+import { ADMIN, type ApiClient } from '../client/api-client.ts';
 import { StockadeError } from '../core/errors.ts';
 import { Semaphore } from '../core/semaphore.ts';
-import { ADMIN, type ApiClient } from './api-client.ts';
 import type { Choice } from './approval-prompt.ts';
 import type { SharedTerminal } from './shared-terminal.ts';
 

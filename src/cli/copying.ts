@@ -1,12 +1,12 @@
 import { existsSync, lstatSync, mkdirSync, realpathSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
+import { ADMIN, type ApiClient } from '../client/api-client.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { jsonFrame } from '../core/frames.ts';
 import { terminalText } from '../core/terminal-text.ts';
 import { packTree } from '../core/tree-pack.ts';
 import { unpackTree } from '../core/tree-unpack.ts';
 import { say } from '../setup/progress.ts';
-import { ADMIN, type ApiClient } from './api-client.ts';
 
 export type Copy = ({ sandbox: string } | { volume: string }) & { source: string; destination: string; user?: string };
 

@@ -2,13 +2,13 @@ import type { ChildProcess } from 'node:child_process';
 import { openSync, readFileSync, realpathSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { ADMIN, ApiClient } from '../client/api-client.ts';
 import { API_SOCKET, configStamp, dataDirPaths, runningServer, type ServerNotice } from '../config/data-dir.ts';
 import { StockadeError, tolerating } from '../core/errors.ts';
 import { isAlive } from '../core/process-identity.ts';
 import { parseDurationMs } from '../core/units.ts';
 import { say } from '../setup/progress.ts';
 import { configFile, defaultDataDir, type Login, loginPath, savedLogins } from '../setup/user-files.ts';
-import { ADMIN, ApiClient } from './api-client.ts';
 
 export interface ServerOptions {
   dataDir?: string;

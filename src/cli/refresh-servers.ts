@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ImagesJson } from '../api/admin/image-routes.ts';
+import { ADMIN, type ApiClient } from '../client/api-client.ts';
 import { StockadeError } from '../core/errors.ts';
 import { isAlive } from '../core/process-identity.ts';
 import { FIRST_PROJECT } from '../core/roles.ts';
 import { terminalText } from '../core/terminal-text.ts';
 import { say } from '../setup/progress.ts';
 import { savedLogins } from '../setup/user-files.ts';
-import { ADMIN, type ApiClient } from './api-client.ts';
 import { clientOf, type LocalServer, localServers } from './find-server.ts';
 
 /** A pool stays short for as long as the host has no room. */

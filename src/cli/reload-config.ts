@@ -1,9 +1,9 @@
+import { ADMIN, type ApiClient } from '../client/api-client.ts';
 import { configStamp } from '../config/data-dir.ts';
 import { loadConfig } from '../config/load.ts';
 import { buildId, configFileOf } from '../config/reloading.ts';
 import { StockadeError } from '../core/errors.ts';
 import { say } from '../setup/progress.ts';
-import { ADMIN, type ApiClient } from './api-client.ts';
 
 /** Loads the server's file here, since the server may be a user who cannot read it. With `path`, it must be that file. */
 export async function reloadConfig(client: ApiClient, dataDir: string, path?: string): Promise<void> {

@@ -2,11 +2,11 @@ import { constants } from 'node:os';
 import { Writable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { callbackify } from 'node:util';
+import type { ApiClient } from '../client/api-client.ts';
 import { noEnd, type ProcessEvent, processEvents, sandboxHeaders } from '../client/commands.ts';
 import type { StockadeError } from '../core/errors.ts';
 import { terminalText } from '../core/terminal-text.ts';
 import { say } from '../setup/progress.ts';
-import type { ApiClient } from './api-client.ts';
 import { SharedTerminal } from './shared-terminal.ts';
 
 export interface CommandOptions {

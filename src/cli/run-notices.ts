@@ -1,7 +1,7 @@
 import type { Notice } from '../api/admin/sandbox-notices.ts';
 import type { Approval } from '../approvals/approval.ts';
+import { ADMIN, type ApiClient } from '../client/api-client.ts';
 import type { Frame } from '../core/frames.ts';
-import { ADMIN, type ApiClient } from './api-client.ts';
 import { ApprovalDesk, howToAnswer } from './approval-desk.ts';
 import type { SharedTerminal } from './shared-terminal.ts';
 

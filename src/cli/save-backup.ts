@@ -7,12 +7,12 @@ import type { BackupDone } from '../api/admin/archive-routes.ts';
 import { MAGIC } from '../archive/backup-format.ts';
 import type { Bytes } from '../blobs/byte-reader.ts';
 import { syncPath, writeDurably } from '../blobs/durable-file.ts';
+import { ADMIN } from '../client/api-client.ts';
 import { dataDirPaths, statePaths } from '../config/data-dir.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { randomHex } from '../core/ids.ts';
 import { formatBytes } from '../core/units.ts';
 import { say } from '../setup/progress.ts';
-import { ADMIN } from './api-client.ts';
 import { connect, dataDirOf, onlyLocalServer, runningClient, type ServerOptions } from './find-server.ts';
 
 async function toStdout(bytes: Bytes): Promise<void> {

@@ -1,10 +1,10 @@
 import type { IncomingMessage } from 'node:http';
 import type { Command } from 'commander';
 import type { ShelfJson } from '../api/admin/shelf-replies.ts';
+import { ADMIN, connectionLost } from '../client/api-client.ts';
 import { send } from '../core/frame-stream.ts';
 import { terminalText } from '../core/terminal-text.ts';
 import { formatBytes } from '../core/units.ts';
-import { ADMIN, connectionLost } from './api-client.ts';
 import { connect, type ServerOptions } from './find-server.ts';
 import { printList, shortTime } from './output.ts';
 

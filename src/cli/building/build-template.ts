@@ -1,9 +1,9 @@
 import { constants } from 'node:os';
 import type { BuildDone, BuildMessage, BuildRequestBody } from '../../api/admin/build-routes.ts';
+import { ADMIN, type ApiClient, connectionLost } from '../../client/api-client.ts';
 import { errnoOf, StockadeError } from '../../core/errors.ts';
 import type { Plan } from '../../dockerfile/plan.ts';
 import { userCacheDir } from '../../setup/user-files.ts';
-import { ADMIN, type ApiClient, connectionLost } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { BuildLog } from './build-log.ts';
 import { FileDigests } from './file-digests.ts';

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
+import { ADMIN, type ApiClient } from '../../client/api-client.ts';
 import { formatBytes } from '../../core/units.ts';
-import { ADMIN, type ApiClient } from '../api-client.ts';
 import type { ContextEntry, Entries } from './context-tree.ts';
 import type { FileDigests } from './file-digests.ts';
 import { packEntries } from './tree-archive.ts';

@@ -1,8 +1,8 @@
+import type { ApiClient } from '../../client/api-client.ts';
 import { Sessions } from '../../client/sessions.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { say } from '../../setup/progress.ts';
-import type { ApiClient } from '../api-client.ts';
 import { copyIn } from '../copying.ts';
 import { PLANT, SEED } from './guest-scripts.ts';
 import type { Repository } from './repository.ts';

@@ -1,10 +1,10 @@
 import type { PolicyGrants } from '../../api/admin/grant-routes.ts';
+import { ADMIN, type ApiClient } from '../../client/api-client.ts';
 import { Sessions } from '../../client/sessions.ts';
 import { StockadeError } from '../../core/errors.ts';
 import type { Session } from '../../core/session-shapes.ts';
 import { formatBytes, KiB } from '../../core/units.ts';
 import { say } from '../../setup/progress.ts';
-import { ADMIN, type ApiClient } from '../api-client.ts';
 import { terminalSize } from '../remote-command.ts';
 import type { AgentPlan, AgentRunOptions } from '../sessions/run-agent.ts';
 import type { AgentKind, Settings } from './agent-kind.ts';

@@ -1,11 +1,11 @@
 import type { Command } from 'commander';
 import type { Approval, WholeApproval } from '../../approvals/approval.ts';
 import type { ApprovalEvent } from '../../approvals/approvals.ts';
+import { ADMIN } from '../../client/api-client.ts';
 import { send } from '../../core/frame-stream.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { formatBytes, KiB } from '../../core/units.ts';
 import { say } from '../../setup/progress.ts';
-import { ADMIN } from '../api-client.ts';
 import { ApprovalDesk } from '../approval-desk.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { print, printJson, printList, shortTime } from '../output.ts';

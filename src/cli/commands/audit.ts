@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Command, InvalidArgumentError } from 'commander';
+import { ADMIN, type ApiClient, type Call, connectionLost } from '../../client/api-client.ts';
 import { errnoOf, StockadeError } from '../../core/errors.ts';
 import { send } from '../../core/frame-stream.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { parseDurationMs } from '../../core/units.ts';
 import { say } from '../../setup/progress.ts';
-import { ADMIN, type ApiClient, type Call, connectionLost } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { parseCount } from '../option-values.ts';
 import { print, printList, shortTime } from '../output.ts';

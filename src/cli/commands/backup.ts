@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import type { ArchivedJson } from '../../api/admin/archive-routes.ts';
+import { ADMIN } from '../../client/api-client.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { formatBytes } from '../../core/units.ts';
-import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { print, printJson } from '../output.ts';
 

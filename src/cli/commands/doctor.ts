@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
+import { ADMIN } from '../../client/api-client.ts';
 import type { Config } from '../../config/config.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { formatEndpoint } from '../../core/hostname.ts';
 import type { Check } from '../../setup/host-checks.ts';
 import { configFile } from '../../setup/user-files.ts';
-import { ADMIN } from '../api-client.ts';
 import { localServers, runningClient, type ServerOptions } from '../find-server.ts';
 import { printList } from '../output.ts';
 

@@ -1,11 +1,11 @@
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
+import { ADMIN, type ApiClient } from '../../client/api-client.ts';
 import { dataDirPaths } from '../../config/data-dir.ts';
 import { StockadeError, tolerating } from '../../core/errors.ts';
 import { say } from '../../setup/progress.ts';
 import { type Login, saveLogin } from '../../setup/user-files.ts';
-import { ADMIN, type ApiClient } from '../api-client.ts';
 import { dataDirOf, localServers, runningClient, type ServerOptions } from '../find-server.ts';
 import { print, printJson } from '../output.ts';
 import type { KeyRow } from './keys.ts';

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { ADMIN } from '../api-client.ts';
+import { ADMIN } from '../../client/api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { parseSandboxId } from '../option-values.ts';
 import { print } from '../output.ts';

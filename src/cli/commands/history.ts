@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander';
 import type { ExchangeJson, Summary } from '../../broker/history/views.ts';
+import { ADMIN } from '../../client/api-client.ts';
 import { terminalText } from '../../core/terminal-text.ts';
-import { ADMIN } from '../api-client.ts';
 import { report } from '../failure.ts';
 import { connect } from '../find-server.ts';
 import { parseCount } from '../option-values.ts';

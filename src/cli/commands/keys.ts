@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
+import { ADMIN } from '../../client/api-client.ts';
 import { say } from '../../setup/progress.ts';
-import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { collect, parsePeriod } from '../option-values.ts';
 import { print, printJson, printList, shortTime } from '../output.ts';

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
+import { ADMIN, type ApiClient } from '../../client/api-client.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { type MetadataFilter, matchesMetadata } from '../../core/metadata-filter.ts';
 import { say } from '../../setup/progress.ts';
-import { ADMIN, type ApiClient } from '../api-client.ts';
 import { report } from '../failure.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { metadataOption } from '../metadata-option.ts';

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
+import { ADMIN } from '../../client/api-client.ts';
 import { terminalText } from '../../core/terminal-text.ts';
-import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { parseSandboxId } from '../option-values.ts';
 import { print, printJson } from '../output.ts';

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
+import { ADMIN } from '../../client/api-client.ts';
 import { formatBytes } from '../../core/units.ts';
-import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { printList, shortTime } from '../output.ts';
 import { addFreeze } from './freeze.ts';

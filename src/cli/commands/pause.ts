@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
+import { ADMIN } from '../../client/api-client.ts';
 import { say } from '../../setup/progress.ts';
-import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { parseDuration, parseSandboxId } from '../option-values.ts';
 import { print, printJson } from '../output.ts';

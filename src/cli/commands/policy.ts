@@ -1,11 +1,11 @@
 import { type Command, Option } from 'commander';
+import { ADMIN } from '../../client/api-client.ts';
 import type { Config } from '../../config/config.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import type { Question } from '../../policy/explain.ts';
 import type { Decision } from '../../policy/policy.ts';
 import { say } from '../../setup/progress.ts';
 import { configFile } from '../../setup/user-files.ts';
-import { ADMIN } from '../api-client.ts';
 import { connect, runningClient, type ServerOptions } from '../find-server.ts';
 import { parsePeriod, parseSandboxId } from '../option-values.ts';
 import { print, printJson, printList } from '../output.ts';

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { ADMIN } from '../api-client.ts';
+import { ADMIN } from '../../client/api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { parseCount } from '../option-values.ts';
 import { printList } from '../output.ts';

@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError } from 'commander';
+import { ADMIN } from '../../client/api-client.ts';
 import { formatBytes } from '../../core/units.ts';
-import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { parseCount, parseNumber, parseSize } from '../option-values.ts';
 import { printList } from '../output.ts';

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
+import { ADMIN, type ApiClient } from '../../client/api-client.ts';
 import { StockadeError } from '../../core/errors.ts';
-import { ADMIN, type ApiClient } from '../api-client.ts';
 import { copyOut, realLocation } from '../copying.ts';
 import { report } from '../failure.ts';
 import { connect } from '../find-server.ts';

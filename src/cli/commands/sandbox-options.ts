@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import type { ApiClient } from '../api-client.ts';
+import type { ApiClient } from '../../client/api-client.ts';
 import { type Copy, copyIn, requireSource } from '../copying.ts';
 import type { ServerOptions } from '../find-server.ts';
 import { collect, parseNumber, parseSize } from '../option-values.ts';

@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander';
+import { ADMIN } from '../../client/api-client.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { say } from '../../setup/progress.ts';
-import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { collect, parsePeriod } from '../option-values.ts';
 import { print, printJson, printList, shortTime } from '../output.ts';

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { ADMIN, remoteError } from '../api-client.ts';
+import { ADMIN, remoteError } from '../../client/api-client.ts';
 import { report } from '../failure.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { parseCount, parseDuration, parseSandboxId } from '../option-values.ts';

@@ -1,9 +1,9 @@
 import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
+import { ADMIN } from '../../client/api-client.ts';
 import { instancePaths } from '../../core/host-paths.ts';
 import { say } from '../../setup/progress.ts';
 import { savedLogins } from '../../setup/user-files.ts';
-import { ADMIN } from '../api-client.ts';
 import { connect, dataDirOf, onlyLocalServer, runningClient, type ServerOptions, untilGone } from '../find-server.ts';
 
 async function stop(options: ServerOptions & { kill?: boolean }): Promise<void> {

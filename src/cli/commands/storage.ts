@@ -1,11 +1,11 @@
 import type { Command } from 'commander';
 import type { PruneBody, PrunedJson, UsageJson } from '../../api/admin/storage-routes.ts';
+import { ADMIN } from '../../client/api-client.ts';
 import { ERROR_TABLE } from '../../core/errors.ts';
 import type { MetadataFilter } from '../../core/metadata-filter.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { formatBytes } from '../../core/units.ts';
 import { say } from '../../setup/progress.ts';
-import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { metadataOption } from '../metadata-option.ts';
 import { collect, parsePeriod } from '../option-values.ts';

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import type { TemplateJson } from '../../api/admin/build-routes.ts';
+import { ADMIN } from '../../client/api-client.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { terminalText } from '../../core/terminal-text.ts';
-import { ADMIN } from '../api-client.ts';
 import { report } from '../failure.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { print, printJson, printList, shortTime } from '../output.ts';

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import type { ToolReport, ToolRow } from '../../broker/tools/review.ts';
+import { ADMIN } from '../../client/api-client.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { say } from '../../setup/progress.ts';
-import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { print, printJson, printList } from '../output.ts';
 

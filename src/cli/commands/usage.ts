@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
+import { ADMIN } from '../../client/api-client.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { parseDurationMs } from '../../core/units.ts';
-import { ADMIN } from '../api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { print, printList } from '../output.ts';
 

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
+import { ADMIN } from '../../client/api-client.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { formatBytes } from '../../core/units.ts';
-import { ADMIN } from '../api-client.ts';
 import { copyIn, copyOut } from '../copying.ts';
 import { report } from '../failure.ts';
 import { connect, type ServerOptions } from '../find-server.ts';

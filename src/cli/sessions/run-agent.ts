@@ -1,8 +1,8 @@
 import { constants } from 'node:os';
+import type { ApiClient } from '../../client/api-client.ts';
 import { Sessions } from '../../client/sessions.ts';
 import type { Session, SessionBudget, SessionRequest } from '../../core/session-shapes.ts';
 import { say } from '../../setup/progress.ts';
-import type { ApiClient } from '../api-client.ts';
 import { plannedCopies, type SandboxOptions, sandboxRequest, templateOf } from '../commands/sandbox-options.ts';
 import { connect } from '../find-server.ts';
 import { print, printJson } from '../output.ts';

@@ -1,1 +1,0 @@
-export { ADMIN, ApiClient, type Call, connectionLost, remoteError } from '../client/api-client.ts';
