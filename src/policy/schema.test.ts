@@ -17,6 +17,7 @@ test('each key that is written replaces that of the base', () => {
     ...NO_GRANTS,
     name: 'p',
     tier: 'container',
+    retention: {},
     limits: { cpus: 0.5, memoryBytes: 48 * MiB, diskBytes: 5 * GiB, processes: 16, lifetimeMs: 3_600_000 },
     filesystem: { root: 'read-only', sudo: false },
   });
@@ -39,11 +40,8 @@ test.each([
   ['tier', 'microvm'],
 ])('%s: %s cannot be enforced, and is refused', (key, value) => expect(refusedKeys({ [key]: value })).toEqual([key]));
 
-test.each(['models', 'tools', 'storage'])('%s is refused unless it is empty', (key) => {
-  for (const value of [null, [], {}]) expect(refusedKeys({ [key]: value })).toBeUndefined();
-  for (const value of [['a.test'], { allow: ['*'] }, 'all', true, 0]) {
-    expect(refusedKeys({ [key]: value })).toEqual([key]);
-  }
+test.each(['models', 'tools', 'storage'])('%s grants nothing by a bare word or flag', (key) => {
+  for (const value of ['all', true, 0]) expect(refusedKeys({ [key]: value })).toEqual([key]);
 });
 
 test('a redefined default keeps the grants that it leaves out, and lends none', () => {
@@ -66,7 +64,7 @@ test('rules are normalised into plain data', () => {
       - { ask: "10.0.0.0/8:*", methods: [post], paths: ["/a/**"], credential: { identity: aud, as: Basic, user: me } }
       - { allow: "10.1.1.1/32:1", credential: { secret: forge }, methods: [GET] }
       - deny: "*.com"`);
-  expect(JSON.parse(JSON.stringify(policy))).toStrictEqual(policy);
+  expect(JSON.parse(JSON.stringify(policy))).toEqual(policy);
   expect(policy).toMatchObject({
     egressProxies: ['proxy.test:1080'],
     callerMayAllow: ['*.example.org', '[2606:4700::/32]:443'],

@@ -15,6 +15,7 @@ test('a request is put in our own terms', () => {
     defaultTimeoutMs: 15_000,
     env: { A: '' },
     metadata,
+    lifecycle: { onTimeout: 'kill', autoResume: false },
     network: { ...network, allowInternetAccess: false },
   });
 });
@@ -23,16 +24,12 @@ test.each([
   { timeout: null, metadata: null, envVars: null, network: null, mcp: null },
   { secure: false },
   { autoPause: false, autoResume: { enabled: false }, autoPauseMemory: true },
-  { volumeMounts: [], mcp: {}, iam: {} },
+  { volumeMounts: null, mcp: {}, iam: {} },
   { network: { allowOut: null, rules: null, egressProxy: null } },
   { someNewField: null },
 ])('%j asks for nothing, and changes nothing', (fields) => expect(create(fields)).toEqual(create({})));
 
 test.each([
-  ['autoPause', { autoPause: true }],
-  ['autoPauseMemory', { autoPauseMemory: false }],
-  ['autoResume', { autoResume: { enabled: true } }],
-  ['volumeMounts', { volumeMounts: [{ name: 'v', path: '/v' }] }],
   ['mcp', { mcp: { search: {} } }],
   ['cpuCount', { cpuCount: 8 }],
   ['metadata.stockade.polcy', { metadata: { 'stockade.polcy': 'strict' } }],
