@@ -1,9 +1,11 @@
+import type { JsonObject } from '../../core/json-shape.ts';
+
 export const HISTORY_APIS = ['chat', 'responses', 'messages'] as const;
 
 /** OpenAI's chat completions and responses, and Anthropic's messages. */
 export type HistoryApi = (typeof HISTORY_APIS)[number];
 
-export type Json = Record<string, unknown>;
+export type Json = JsonObject;
 
 export const OUTCOMES = ['complete', 'failed', 'cut'] as const;
 

@@ -1,7 +1,7 @@
 import { sha256 } from '../../core/ids.ts';
+import { isObject } from '../../core/json-shape.ts';
 import type { Journal } from './journal.ts';
 import type { Reference } from './parts.ts';
-import { isJson } from './shapes.ts';
 import { type ExchangeJson, MAX_LISTED, summaryOf } from './views.ts';
 
 /** By field: its list begins with the first `items` of that exchange's or, with no `items`, it is the same. */
@@ -46,7 +46,7 @@ function dropRepeatedPrompts(
     [reply, 'instructions', 'reply.instructions'],
   ] as const;
   for (const [holder, key, field] of places) {
-    if (!isJson(holder) || typeof holder[key] !== 'string' || holder[key].length < MIN_PROMPT_LENGTH) continue;
+    if (!isObject(holder) || typeof holder[key] !== 'string' || holder[key].length < MIN_PROMPT_LENGTH) continue;
     prompts[field] = sha256(JSON.stringify(holder[key]));
     const same = recent.find((earlier) => earlier.prompts[field] === prompts[field]);
     if (!same) continue;

@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { StockadeError } from '../../core/errors.ts';
+import { isObject } from '../../core/json-shape.ts';
 import { MiB } from '../../core/units.ts';
 import { decrypt, encrypt } from '../../secrets/cipher.ts';
 import type { Store } from '../../store/store.ts';
@@ -17,7 +18,6 @@ import {
   referenceTo,
 } from './parts.ts';
 import type { RecentParts } from './recent-parts.ts';
-import { isJson } from './shapes.ts';
 
 /** An exchange as it is stored. */
 export interface Entry extends Omit<Exchange, 'request' | 'reply' | 'startedAt'> {
@@ -91,7 +91,7 @@ export class Journal {
     const isList = ([field, value]: [string, unknown]): boolean =>
       LIST_FIELDS.includes(field) && Array.isArray(value) && value.length <= MAX_LIST_ITEMS;
     const all = Object.entries(request);
-    const echoed = isJson(reply) && isList(['tools', reply.tools]) ? { ...reply, tools: null } : undefined;
+    const echoed = isObject(reply) && isList(['tools', reply.tools]) ? { ...reply, tools: null } : undefined;
     const split = [...all.filter(isList), ...(echoed ? [[REPLY_TOOLS, (reply as Json).tools] as const] : [])];
     const lists = split.map(([field, items]) => [field, this.#maker.list(items as unknown[])] as const);
     const fields = this.#maker.value(Object.fromEntries(all.filter((field) => !isList(field))));

@@ -1,3 +1,4 @@
+import { isObject } from '../../core/json-shape.ts';
 import type { HistoryApi, Json } from './exchange.ts';
 
 interface Shape {
@@ -8,9 +9,6 @@ interface Shape {
   /** The reply, as the turns that a client would send back. */
   echo(reply: Json): unknown[];
 }
-
-export const isJson = (value: unknown): value is Json =>
-  typeof value === 'object' && value !== null && !Array.isArray(value);
 
 const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : []);
 
@@ -23,7 +21,7 @@ export const SHAPES: Record<HistoryApi, Shape> = {
     standing: ['tools'],
     echo({ choices }) {
       const [choice] = listOf(choices);
-      const message = isJson(choice) && isJson(choice.message) ? choice.message : {};
+      const message = isObject(choice) && isObject(choice.message) ? choice.message : {};
       const fields = Object.entries(message).filter(
         ([name, value]) => CHAT_FIELDS.includes(name) && value !== null && !(Array.isArray(value) && !value.length),
       );
@@ -49,7 +47,7 @@ export function turnsOf(api: HistoryApi, request: Json): unknown[] {
 
 /** Anthropic takes four marks in a request, so those of earlier turns would add up to a refusal. */
 function unmarked(value: unknown, depth = 0): unknown {
-  if (!isJson(value) || depth > 3) return value;
+  if (!isObject(value) || depth > 3) return value;
   const { cache_control: _, ...rest } = value;
   return Array.isArray(rest.content)
     ? { ...rest, content: rest.content.map((block) => unmarked(block, depth + 1)) }
@@ -62,12 +60,12 @@ export function resumed(api: HistoryApi, request: Json, reply: unknown): Json {
   const kept = ['model', ...standing].filter((field) => request[field] !== undefined);
   return {
     ...Object.fromEntries(kept.map((field) => [field, request[field]])),
-    [turns]: [...turnsOf(api, request).map((turn) => unmarked(turn)), ...(isJson(reply) ? echo(reply) : [])],
+    [turns]: [...turnsOf(api, request).map((turn) => unmarked(turn)), ...(isObject(reply) ? echo(reply) : [])],
   };
 }
 
 function splitPrompt(turns: unknown[]): [prompt: unknown[], rest: unknown[]] {
-  const at = turns.findIndex((turn) => !(isJson(turn) && (turn.role === 'system' || turn.role === 'developer')));
+  const at = turns.findIndex((turn) => !(isObject(turn) && (turn.role === 'system' || turn.role === 'developer')));
   return at === -1 ? [turns, []] : [turns.slice(0, at), turns.slice(at)];
 }
 

@@ -1,10 +1,7 @@
 import { StockadeError } from '../../core/errors.ts';
-import type { Json } from '../history/exchange.ts';
+import { isObject, type JsonObject as Json } from '../../core/json-shape.ts';
 
-export type { Json };
-
-export const isObject = (value: unknown): value is Json =>
-  typeof value === 'object' && value !== null && !Array.isArray(value);
+export { isObject, type Json };
 
 /** These read what a guest or a provider wrote, where any field may be of any type. */
 export const objectOf = (value: unknown): Json => (isObject(value) ? value : {});
