@@ -29,9 +29,16 @@ const server = useServer({
       tls: { api: 'openai', url: `https://localhost:${trusted.port}/v1`, key: { secret: 'model' } },
       impostor: { api: 'openai', url: `https://localhost:${impostor.port}/v1`, key },
     },
-    prices: { 'local/*': { input: 1, output: 10 }, 'anthropic/*': { input: 1, output: 10 } },
+    prices: { 'local/*': { input: 1, output: 10 }, 'anthropic/*': { input: 1, output: 10, contextWindow: 200_000 } },
     policies: {
       default: { models: { allow: ['local/sm*', 'local/large', 'anthropic/*l*', 'tls/one', 'impostor/one'] } },
+      tooled: {
+        models: {
+          allow: ['local/*', 'anthropic/*'],
+          budget: { usd: 1 },
+          providerTools: ['web_fetch', 'web_search', 'code_execution'],
+        },
+      },
       modest: { models: { allow: ['anthropic/*'], budget: { tokens: 100_000 } } },
       poor: { models: { allow: ['local/*', 'anthropic/*'], budget: { tokens: 2000 }, providerTools: ['urls'] } },
     },
@@ -289,6 +296,28 @@ test('a small budget caps the output, is charged for a cut, and then refuses wit
   });
   expect((await failureOf(poor.anthropic.messages.create(ask))).error.error.type).toBe('billing_error');
   expect([poor.sent, mock.requests]).toEqual([2, []]);
+});
+
+test("a provider's tools are reserved for in every round, or refused, under a budget", async () => {
+  const sandbox = await server.create({ policy: 'tooled' });
+  const ask = (path, more) => {
+    const envs = { BODY: JSON.stringify({ ...hi, max_tokens: 9, ...more }) };
+    return output(sandbox, `curl -s $CONTROL_PLANE_URL${path} -H "X-API-Key: $SESSION_TOKEN" -d "$BODY"`, { envs });
+  };
+  const using = (type) => ask('/anthropic/v1/messages', { tools: [{ type }] });
+  for (const type of ['web_fetch_20250910', 'tool_search_tool_regex_20251119'])
+    expect(await using(type)).toContain('could cost $2.20');
+  expect(await using('code_execution_20250825')).toContain('No price covers code_execution (tools[0])');
+  expect(await ask(CHAT, { web_search_options: {} })).toContain('No request can limit');
+  expect(mock.requests).toEqual([]);
+});
+
+test('a cut stream is charged the input that it had reported, and all the output that it was allowed', async () => {
+  mock.say({ text: 'Half', cut: 'end', usage: { input: 7, cached: 100, output: 1 } });
+  await failureOf(all(own.anthropic.messages.create({ ...hi, model: 'large', max_tokens: 5000, stream: true })));
+  const isIt = ({ details }) => details.model === 'large' && details.outcome === 'cut';
+  const { details } = await until(async () => (await entries(own, 'model.end')).find(isIt), 'the entry');
+  expect(details.spend).toEqual({ usd: 0.050107, tokens: 5107 });
 });
 
 test("a long prompt that the budget cannot cover by its bytes is reserved by the provider's own count", async () => {

@@ -33,6 +33,7 @@ export function estimate(wanted: Wanted, quote: Quote, limits: Limit[]): Estimat
   const { call, extras = {} } = wanted;
   // A call for a cheaper tier may be served, and billed, as a standard one.
   const prices = [...new Set([quote(), quote(extras.serviceTier)])].filter((price) => price !== undefined);
+  requireBounded(extras, prices[0], limits);
   if (limits.some(({ unit }) => unit === 'usd')) requirePrice(wanted, prices[0], extras);
   const inputTokens = inputBound(wanted, prices[0], limits);
   const withOutput = (maxOutputTokens: number): Estimate => {
@@ -61,6 +62,18 @@ function defaultOutput(contextWindow = 128_000): number {
   return contextWindow >= 200_000 ? 32_768 : Math.min(16_384, Math.floor(contextWindow / 4));
 }
 
+function requireBounded({ unlimited, unpriced }: Extras, price: Price | undefined, limits: Limit[]): void {
+  if (!unlimited && !unpriced) return;
+  const most = { inputTokens: MAX_COUNT, outputTokens: MAX_COUNT, extras: { webSearches: 1 } };
+  const isFree = price !== undefined && mostCostOf(price, most) === 0n;
+  const refuse = (why: string): never => {
+    throw new StockadeError('over_budget', why, { hint: 'Leave it out, or use a session with no such budget.' });
+  };
+  const units = limits.map(({ unit }) => unit).filter((unit) => unit !== 'usd' || !isFree);
+  if (unlimited && units.length > 0) refuse(`No request can limit ${unlimited}, so a budget cannot be kept`);
+  if (unpriced && units.includes('usd')) refuse(`No price covers ${unpriced}, so a budget in dollars cannot be kept`);
+}
+
 function requirePrice(wanted: Wanted, price: Price | undefined, extras: Extras): void {
   const missing = missingRates(price, extras);
   if (missing.length === 0) return;
@@ -73,11 +86,10 @@ function requirePrice(wanted: Wanted, price: Price | undefined, extras: Extras):
   });
 }
 
-/** A provider reads the whole context again after each use of one of its tools. */
+/** A provider reads the whole context again in each round of its tools. */
 function inputBound(wanted: Wanted, price: Price | undefined, limits: Limit[]): number {
   if (wanted.maxInputTokens !== Infinity) return Math.ceil(wanted.maxInputTokens);
-  const { webSearches = 0, fileSearches = 0 } = wanted.extras ?? {};
-  if (price?.contextWindow) return Math.min(price.contextWindow * (1 + webSearches + fileSearches), MAX_COUNT);
+  if (price?.contextWindow) return price.contextWindow * (1 + (wanted.extras?.rounds ?? 0));
   const costOfInput = (inputTokens: number): bigint =>
     price ? mostCostOf(price, { inputTokens, outputTokens: 0, extras: wanted.extras ?? {} }) : 0n;
   const isFree = costOfInput(MAX_COUNT) === costOfInput(0);

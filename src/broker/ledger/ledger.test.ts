@@ -32,6 +32,32 @@ test('a call costs what it reports, all of its reservation if it reports nothing
   ]);
 });
 
+test('a cut call is charged the input that it had reported and all its output, unless its input could grow', async () => {
+  const rates = { input: 1000, cacheRead: 100, output: 2000, reasoning: 3000 };
+  const { reserve, report } = await openLedger({ prices: { 'p/m': { rates, tiers: [] } } });
+  const begun = { inputTokens: 30, cacheReadTokens: 20, outputTokens: 0 };
+  expect((await reserve()).settle(undefined, begun)).toEqual({ usd: 0.312, tokens: 130 });
+  expect(await report()).toMatchObject([{ estimated_calls: 1, cache_read_tokens: 20, output_tokens: 100 }]);
+  const whole = { usd: 0.4, tokens: 200 };
+  expect((await reserve()).settle(undefined, { inputTokens: 0, outputTokens: 0 })).toEqual(whole);
+  for (const extras of [{ rounds: 1 }, { unlimited: 'compaction' }])
+    expect((await reserve({ extras })).settle(undefined, begun)).toEqual(whole);
+});
+
+test('what has no limit is refused under any budget, and what has no price under one in dollars', async () => {
+  const free = { rates: { input: 0, output: 0 }, tiers: [] };
+  const { reserve } = await openLedger({
+    prices: { 'p/m': { ...free, rates: { input: 1, output: 1 } }, 'p/free': free },
+  });
+  const [unlimited, unpriced, usd, tokens] = [{ unlimited: 'it' }, { unpriced: 'it' }, { usd: 9 }, { tokens: 9000 }];
+  await expect(reserve({ extras: unlimited, budget: usd })).rejects.toThrow('No request can limit it');
+  await expect(reserve({ extras: unlimited, budget: tokens, model: 'free' })).rejects.toThrow('No request can limit');
+  await expect(reserve({ extras: unpriced, budget: usd })).rejects.toThrow('No price covers it');
+  await reserve({ extras: unpriced, budget: tokens });
+  await reserve({ extras: { ...unlimited, ...unpriced } });
+  await reserve({ extras: { ...unlimited, ...unpriced }, budget: usd, model: 'free' });
+});
+
 test.each([
   [
     { policyBudget: { usd: 0.5 }, budget: { usd: 9 } },
@@ -77,7 +103,7 @@ test('what has no price or no bound is refused under the budget that needs one, 
 test('input with no bound of its own is a context window for each round of tools, and a dearer tier is reserved', async () => {
   const { reserve } = await openLedger();
   const wanted = { model: 'gpt-4o', maxInputTokens: Infinity, maxOutputTokens: 0, budget: { usd: 5 } };
-  const reservation = await reserve({ ...wanted, extras: { webSearches: 1, serviceTier: 'priority' } });
+  const reservation = await reserve({ ...wanted, extras: { webSearches: 1, rounds: 1, serviceTier: 'priority' } });
   expect(reservation.settle(undefined)).toEqual({ usd: 1.098, tokens: 256_000 });
 });
 

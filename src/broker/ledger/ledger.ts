@@ -2,20 +2,18 @@ import type { Projects } from '../../access/projects.ts';
 import type { PricesSettings } from '../../config/prices-section.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { randomHex } from '../../core/ids.ts';
-import type { Figures } from '../../store/ledger-tables.ts';
 import type { Store } from '../../store/store.ts';
 import type { BrokerCall } from '../broker-call.ts';
 import { Account } from './account.ts';
 import { type Amount, fromNano, minus, NOTHING, plus } from './amount.ts';
 import { type Books, dayOf } from './books.ts';
-import { costOf } from './cost.ts';
+import { type Charge, chargeFor } from './charge.ts';
 import { type Estimate, estimate, modelName, requireSane } from './estimate.ts';
 import { Allowance, type Journal } from './journal.ts';
 import { type Accounts, hasRoomFor, type Limit, limitsOf } from './limits.ts';
 import { PriceList, type Quote } from './price-list.ts';
 import { sumUsage } from './report.ts';
 import type { Reservation, Spend, Wanted } from './reservation.ts';
-import { believable, type Usage } from './usage.ts';
 import { WaitingRoom } from './waiting-room.ts';
 
 export interface LedgerParts {
@@ -93,7 +91,7 @@ export class Ledger {
     }
     return {
       maxOutputTokens: reserved.maxOutputTokens,
-      settle: (usage) => close(chargeFor(believable(usage), wanted, quote, reserved)),
+      settle: (usage, begun) => close(chargeFor(usage, begun, wanted, quote, reserved)),
       cancel: () => void close(),
     };
   }
@@ -187,31 +185,6 @@ export class Ledger {
 }
 
 const spendFrom = ({ usd, tokens }: Amount): Spend => ({ usd: fromNano(usd), tokens: Number(tokens) });
-
-interface Charge {
-  amount: Amount;
-  figures: Partial<Figures>;
-}
-
-/** A provider that reports more than was reserved is believed, since it will bill that. */
-function chargeFor(usage: Usage | undefined, { extras }: Wanted, quote: Quote, reserved: Estimate): Charge {
-  const { inputTokens, outputTokens } = usage ?? reserved;
-  const price = quote(usage?.serviceTier ?? extras?.serviceTier);
-  const usd = usage && price ? costOf(price, usage) : reserved.amount.usd;
-  return {
-    amount: { usd, tokens: BigInt(inputTokens + outputTokens) },
-    figures: {
-      nano_usd: Number(usd),
-      calls: 1,
-      estimated_calls: usage ? 0 : 1,
-      input_tokens: inputTokens,
-      output_tokens: outputTokens,
-      cache_read_tokens: usage?.cacheReadTokens,
-      cache_write_tokens: usage?.cacheWriteTokens,
-      reasoning_tokens: usage?.reasoningTokens,
-    },
-  };
-}
 
 function tooBusy(): never {
   throw new StockadeError('exhausted', 'What is left of the budget is reserved for calls that are still running', {

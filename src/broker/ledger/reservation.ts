@@ -24,8 +24,8 @@ export interface Spend {
 export interface Reservation {
   /** The provider must be held to this. It is undefined only if the request has no limit and no budget applies. */
   readonly maxOutputTokens: number | undefined;
-  /** With no usage, all that was reserved is charged. */
-  settle(usage: Usage | undefined): Spend;
+  /** With no usage, all that was reserved is charged, but for the input if `begun` has reported that. */
+  settle(usage: Usage | undefined, begun?: Usage): Spend;
   /** For a call that the provider cannot have billed. */
   cancel(): void;
 }

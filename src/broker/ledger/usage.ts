@@ -23,6 +23,12 @@ export interface Extras {
   /** The most uses. */
   webSearches?: number;
   fileSearches?: number;
+  /** How often the provider may run the model again, with what its own tools gave. */
+  rounds?: number;
+  /** Names something that the provider may repeat without limit. */
+  unlimited?: string;
+  /** Names something that is billed, and that no price covers. */
+  unpriced?: string;
   audio?: boolean;
   /** False if the request cannot write to the provider's cache. */
   cacheWrites?: boolean;

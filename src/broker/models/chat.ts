@@ -100,6 +100,7 @@ export const chat: Dialect = {
     const isOpenai = name === 'openai' || /^https:\/\/[^/]*\.openai\.(azure\.)?com\//.test(provider.url);
     const own = given.length > 0 ? given : ['max_completion_tokens'];
     if (body.web_search_options != null) findings.need('web_search', 'web_search_options');
+    if (findings.hasProviderTools) findings.unlimited ??= "a provider's own tools in a chat completion";
     const stream_options = { ...objectOf(body.stream_options), include_usage: true };
     return {
       maxOutputTokens: limits.length > 0 ? Math.min(...limits) : undefined,

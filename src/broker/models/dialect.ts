@@ -36,6 +36,8 @@ export interface Dialect {
   fields: Set<string>;
   /** Unset: the route is free. */
   usageOf?(reply: Json): Usage | undefined;
+  /** The input that an unfinished reply has reported, with no output. */
+  inputOf?(reply: Json): Usage | undefined;
   plan(body: Json, findings: Findings, destination: Destination): Plan;
   /** The provider's route that counts a request's input, and the fields that it takes. */
   counter?: { path: string; fields: Set<string> };

@@ -11,7 +11,15 @@ export class Findings {
   /** Tools whose description the provider supplies. */
   builtInTools = 0;
   webSearches: number | undefined;
-  /** The provider reads more than the request's size tells: a PDF, or what its own tools find. */
+  /** Definitions of a web search, at any depth. */
+  searchTools = 0;
+  /** The provider searches the request's own tools. That needs no grant, but runs the model again. */
+  searchesTools = false;
+  /** These three are as in the ledger's `Extras`. */
+  rounds = 0;
+  unlimited: string | undefined;
+  unpriced: string | undefined;
+  /** The provider reads more than the request's size tells: a PDF, or a stored file. */
   isOpenEnded = false;
   hasAudio = false;
   writesCache = false;
@@ -21,7 +29,7 @@ export class Findings {
   }
 
   get hasProviderTools(): boolean {
-    return this.needs.some(({ key, value }) => key === 'providerTools' && value !== 'urls');
+    return this.searchesTools || this.needs.some(({ key, value }) => key === 'providerTools' && value !== 'urls');
   }
 
   has(tool: ProviderTool): boolean {
@@ -30,7 +38,7 @@ export class Findings {
 
   need(value: ProviderTool, where: string): void {
     if (!this.has(value)) this.#needs.set(value, { key: 'providerTools', value, where });
-    if (value !== 'urls') this.isOpenEnded = true;
+    if (value === 'code_execution' || value === 'image_generation') this.unpriced ??= `${value} (${where})`;
     if (value === 'web_search') this.webSearches ??= DEFAULT_TOOL_USES;
   }
 

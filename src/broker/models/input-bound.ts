@@ -21,7 +21,7 @@ function imageTokens({ provider, model }: Destination): number {
 /** No token is shorter than a byte. `bytes` is the size of the request's JSON. */
 export function maxInputTokens(bytes: number, hasTools: boolean, findings: Findings, destination: Destination): number {
   const { isOpenEnded, images, imageBytes, builtInTools } = findings;
-  if (isOpenEnded) return Infinity;
+  if (isOpenEnded || findings.hasProviderTools) return Infinity;
   const added = TEMPLATE_TOKENS + (hasTools ? TOOL_PROMPT_TOKENS : 0) + builtInTools * BUILT_IN_TOOL_TOKENS;
   return bytes - imageBytes + images * imageTokens(destination) + added;
 }

@@ -129,6 +129,40 @@ test("a provider's searches are limited in number", () => {
   expect(examine(responses, { tools: [{ type: 'web_search' }] }).plan.changes).toEqual({ max_tool_calls: 10 });
 });
 
+test.each([
+  [{ rounds: 3 }, responses, { tools: [{ type: 'mcp', server_url: URL }], max_tool_calls: 3 }],
+  [{ rounds: 10 }, responses, { tools: [{ type: 'tool_search' }] }],
+  [{}, responses, { tools: [{ type: 'tool_search', execution: 'client' }] }],
+  [{ rounds: 10 }, messages, { tools: [{ type: 'tool_search_tool_bm25_20251119' }] }],
+  [{ rounds: 10 }, messages, { tools: [{ type: 'web_fetch_20250910' }] }],
+  [{ rounds: 10 }, messages, { tools: [{ type: 'web_search_20250305', max_uses: 1 }] }],
+  [{ rounds: 10 }, messages, { mcp_servers: [{ type: 'url', url: URL }] }],
+  [{ rounds: 10, unpriced: true }, messages, { tools: [{ type: 'code_execution_20250825' }] }],
+  [{ rounds: 10, unpriced: true }, responses, { tools: [{ type: 'image_generation' }] }],
+  [{ unpriced: true }, messages, { speed: 'fast' }],
+  [{ unlimited: true }, messages, { context_management: { edits: [{ type: 'compact_20260112' }] } }],
+  [{ unlimited: true }, chat, { web_search_options: {} }],
+  [{ rounds: 10, unlimited: true }, responses, {}, 'acme/small:online'],
+  [
+    { rounds: 10, unlimited: true },
+    messages,
+    saying({ type: 'tool_addition', tool: { definition: { type: 'web_search_20250305' } } }),
+  ],
+])("the ledger is told %j of a provider's own work (%#)", (expected, ...request) => {
+  const { findings } = examine(...request);
+  const found = { rounds: findings.rounds, unlimited: !!findings.unlimited, unpriced: !!findings.unpriced };
+  expect(found).toEqual({ rounds: 0, unlimited: false, unpriced: false, ...expected });
+  if (found.rounds > 0) expect(maxInputTokens(9, true, findings, destination)).toBe(Infinity);
+});
+
+test("a stream's first count of input is taken only with the cache's counts, and at the dearer rate", () => {
+  const usage = { input_tokens: 5, output_tokens: 1, cache_read_input_tokens: 20, cache_creation_input_tokens: 100 };
+  expect(messages.inputOf({ usage })).toMatchObject({ inputTokens: 125, outputTokens: 0, cacheWrite1hTokens: 100 });
+  const cache_creation = { ephemeral_1h_input_tokens: 0 };
+  expect(messages.inputOf({ usage: { ...usage, cache_creation } }).cacheWrite1hTokens).toBe(0);
+  expect(messages.inputOf({ usage: { input_tokens: 5, output_tokens: 1 } })).toBeUndefined();
+});
+
 test("an image's bound does not follow its bytes, and a PDF has none", () => {
   const boundOf = (part) =>
     maxInputTokens(JSON.stringify(saying(part)).length, false, examine(chat, saying(part)).findings, destination);

@@ -107,10 +107,13 @@ class Walk {
     this.fields(isRecord && typeof object.url === 'string' ? { ...object, url: null } : object);
   }
 
-  #tool({ type, environment, container }: Json): void {
+  #tool({ type, environment, container, execution }: Json): void {
     const kind = type == null ? 'custom' : known.undated(textOf(type));
     const grant = known.GRANTED_TOOLS.get(kind);
     if (!['function', 'custom', 'namespace', 'tool_reference'].includes(kind)) this.findings.builtInTools++;
+    if (kind.startsWith('tool_search') && !(kind === 'tool_search' && execution === 'client'))
+      this.findings.searchesTools = true;
+    if (grant === 'web_search') this.findings.searchTools++;
     if (known.CLIENT_TOOLS.has(kind) || (kind === 'shell' && objectOf(environment).type === 'local')) return;
     if (!grant) this.#refuse(`is a tool of the type ${quoted(type)}, which the gateway does not pass on`);
     this.findings.need(grant, this.#where);
@@ -163,9 +166,15 @@ export function inspect(body: Json, fields: Set<string>, model: string): Finding
     throw new StockadeError('invalid_argument', '"stream" must be true or false');
   for (const key of ['service_tier', 'speed'])
     if (body[key] != null && !ORDINARY_TIERS.has(textOf(body[key]))) findings.needField(key, `A dearer "${key}"`);
-  if (objectsOf(objectOf(body.context_management).edits).some(({ type }) => !textOf(type).startsWith('clear_')))
+  if (body.speed != null && !ORDINARY_TIERS.has(textOf(body.speed))) findings.unpriced = 'a dearer "speed"';
+  if (objectsOf(objectOf(body.context_management).edits).some(({ type }) => !textOf(type).startsWith('clear_'))) {
     findings.needField('compaction', 'Compaction in "context_management"');
-  if (known.SEARCH_MODELS.test(model)) findings.need('web_search', 'this model');
+    findings.unlimited = 'compaction';
+  }
+  if (known.SEARCH_MODELS.test(model)) {
+    findings.need('web_search', 'this model');
+    findings.unlimited = "this model's searches";
+  }
   if (body.mcp_servers != null && (body.mcp_servers as unknown[]).length !== 0)
     findings.need('remote_mcp', 'mcp_servers');
   if (body.container != null) findings.need('code_execution', 'container');

@@ -4,6 +4,9 @@ import { extended } from './growing-text.ts';
 import { countOf, type Json, objectOf, objectsOf, textOf, tryParse, wholeField, words } from './json.ts';
 import { DEFAULT_TOOL_USES } from './vocabulary.ts';
 
+/** Anthropic pauses a turn after this many. A use past `max_uses` fails, but is a round all the same. */
+const MAX_ROUNDS = 10;
+
 const withoutNulls = (value: unknown): Json =>
   Object.fromEntries(Object.entries(objectOf(value)).filter(([, entry]) => entry !== null));
 
@@ -23,6 +26,16 @@ function usageOf(reply: Json): Usage | undefined {
     webSearches: countOf(objectOf(usage.server_tool_use).web_search_requests),
     serviceTier: textOf(usage.service_tier) || undefined,
   };
+}
+
+/** A server that only guesses at the start leaves the cache's counts out. */
+function inputOf(reply: Json): Usage | undefined {
+  const usage = objectOf(reply.usage);
+  if (typeof usage.cache_read_input_tokens !== 'number' || typeof usage.cache_creation_input_tokens !== 'number')
+    return undefined;
+  const input = usageOf({ usage: { ...usage, output_tokens: 0 } });
+  // Where it does not say how long its writes are kept, they may be of the dearer kind.
+  return input && !usage.cache_creation ? { ...input, cacheWrite1hTokens: input.cacheWriteTokens } : input;
 }
 
 class MessageAssembly implements Assembly {
@@ -80,12 +93,15 @@ export const messages: Dialect = {
     fields: words('model messages system tools tool_choice thinking context_management output_config output_format'),
   },
   usageOf,
+  inputOf,
   assemble: () => new MessageAssembly(),
   plan(body, findings) {
     const isSearch = ({ type }: Json): boolean => textOf(type).startsWith('web_search_');
     const usesOf = (tool: Json): number => wholeField(tool, 'max_uses', 1000) ?? DEFAULT_TOOL_USES;
     const searches = objectsOf(body.tools).filter(isSearch);
     if (searches.length > 0) findings.webSearches = searches.reduce((sum, tool) => sum + usesOf(tool), 0);
+    if (findings.searchTools > searches.length) findings.unlimited ??= 'a web search that is not among "tools"';
+    if (findings.hasProviderTools) findings.rounds = MAX_ROUNDS;
     const bounded = (tool: Json): Json => (isSearch(tool) ? { ...tool, max_uses: usesOf(tool) } : tool);
     return {
       // With 0, a request only fills the cache.

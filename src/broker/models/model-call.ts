@@ -78,8 +78,9 @@ async function admit(
   for (const field of plan.limitFields) checked[field] = undefined;
   const json = Buffer.from(JSON.stringify(checked));
   requireRoom(hold, Math.max(0, json.length - bytes));
-  const { webSearches, hasAudio: audio, writesCache } = findings;
+  const { webSearches, rounds, unlimited, unpriced, hasAudio: audio, writesCache } = findings;
   const serviceTier = textOf(request.service_tier) || undefined;
+  const extras = { choices: plan.choices, webSearches, rounds, unlimited, unpriced, audio, serviceTier };
   const reserve = (maxInputTokens: number): Promise<Reservation> =>
     parts.ledger.reserve({
       call,
@@ -89,7 +90,7 @@ async function admit(
       maxOutputTokens: plan.maxOutputTokens,
       minOutputTokens: leastOutput(plan),
       // OpenAI writes to its cache unasked.
-      extras: { choices: plan.choices, webSearches, audio, serviceTier, cacheWrites: writesCache || api === 'openai' },
+      extras: { ...extras, cacheWrites: writesCache || api === 'openai' },
     });
   const hasTools = (request.tools ?? request.functions) != null;
   const bound = maxInputTokens(json.length, hasTools, findings, destination) + stored.tokens;
@@ -145,7 +146,7 @@ async function conclude(
   const { outcome, status, error, reply, isWhole, isFree } = ending;
   const { name: provider, model } = destination;
   const usage = reply && isWhole ? dialect.usageOf?.(reply) : undefined;
-  const spend = isFree ? reservation?.cancel() : reservation?.settle(usage);
+  const spend = isFree ? reservation?.cancel() : reservation?.settle(usage, reply && dialect.inputOf?.(reply));
   const details = {
     provider,
     model,

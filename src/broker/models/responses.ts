@@ -61,6 +61,7 @@ export const responses: Dialect = {
   plan(body, findings) {
     const uses = wholeField(body, 'max_tool_calls', 1000) ?? DEFAULT_TOOL_USES;
     if (findings.has('web_search')) findings.webSearches = uses;
+    if (findings.hasProviderTools) findings.rounds = uses;
     return {
       maxOutputTokens: wholeField(body, 'max_output_tokens'),
       limitFields: ['max_output_tokens'],
