@@ -6,6 +6,8 @@ import { type RpcHandler, RpcPeer } from '../core/rpc.ts';
 import { MiB } from '../core/units.ts';
 import type { Intervention, JailerMethod, JailerReplies, JailerRequest } from './requests.ts';
 
+/** The longest reply lists each stored file, in some 70 bytes. */
+const MAX_REPLY_BYTES = 128 * MiB;
 /** A jailer that dies is started again within moments. */
 const CONNECT_TIMEOUT_MS = 15_000;
 const MAX_ATTEMPTS = 3;
@@ -57,7 +59,7 @@ export class JailerClient {
       const socket = connect(this.#path);
       const connected = await once(socket, 'connect').catch(() => undefined);
       if (connected)
-        return new RpcPeer(socket, { name: 'the jailer', maxMessageBytes: 4 * MiB, handler: this.#handler });
+        return new RpcPeer(socket, { name: 'the jailer', maxMessageBytes: MAX_REPLY_BYTES, handler: this.#handler });
     }
     throw new StockadeError('unavailable', 'The jailer is not running', { hint: 'Restart the server.' });
   }
