@@ -3,6 +3,7 @@ import { Sandbox, Volume } from 'e2b';
 import { describe, expect, test } from 'vitest';
 import { auditOf, output, ownServer, sandboxOn, useServer } from './support/fixtures.ts';
 import { until } from './support/server.ts';
+import { clientOf, sessionOn, sh } from './support/sessions.ts';
 import { pointAt } from './support/volumes.ts';
 
 const MiB = 2 ** 20;
@@ -76,6 +77,20 @@ describe('df and prune', () => {
     expect((await prune({ targets: ['snapshots'], dryRun: true })).freedBytes).toBe(snapshots.bytes);
     expect((await cli('prune', '--snapshots')).stdout).toMatch(/^Freed [34]\d(\.\d+)?MiB\.$/m);
     expect((await df()).snapshots).toMatchObject({ count: 0, bytes: 0 });
+  });
+
+  test("a session's log counts under sessions, and never as the audit log", async () => {
+    const sizes = async () =>
+      Object.fromEntries((await admin('GET', '/storage')).body.map((row) => [row.id, row.bytes]));
+    const { sessions } = clientOf(server);
+    const before = await sizes();
+    const { id } = await sessionOn(server, { command: sh('head -c 6M /dev/urandom') });
+    await sessions.wait(id);
+    const kept = await sizes();
+    await sessions.remove(id);
+    expect(kept.sessions - before.sessions).toBeGreaterThan(6 * MiB);
+    for (const { logs } of [kept, await sizes()])
+      expect(logs).toSatisfy((bytes) => bytes > 0 && bytes < before.logs + MiB);
   });
 
   test("reading a volume's content adds no running sandbox", async () => {

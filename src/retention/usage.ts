@@ -1,3 +1,4 @@
+import { sql } from 'kysely';
 import { type Caller, requireRole } from '../access/caller.ts';
 import type { Projects } from '../access/projects.ts';
 import { sizeOfLog } from '../audit/size.ts';
@@ -26,6 +27,8 @@ type UsageParts = Pick<InventoryParts, 'volumes' | 'storage'> & {
 };
 
 const OPERATORS_ONLY: Kind[] = ['orphans', 'foreign'];
+/** The `bytes` of these are rows. */
+const IN_DATABASE: Kind[] = ['sessions', 'history'];
 
 /** Says who stores how much, and holds projects to their quotas. */
 export class Usage {
@@ -62,7 +65,7 @@ export class Usage {
       const usage = { kind, count: own.length, bytes, reclaimableBytes: sum(reclaimable), items: own };
       if (kind !== 'logs') {
         if (project === undefined || !OPERATORS_ONLY.includes(kind)) report.push(usage);
-      } else if (caller.role === 'admin') report.push({ ...usage, ...(await sizeOfLog(this.#parts.store, project)) });
+      } else if (caller.role === 'admin') report.push({ ...usage, ...(await this.#sizeOfLog(project, items)) });
     }
     return report;
   }
@@ -96,6 +99,18 @@ export class Usage {
         hint: `See "stockade df", and free some with "stockade prune", or raise it with "stockade projects set ${project} --storage".`,
       },
     );
+  }
+
+  /** The whole log is measured as the database, which also holds what other rows count, and the pages that those freed. */
+  async #sizeOfLog(project: string | undefined, items: Item[]): Promise<{ count: number; bytes: number }> {
+    const { store } = this.#parts;
+    const size = await sizeOfLog(store, project);
+    if (project !== undefined) return size;
+    const free = sql<{
+      bytes: number;
+    }>`select freelist_count * page_size as bytes from pragma_freelist_count, pragma_page_size`;
+    const others = [...(await free.execute(store.db)).rows, ...items.filter(({ kind }) => IN_DATABASE.includes(kind))];
+    return { ...size, bytes: Math.max(0, size.bytes - sum(others.map(({ bytes = 0 }) => bytes))) };
   }
 
   /** A sandbox that has never been paused has no disk in storage. One may end while it is measured. */
