@@ -37,9 +37,12 @@ function parseDay(text: string): string {
   throw new InvalidArgumentError('Usage is kept by the day, in UTC. Expected 2030-01-31, today, yesterday or 7d.');
 }
 
-/** A spreadsheet runs a cell that begins like a formula, and reads an id such as 12e5 as a number. */
+/**
+ * A spreadsheet runs a cell that begins like a formula, and reads an id such as 12e5 as a number. Where decimals take a
+ * comma it starts a cell at each semicolon, and quotes that open in the middle of a cell do not stop that.
+ */
 export function csvText(text: string): string {
-  const shown = terminalText(text);
+  const shown = terminalText(text).replace(/;(?=[\s"]*[=+\-@])/g, ";'");
   const guarded = /^\s*[=+\-@']|^[\d.]+(e\d+)?$/i.test(shown) ? `'${shown}` : shown;
   return `"${guarded.replaceAll('"', '""')}"`;
 }
