@@ -1,7 +1,7 @@
 import * as fs from 'node:fs';
 import { dirname } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { ofEachProcess, useServer } from './support/fixtures.ts';
+import { ofEachProcess, sandboxOn, useServer } from './support/fixtures.ts';
 import { useRegistry } from './support/mock-registry.ts';
 import { digestOf, dockerSave, HERE, hostProgram, makeImage, tarOf } from './support/oci-image.ts';
 import { STOCKADE, until } from './support/server.ts';
@@ -248,4 +248,15 @@ test.each([
     stdout: '',
     stderr: expect.stringContaining(message),
   });
+});
+
+test('a build does not take the name of a snapshot, which would delete it', async () => {
+  const sandbox = await sandboxOn(server);
+  await sandbox.files.write('/tmp/work', 'only here');
+  await sandbox.createSnapshot({ name: 'kept' });
+  const cwd = contextOf({ Dockerfile: 'FROM base\n' });
+  const refused = await server.cli(['build', '-t', 'Kept'], { cwd });
+  expect(refused).toMatchObject({ status: 125, stderr: expect.stringContaining('kept is a snapshot') });
+  await build(cwd, '-t', 'kept:v2');
+  expect(await inside('kept', 'cat /tmp/work')).toBe('only here');
 });
