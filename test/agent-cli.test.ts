@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { expect, test } from 'vitest';
 import { useServer } from './support/fixtures.ts';
@@ -96,9 +96,22 @@ test('a key given in place of a variable is not repeated', async () => {
   expect([status, stderr.includes('sk-made-up')]).toEqual([125, false]);
 });
 
-test("the manual's program runs, with the client that the package exports", async () => {
+test("the manual's program runs, in another package that has installed this one", async () => {
   const root = resolve(import.meta.dirname, '..');
   const program = /```js\n(.*?)```/s.exec(readFileSync(`${root}/docs/sessions.md`, 'utf8'))[1];
-  const result = await run(process.execPath, ['--input-type=module', '-e', program], { cwd: root, env: server.env });
+  const cwd = `${server.home}/other`;
+  mkdirSync(`${cwd}/node_modules`, { recursive: true });
+  symlinkSync(root, `${cwd}/node_modules/stockade`);
+  writeFileSync(`${cwd}/program.mjs`, program);
+  const result = await run(process.execPath, ['program.mjs'], { cwd, env: server.env });
   expect(result).toEqual({ status: 0, stdout: 'working\n0 HELLO\n', stderr: '' });
+});
+
+test("the manual's first command finds the agent that it copies in", async () => {
+  const manual = readFileSync(resolve(import.meta.dirname, '../docs/sessions.md'), 'utf8');
+  const copying = /^stockade agent run (.*?) --budget/m.exec(manual)[1].split(' ');
+  mkdirSync(`${server.home}/my-agent`);
+  writeFileSync(`${server.home}/my-agent/agent.py`, 'print("found")');
+  const ran = await agent(['run', ...copying, '--', 'python3', 'agent.py'], { cwd: server.home });
+  expect(ran).toMatchObject({ status: 0, stdout: 'found\n' });
 });
