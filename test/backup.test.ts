@@ -173,7 +173,7 @@ describe('a backup of a running server', () => {
       [[file], { STOCKADE_MASTER_KEY: 'ab'.repeat(32) }, 'does not open the backup'],
       [[file, '--master-key-file', source.configPath], {}, 'holds no master key'],
       [[source.configPath], {}, 'is not a backup'],
-      [[`${file}.missing`], {}, '(ENOENT)'],
+      [[`${file}.missing`], {}, 'no such file or directory (ENOENT)'],
     ];
     for (const [args, env, message] of refusals)
       expect(await cliAt(place, ['restore', ...args], { env })).toMatchObject({

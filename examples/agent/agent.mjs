@@ -9,7 +9,10 @@ const INTERRUPTED =
   'You were restarted during this call. Your files are kept. Check what happened before you repeat it.';
 
 const [model, task] = process.argv.slice(2);
-if (!task) throw new Error('Usage: node agent.mjs <provider/model> <task>');
+if (!task) {
+  console.error('Usage: node agent.mjs <provider/model> <task>');
+  process.exit(2);
+}
 
 const tools = await findTools();
 const declared = tools.map(({ run: _, ...tool }) => ({ type: 'function', function: tool }));

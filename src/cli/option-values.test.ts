@@ -52,3 +52,7 @@ test('only a sandbox id can become part of a URL', () => {
   expect(parseSandboxId(id)).toBe(id);
   for (const text of ['', '../keys', `${id}/logs`]) expect(() => parseSandboxId(text)).toThrow('was not found');
 });
+
+test("a session's id in place of a sandbox's points to the commands for sessions", () => {
+  expect(() => parseSandboxId(`n${'0'.repeat(19)}`)).toThrow('is the id of a session');
+});

@@ -2,6 +2,7 @@ import { InvalidArgumentError } from 'commander';
 import { StockadeError } from '../core/errors.ts';
 import { isSandboxId } from '../core/ids.ts';
 import { parseBytes, parseDurationMs } from '../core/units.ts';
+import { isSessionId } from './sessions/session-id.ts';
 
 function expected(what: string): never {
   throw new InvalidArgumentError(`Expected ${what}.`);
@@ -35,6 +36,11 @@ export function parsePort(text: string): number {
 
 export function parseSandboxId(text: string): string {
   if (isSandboxId(text)) return text;
+  if (isSessionId(text)) {
+    throw new StockadeError('not_found', `${text} is the id of a session, not of a sandbox`, {
+      hint: '"stockade agent" has logs, stop, cp and inspect for it, and "stockade agent ls" shows its sandbox.',
+    });
+  }
   throw new StockadeError('not_found', `The sandbox ${text} was not found`, { hint: 'See "stockade ls" for the ids.' });
 }
 

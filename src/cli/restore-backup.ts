@@ -15,12 +15,13 @@ import {
 import { type Bytes, drain } from '../blobs/byte-reader.ts';
 import { loadConfig } from '../config/load.ts';
 import { parseKey } from '../config/secrets-section.ts';
-import { errnoOf, StockadeError } from '../core/errors.ts';
+import { StockadeError } from '../core/errors.ts';
 import { send } from '../core/frame-stream.ts';
 import { terminalText } from '../core/terminal-text.ts';
 import { MiB } from '../core/units.ts';
 import { say } from '../setup/progress.ts';
 import { configFile } from '../setup/user-files.ts';
+import { fileFailure } from './file-failure.ts';
 import { dataDirOf, type ServerOptions } from './find-server.ts';
 import { shortTime } from './output.ts';
 
@@ -30,14 +31,11 @@ interface Options extends ServerOptions {
   check?: boolean;
 }
 
-const cannotRead = (path: string, error: unknown): StockadeError =>
-  new StockadeError('invalid_argument', `Cannot read ${path} (${errnoOf(error)})`);
-
 async function* contentOf(file: string): Bytes {
   try {
     yield* file === '-' ? process.stdin : createReadStream(file, { highWaterMark: MiB });
   } catch (error) {
-    throw cannotRead(file, error);
+    throw fileFailure('read', file, error);
   }
 }
 
@@ -46,7 +44,7 @@ function readMasterKey(path: string): string {
   try {
     key = parseKey(readFileSync(path, 'utf8').trim());
   } catch (error) {
-    throw cannotRead(path, error);
+    throw fileFailure('read', path, error);
   }
   if (key) return key;
   throw new StockadeError('invalid_argument', `${path} holds no master key, which is 32 bytes in hex or base64`);

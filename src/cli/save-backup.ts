@@ -9,10 +9,11 @@ import type { Bytes } from '../blobs/byte-reader.ts';
 import { syncPath, writeDurably } from '../blobs/durable-file.ts';
 import { ADMIN } from '../client/api-client.ts';
 import { dataDirPaths, statePaths } from '../config/data-dir.ts';
-import { errnoOf, StockadeError } from '../core/errors.ts';
+import { StockadeError } from '../core/errors.ts';
 import { randomHex } from '../core/ids.ts';
 import { formatBytes } from '../core/units.ts';
 import { say } from '../setup/progress.ts';
+import { fileFailure } from './file-failure.ts';
 import { connect, dataDirOf, onlyLocalServer, runningClient, type ServerOptions } from './find-server.ts';
 
 async function toStdout(bytes: Bytes): Promise<void> {
@@ -70,7 +71,7 @@ export async function saveBackup(file: string, options: ServerOptions): Promise<
   }
   await (file === '-' ? toStdout(download()) : toFile(file, download())).catch((error: unknown) => {
     const where = file === '-' ? 'to stdout' : file;
-    throw errnoOf(error) ? new StockadeError('invalid_argument', `Cannot write ${where} (${errnoOf(error)})`) : error;
+    throw fileFailure('write', where, error);
   });
   const counts = Object.entries(done.counts).map(([what, count]) => `${what}: ${count}`);
   say(`backed up ${dataDir ?? 'the server'} in ${formatBytes(done.bytes)} (${counts.join(', ')})`);

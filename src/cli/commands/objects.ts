@@ -6,10 +6,11 @@ import type { Command } from 'commander';
 import type { ShelfJson } from '../../api/admin/shelf-replies.ts';
 import type { Listing, Method, ObjectJson, UrlJson } from '../../broker/objects/shapes.ts';
 import { ADMIN, type ApiClient } from '../../client/api-client.ts';
-import { errnoOf, StockadeError } from '../../core/errors.ts';
+import { StockadeError } from '../../core/errors.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { formatBytes } from '../../core/units.ts';
 import { report } from '../failure.ts';
+import { fileFailure } from '../file-failure.ts';
 import { connect } from '../find-server.ts';
 import { parseDuration } from '../option-values.ts';
 import { print, printJson, printList, shortTime } from '../output.ts';
@@ -27,12 +28,11 @@ async function signedPath(client: ApiClient, session: string, key: string, metho
   return pathname + search;
 }
 
-function fileFailure(verb: string, file: string): (error: unknown) => never {
-  return (error) => {
-    const errno = errnoOf(error);
-    throw errno ? new StockadeError('invalid_argument', `Cannot ${verb} ${file} (${errno})`) : error;
+const failingTo =
+  (verb: 'read' | 'write', file: string) =>
+  (error: unknown): never => {
+    throw fileFailure(verb, file, error);
   };
-}
 
 /** `file` may be `-`, for stdin. */
 export async function putObject(
@@ -44,13 +44,13 @@ export async function putObject(
 ): Promise<ObjectJson> {
   const path = await signedPath(client, session, key, 'PUT', project);
   if (file === '-') return client.call('PUT', path, { body: process.stdin });
-  const handle = await open(file).catch(fileFailure('read', file));
+  const handle = await open(file).catch(failingTo('read', file));
   try {
     const { size } = await handle.stat();
     // Pipes and the files of /proc say that they are empty.
     const [headers, end] = size > 0 ? [{ 'Content-Length': size }, size - 1] : [];
     const body = handle.createReadStream({ end, autoClose: false });
-    return await client.call<ObjectJson>('PUT', path, { headers, body }).catch(fileFailure('read', file));
+    return await client.call<ObjectJson>('PUT', path, { headers, body }).catch(failingTo('read', file));
   } finally {
     await handle.close();
   }
@@ -83,7 +83,7 @@ async function get(session: string, key: string, file: string, options: ShelfOpt
   else
     await save(content, key, file)
       .catch((error) => cutOr(content, error))
-      .catch(fileFailure('write', file));
+      .catch(failingTo('write', file));
 }
 
 async function list(session: string | undefined, prefix: string | undefined, options: ShelfOptions): Promise<void> {
