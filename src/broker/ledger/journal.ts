@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { randomHex } from '../../core/ids.ts';
 import type { UsageKey } from '../../store/ledger-tables.ts';
 import type { Insert, Store } from '../../store/store.ts';
@@ -14,6 +15,8 @@ const POWER_CUT = '(power cut)';
 /** An allowance is made for three calls like the last, once it would no longer do for two. */
 const CALLS_ALLOWED = 3n;
 const CALLS_NEEDED = 2n;
+/** A call that goes ahead is sent before the sync begins, which would compete with it for a core. */
+const SYNC_DELAY_MS = 5;
 
 /** One session's right to call a provider before the call's own row is on disk. */
 export class Allowance {
@@ -65,16 +68,19 @@ export class Journal {
       throw error;
     }
     if (rows[1]) allowance.ids.push(rows[1].id);
-    const synced = this.#sync.run().then(() => {
+    const sync = async (): Promise<void> => {
+      await this.#sync.run();
       allowance.synced = plus(allowance.synced, raise ?? NOTHING);
-    });
-    if (!isWithin(plus(allowance.drawn, amount), allowance.synced)) return synced;
+    };
+    if (!isWithin(plus(allowance.drawn, amount), allowance.synced)) return sync();
     allowance.drawn = plus(allowance.drawn, amount);
     // After a failed sync it stays drawn, so later calls wait for the disk, and fail with it.
-    synced.then(
-      () => (allowance.drawn = minus(allowance.drawn, amount)),
-      () => {},
-    );
+    sleep(SYNC_DELAY_MS)
+      .then(sync)
+      .then(
+        () => (allowance.drawn = minus(allowance.drawn, amount)),
+        () => {},
+      );
   }
 
   /** The log is written in order, so no crash can keep this and lose a reservation that drew on it. */

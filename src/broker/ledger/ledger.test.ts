@@ -197,6 +197,15 @@ test('calls go ahead of the disk only as far as a power cut would charge for', a
   expect(await spent(await openLedger({ path: onDisk, boot: 'second' }))).toBe(1.2);
 });
 
+test('a call that goes ahead does so before its sync begins, and is synced all the same', async () => {
+  const { reserve, store } = await openLedger();
+  await reserve();
+  const sync = vi.spyOn(store, 'sync');
+  await reserve();
+  expect(sync).not.toHaveBeenCalled();
+  await vi.waitFor(() => expect(sync).toHaveBeenCalled());
+});
+
 test('with a failing database no call is admitted, and no charge is lost', async () => {
   const { reserve, store, books, report } = await openLedger({ project: { budgetUsd: 0.65 } });
   const open = await reserve();
