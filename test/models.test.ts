@@ -267,6 +267,8 @@ test('what a provider has stored belongs to the session that got it', async () =
     await create(own, use);
     expect(last().body).toMatchObject(use);
   }
+  const elsewhere = create(own, { model: 'impostor/one', previous_response_id: id });
+  expect((await failureOf(elsewhere)).message).toContain('did not get from "impostor"');
   await create(poor, { input: [item] });
   expect(last().body.input).toEqual([{ ...item, id: undefined }]);
   const file = [{ role: 'user', content: [{ type: 'input_file', file_id: 'file-1' }] }];
