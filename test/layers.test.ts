@@ -164,7 +164,7 @@ describe('any image', () => {
     const script = `cp /usr/share/base-files/profile /etc/profile; rm /etc/sudoers.d/user
       userdel -r user; useradd -m -u 1000 node`;
     const bench = await shop.open(await layerOf(shop.base, script), { env: { PATH: '/opt/app:/usr/bin' } });
-    expect(await bench.ask('prepareImage')).toEqual({ shell: '/bin/bash', lacks: [] });
+    expect(await bench.ask('prepareImage')).toEqual({ shell: '/bin/bash', lacks: [], unchanged: false });
     expect(await bench.sh('echo $PATH $HOME; whoami; sudo whoami', 'user')).toBe(
       '/opt/app:/usr/bin /home/user\nuser\nroot\n',
     );
@@ -185,7 +185,7 @@ describe('any image', () => {
 
   test('can be made from nothing', async () => {
     const bench = await shop.open(await shop.unpack(SCRATCH, await tarWith(dir('app'))));
-    expect(await bench.ask('prepareImage')).toEqual({ lacks: [expect.stringContaining('no shell')] });
+    expect(await bench.ask('prepareImage')).toEqual({ unchanged: false, lacks: [expect.stringContaining('no shell')] });
     expect(await bench.ask('stat', { user: 'user', path: '~' })).toMatchObject({ path: '/home/user', owner: 'user' });
   });
 });

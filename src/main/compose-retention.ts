@@ -38,9 +38,9 @@ export async function composeRetention(
     snapshots: expiring(core, ofPolicies('snapshotsMs'), (wanted) => inventory.snapshots(wanted)),
     'unnamed templates': expiring(core, ofStorage('unnamedTemplatesMs'), (wanted) => inventory.templates(wanted)),
     caches: expiring(core, ofStorage('cachesMs'), (wanted) => inventory.caches(wanted)),
-    sessions: expiring(core, ofPolicies('pausedMs'), () => inventory.sessions()),
-    history: expiring(core, ofPolicies('historyMs'), () => inventory.ofSessions('history')),
-    objects: expiring(core, ofPolicies('historyMs'), () => inventory.ofSessions('objects')),
+    sessions: expiring(core, ofPolicies('pausedMs'), (wanted) => inventory.sessions(wanted)),
+    history: expiring(core, ofPolicies('historyMs'), (wanted) => inventory.ofSessions('history', wanted)),
+    objects: expiring(core, ofPolicies('historyMs'), (wanted) => inventory.ofSessions('objects', wanted)),
     logs: (signal) => logs.expire(signal),
   };
   let schedules: Schedule[] = [];

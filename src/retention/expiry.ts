@@ -33,7 +33,8 @@ export function expiring(
       nextMs = Math.min(nextMs, atMs > now ? atMs : now + NEEDED_MS);
       return atMs <= now;
     };
-    const due = list(isOverdue).filter((item) => !item.isNeeded?.());
+    // A list may give more than was wanted.
+    const due = list(isOverdue).filter((item) => isOverdue(item.usedAtMs, item.kept, '') && !item.isNeeded?.());
     if (due.length === 0) return nextMs;
     // The others record their own deletion.
     if (due[0]?.kind === 'cache') await recordRemoval(audit, due, undefined, reasonFor(due[0]));

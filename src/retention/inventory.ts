@@ -76,18 +76,17 @@ export class Inventory {
   /** What one project keeps, or all do. */
   owned(only?: string): Item[] {
     const wanted: Wanted = (_, __, project) => (only ?? project) === project;
-    const isOwn = ({ project }: Item): boolean => (only ?? project) === project;
     return [
       ...this.templates(wanted),
       ...this.snapshots(wanted),
       ...this.sandboxes(wanted).sort((a, b) => a.kind.localeCompare(b.kind)),
-      ...this.sessions().filter(isOwn),
+      ...this.sessions(wanted),
       ...this.#parts.volumes
         .all()
         .filter(({ project }) => wanted(undefined, undefined, project))
         .map(({ id, stored, project, name }): Item => ({ kind: 'volumes', id, name, project, parts: [stored] })),
-      ...this.ofSessions('history').filter(isOwn),
-      ...this.ofSessions('objects').filter(isOwn),
+      ...this.ofSessions('history', wanted),
+      ...this.ofSessions('objects', wanted),
       ...this.caches(wanted),
     ];
   }
@@ -140,10 +139,15 @@ export class Inventory {
       .map((sandbox) => this.#ofSandbox(sandbox, periods));
   }
 
-  sessions(): Item[] {
+  sessions(wanted = ALL): Item[] {
     const { sessions } = this.#parts;
     const periods = this.#periods('paused');
-    return sessions.all().map((session): Item => {
+    const chosen = sessions
+      .all()
+      .filter(({ record: { phase, ending, policy, project } }) =>
+        wanted(phase === 'ended' ? ending?.atMs : undefined, periods.get(policy), project),
+      );
+    return chosen.map((session): Item => {
       const { record, log } = session;
       const { id, project, metadata, policy, environment, disk, ending } = record;
       const parts = [...environment.image.layers, ...(disk ? [disk] : [])];
@@ -157,11 +161,14 @@ export class Inventory {
     });
   }
 
-  ofSessions(kind: 'history' | 'objects'): Item[] {
+  ofSessions(kind: 'history' | 'objects', wanted = ALL): Item[] {
     const { [kind]: keeper, sandboxes, sessions } = this.#parts;
     const periods = this.#periods('history');
     let live: Set<string | undefined> | undefined;
-    return keeper.shelves.all().map((shelf): Item => {
+    const chosen = keeper.shelves
+      .all()
+      .filter((shelf) => wanted(shelf.used_at, periods.get(shelf.policy), shelf.project));
+    return chosen.map((shelf): Item => {
       const { project, session: id, policy, bytes, used_at: usedAtMs } = shelf;
       return {
         ...{ kind, id, project, parts: [], bytes, usedAtMs, target: kind, kept: periods.get(policy) },
