@@ -164,7 +164,10 @@ export class Catalogue {
     const details = { version: id, tags, image: environment.image, origins: environment.origins };
     await this.#change(
       template,
-      () => this.#record(actor, template, 'template.publish', message, details),
+      () => {
+        if (!snapshot) spareSnapshots(template, tags);
+        return this.#record(actor, template, 'template.publish', message, details);
+      },
       () => {
         template.versions.push(version);
         moveTags(template, tags, version);
@@ -365,6 +368,16 @@ export class Catalogue {
   *#roots(): Generator<string> {
     for (const { versions } of this.#byId.values()) for (const version of versions) yield* partsOfVersion(version);
   }
+}
+
+/** A version that loses its tags is deleted, and unlike a build, a snapshot cannot be made again. */
+function spareSnapshots(template: Template, tags: string[]): void {
+  const lost = template.versions.find((version) => version.snapshot && version.tags.every((tag) => tags.includes(tag)));
+  if (!lost) return;
+  const name = lost.tags.includes(DEFAULT_TAG) ? nameOf(template) : `${nameOf(template)}:${lost.tags[0]}`;
+  throw new StockadeError('already_exists', `${name} is a snapshot, which this build would replace`, {
+    hint: `Use another name or tag, or first run: stockade snapshots rm ${name}`,
+  });
 }
 
 function moveTags(template: Template, tags: string[], to: Version | undefined): void {

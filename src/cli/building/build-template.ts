@@ -34,21 +34,8 @@ async function follow(client: ApiClient, json: BuildRequestBody, log: BuildLog):
   throw connectionLost();
 }
 
-/** A version that loses its tag is deleted, and unlike a build, a snapshot cannot be made again. */
-async function spareSnapshots(client: ApiClient, { name, tags = [] }: BuildSettings): Promise<void> {
-  if (name === undefined) return;
-  const wanted = new Set(tags.map((tag) => `${name}:${tag}`.toLowerCase().replace(/:default$/, '')));
-  const snapshots = await client.call<{ id: string }[]>('GET', `${ADMIN}/snapshots`);
-  const taken = snapshots.find(({ id }) => wanted.has(id.toLowerCase()))?.id;
-  if (taken === undefined) return;
-  throw new StockadeError('already_exists', `${taken} is a snapshot, which this build would replace`, {
-    hint: `Use another name or tag, or first run: stockade snapshots rm ${taken}`,
-  });
-}
-
 async function build(recipe: Recipe, settings: BuildSettings, client: ApiClient, log: BuildLog): Promise<BuildDone> {
   const builder = await client.call<Builder>('GET', `${ADMIN}/builder`);
-  await spareSnapshots(client, settings);
   const uploads = new Uploads(new FileDigests(`${userCacheDir()}/digests`, recipe.subject ?? ''));
   const plan = recipe.plan(builder, uploads, (message) => log.say(message));
   await uploads.sendMissing(client, (message) => log.say(message));
