@@ -45,6 +45,12 @@ describe('with the embedded store', () => {
     expect(JSON.stringify(await auditOf(server, 'type=object'))).not.toContain(URL.split('=').at(-1));
   });
 
+  test('a session whose policy grants no storage gets no list and no URL', async () => {
+    const sandbox = await sandboxOn(server, { policy: 'none' });
+    const asking = 'code -H "X-API-Key: $SESSION_TOKEN" $CONTROL_PLANE_URL/objects';
+    expect(await shell(sandbox, `${asking}; ${asking}/url -d '{"method":"GET","key":"a"}'`)).toBe('403\n403');
+  });
+
   test('uploads at once, with no length, cannot pass the quota, and an overwrite counts once', async () => {
     const sandbox = await small();
     const codes = (await shell(sandbox, 'for n in $(seq 20); do put k$n 300000 & done; wait')).split('\n');

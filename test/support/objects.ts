@@ -8,6 +8,7 @@ export const STORAGE_POLICIES = `
 pools: []
 policies:
   small: { storage: { quota: 1MiB } }
+  none: { models: { allow: [openai/*] } }
   large: { storage: { quota: 1GiB } }
   brief: { storage: { quota: 1MiB }, retention: { history: 1s } }
 `;
