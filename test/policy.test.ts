@@ -34,6 +34,8 @@ test('policy check lists the policies of a good file, and names the line of a ba
     ['default', 0],
     ['strict', 0],
     ['open', 1],
+    ['build', 3],
+    ['agent', 3],
     ['coder', 4],
   ]);
   const bad = await alone(
