@@ -58,3 +58,16 @@ export async function overwrite(fd: number, input: AsyncIterable<Buffer>, before
     staging.close();
   }
 }
+
+/** The same for a small file, which may be new. It needs no room if it does not grow. */
+export function rewrite(path: string, bytes: Buffer): void {
+  const fd = fs.openSync(path, fs.constants.O_WRONLY | fs.constants.O_CREAT);
+  try {
+    const { size } = fs.fstatSync(fd);
+    if (size > 0 && bytes.length > size) reserveSpace(fd, bytes.length);
+    fs.writeFileSync(fd, bytes);
+    if (bytes.length < size) fs.ftruncateSync(fd, bytes.length);
+  } finally {
+    fs.closeSync(fd);
+  }
+}

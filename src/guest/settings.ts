@@ -3,6 +3,7 @@ import { dirname } from 'node:path';
 import type { GuestSettings } from '../channel/protocol.ts';
 import { tolerating } from '../core/errors.ts';
 import { fitAptSources } from './apt-sources.ts';
+import { rewrite } from './overwrite.ts';
 
 /** It can be written under every policy. */
 const OWN_DIR = '/var/tmp/.stockade';
@@ -69,7 +70,8 @@ export class Settings {
 
   /** Gives the path, if it could be written. A bundle comes as bytes. */
   #place(path: string, content: string | Buffer): string | undefined {
-    return tolerating(OUT_OF_REACH, () => {
+    // A sandbox with a full disk must still boot, so that its owner can free some.
+    return tolerating([...OUT_OF_REACH, 'ENOSPC'], () => {
       const topMade = fs.mkdirSync(dirname(path), { recursive: true });
       for (let dir = dirname(path); topMade && dir.length >= topMade.length; dir = dirname(dir)) {
         this.madeDirectories.push(dir);
@@ -77,7 +79,7 @@ export class Settings {
       const isText = typeof content === 'string';
       const mtime = fs.statSync(path, { throwIfNoEntry: false })?.mtime;
       const before = this.placed.get(path) ?? { mtime, original: isText && mtime ? readText(path) : undefined };
-      fs.writeFileSync(path, content);
+      rewrite(path, isText ? Buffer.from(content) : content);
       this.placed.set(path, { ...before, text: isText ? Buffer.from(content).toString('latin1') : undefined });
       return path;
     });
