@@ -21,7 +21,7 @@ test.each([
   ['[]', 400, 'expected object'],
   [`{"templateID":"base","x":${'['.repeat(100_000)}${']'.repeat(100_000)}}`, 400, '"x" is not supported'],
   [{}, 400, 'templateID'],
-  [{ templateID: 'nope' }, 404, 'This server has base'],
+  [{ templateID: 'nope' }, 404, 'stockade templates ls'],
   [{ ...base, timeout: -1 }, 400, 'timeout'],
   [{ ...base, timeout: '60' }, 400, 'timeout'],
   [{ ...base, envVars: { 'A=B': 'x' } }, 400, 'must not be empty, or hold "="'],
@@ -37,19 +37,9 @@ test.each([
   });
 });
 
-test.each([
-  [{ lifecycle: { onTimeout: 'pause' } }, 'autoPause'],
-  [{ volumeMounts: { '/data': 'name' } }, 'volumeMounts'],
-  [{ template: 'base', mcp: { search: {} } }, 'mcp'],
-])('the SDK option %j is refused, not ignored', async (options, field) => {
-  await expect(server.create(options)).rejects.toThrow(`"${field}" is not supported`);
+test("the SDK's mcp option is refused, not ignored", async () => {
+  await expect(server.create({ template: 'base', mcp: { search: {} } })).rejects.toThrow('"mcp" is not supported');
   expect(await Sandbox.list(server.sdk).nextItems()).toEqual([]);
-});
-
-test('what is not built says so', async () => {
-  const sandbox = await sandboxOn(server);
-  await expect(sandbox.pause()).rejects.toThrow('does not support pausing');
-  await expect(sandbox.createSnapshot()).rejects.toThrow('does not support snapshots');
 });
 
 test('an unknown id or route is 404, with the code in the body', async () => {
