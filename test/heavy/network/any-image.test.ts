@@ -17,7 +17,11 @@ const imageOf = (under, script) => shop.unpack(under, shell(scratchDirectory(), 
 test("busybox alone serves E2B's commands, with and without root", async () => {
   const bench = await shop.open(await imageOf(SCRATCH, BUSYBOX));
   expect(await bench.sh('id -u')).toBe('0\n');
-  expect(await bench.ask('prepareImage')).toEqual({ shell: '/bin/sh', lacks: [expect.stringContaining('no bash')] });
+  expect(await bench.ask('prepareImage')).toEqual({
+    unchanged: false,
+    shell: '/bin/sh',
+    lacks: [expect.stringContaining('no bash')],
+  });
   const image = await bench.commit();
   for (const name of ['default', 'strict']) {
     const policy = shop.services.config.current.policies.find((policy) => policy.name === name);

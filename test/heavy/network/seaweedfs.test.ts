@@ -45,11 +45,6 @@ describe('SeaweedFS', () => {
     count: async () => (await listed('list-type=2')) + (await listed('uploads')),
   }));
 
-  describe("behind sessions' objects", () => {
-    const server = useServer({ config: STORAGE_POLICIES + config.replace('coldStorage', 'objects'), env });
-    objectsContract(server, async () => (await listed('list-type=2')) + (await listed('uploads')));
-  });
-
   test("a server's snapshot goes there, comes back and is deleted", async () => {
     const server = await ownServer({ config: `pools: []\n${config}`, env });
     await snapshotOf(server, 'large', 'head -c 40M /dev/urandom >/large; sha256sum /large >/sum');
@@ -58,6 +53,11 @@ describe('SeaweedFS', () => {
     expect(await outputFrom(server, 'large', 'sha256sum -c /sum')).toBe('/large: OK\n');
     await deleteSnapshot(server, 'large');
     expect(await listed('list-type=2')).toBe(0);
+  });
+
+  describe("behind sessions' objects", () => {
+    const server = useServer({ config: STORAGE_POLICIES + config.replace('coldStorage', 'objects'), env });
+    objectsContract(server, async () => (await listed('list-type=2')) + (await listed('uploads')));
   });
 
   test('a wrong secret key is refused', async () => {

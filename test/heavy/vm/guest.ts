@@ -30,7 +30,7 @@ export function leftovers(): Promise<string> {
   return asRoot(`
     find /sys/fs/cgroup/stockade -mindepth 1 -type d
     find /var/lib/stockade/disks /run/stockade/id-ranges -mindepth 1
-    ls /run/stockade | grep -vxE 'id-ranges|setup.lock'
+    ls /run/stockade | grep -vxE 'id-ranges|(setup|images).lock'
     losetup --list --noheadings
     grep -h /stockade/ /proc/[0-9]*/mounts 2>/dev/null
     ps -e -o cgroup:80=,args= | grep -E '^0::/stockade|[s]tockade-server'
