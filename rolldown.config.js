@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { basename } from 'node:path';
 import { defineConfig } from 'rolldown';
 
+const CLI = 'src/cli/main.ts';
 const ADDONS = [
   `node_modules/@koromix/koffi-linux-${process.arch}/linux_${process.arch}/koffi.node`,
   'node_modules/better-sqlite3/build/Release/better_sqlite3.node',
@@ -28,7 +29,6 @@ export default defineConfig([
   {
     ...shared,
     input: {
-      cli: 'src/cli/main.ts',
       root: 'src/main/root.ts',
       server: 'src/main/server.ts',
       jailer: 'src/jailer/main.ts',
@@ -36,6 +36,19 @@ export default defineConfig([
     },
     output: { dir: 'dist', entryFileNames: '[name].mjs', chunkFileNames: '[name]-[hash].mjs' },
     plugins: [copyAddons],
+  },
+  // Each file costs at start-up, so all that the CLI always loads goes into one. The entry stays out of it: it awaits the
+  // command, and what that imports could not wait for it in turn.
+  {
+    ...shared,
+    input: { cli: CLI },
+    output: {
+      dir: 'dist',
+      entryFileNames: '[name].mjs',
+      chunkFileNames: 'cli-[name]-[hash].mjs',
+      comments: false,
+      codeSplitting: { groups: [{ name: 'start', tags: ['$initial'], test: (id) => !id.endsWith(CLI) }] },
+    },
   },
   // One small CommonJS file starts fastest, and every sandbox waits for it. What it imports on demand goes beside it.
   {
