@@ -57,13 +57,20 @@ export function matching(sandboxes: Sandbox[], query: ListQuery): Sandbox[] {
     .sort((a, b) => (position(a) < position(b) ? -sign : sign));
 }
 
-export function pageOf(
-  sorted: Sandbox[],
-  { nextToken, order, limit }: ListQuery,
-): { page: Sandbox[]; nextToken?: string } {
+type Page<T> = { page: T[]; nextToken?: string };
+
+/** Items come in the order of `positionOf`, falling unless `order` is asc. A token is the last position of a page. */
+export function pageBy<T>(
+  positionOf: (item: T) => string,
+  sorted: T[],
+  { nextToken, order, limit }: Pick<ListQuery, 'nextToken' | 'limit'> & Partial<Pick<ListQuery, 'order'>>,
+): Page<T> {
   const rest = sorted.filter(
-    (sandbox) => !nextToken || (order === 'asc' ? position(sandbox) > nextToken : position(sandbox) < nextToken),
+    (item) =>
+      nextToken === undefined || (order === 'asc' ? positionOf(item) > nextToken : positionOf(item) < nextToken),
   );
   const page = rest.slice(0, limit);
-  return { page, nextToken: rest.length > limit ? position(page.at(-1) as Sandbox) : undefined };
+  return { page, nextToken: rest.length > limit ? positionOf(page.at(-1) as T) : undefined };
 }
+
+export const pageOf = (sorted: Sandbox[], query: ListQuery): Page<Sandbox> => pageBy(position, sorted, query);

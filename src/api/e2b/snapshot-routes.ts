@@ -6,7 +6,7 @@ import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
 import { hangUpSignal } from '../../core/request-body.ts';
 import { bodyOf, queryOf, type RestEnv } from '../rest-context.ts';
 import type { Services } from '../services.ts';
-import { listQuery } from './listing.ts';
+import { listQuery, pageBy } from './listing.ts';
 import { connection, type Documented, type Schemas } from './replies.ts';
 import { seconds } from './requests.ts';
 
@@ -47,19 +47,18 @@ export function addSnapshotRoutes(app: Hono<RestEnv>, { snapshots, catalogue, ad
   });
   app.get('/snapshots', (c) => {
     const { caller } = c.var;
-    const { sandboxID, name, limit, nextToken } = queryOf(c, snapshotsQuery);
+    const { sandboxID, name, ...paging } = queryOf(c, snapshotsQuery);
     const named = name === undefined ? undefined : catalogue.find(caller.project, name);
     const tagged = name?.includes(':') ? catalogue.lookUp(caller.project, name)?.version : undefined;
-    const rest = snapshots
+    const sorted = snapshots
       .list(caller)
       .filter(({ version }) => sandboxID === undefined || version.snapshot?.sandbox === sandboxID)
       .filter(
         ({ template, version }) => name === undefined || (name.includes(':') ? version === tagged : template === named),
       )
-      .filter((found) => nextToken === undefined || position(found) < nextToken)
       .sort((a, b) => (position(a) < position(b) ? 1 : -1));
-    const page = rest.slice(0, limit);
-    if (rest.length > limit) c.header('X-Next-Token', position(page.at(-1) as Found));
+    const { page, nextToken } = pageBy(position, sorted, paging);
+    if (nextToken) c.header('X-Next-Token', nextToken);
     return c.json(page.map(snapshotInfo) satisfies Documented<'/snapshots', 'get', 200>);
   });
   app.post('/sandboxes/:id/fork', async (c) => {

@@ -10,7 +10,7 @@ import type { BuildRecord } from '../../templates/build-history.ts';
 import { isSnapshot, reference, tagList, templateOf } from '../../templates/references.ts';
 import { bodyOf, queryOf, type RestContext, type RestEnv } from '../rest-context.ts';
 import type { Services } from '../services.ts';
-import { listQuery } from './listing.ts';
+import { listQuery, pageBy } from './listing.ts';
 import type { Documented } from './replies.ts';
 import { addTemplateBuildRoutes } from './template-build-routes.ts';
 import * as reply from './template-replies.ts';
@@ -31,10 +31,9 @@ const position = ({ id, createdAtMs }: Dated): string =>
 const newestFirst = <T extends Dated>(all: T[]): T[] => all.toSorted((a, b) => (position(a) < position(b) ? 1 : -1));
 
 function pageOf<T extends Dated>(c: RestContext, sorted: T[]): T[] {
-  const { limit, nextToken } = queryOf(c, pageQuery);
-  const rest = sorted.filter((item) => nextToken === undefined || position(item) < nextToken);
-  if (rest.length > limit) c.header('X-Next-Token', position(rest[limit - 1] as T));
-  return rest.slice(0, limit);
+  const { page, nextToken } = pageBy<T>(position, sorted, queryOf(c, pageQuery));
+  if (nextToken) c.header('X-Next-Token', nextToken);
+  return page;
 }
 
 export function addTemplateRoutes(app: Hono<RestEnv>, services: Services): void {
