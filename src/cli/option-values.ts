@@ -26,6 +26,10 @@ export function parseNumber(text: string): number {
   return /^(\d{0,15}\.\d+|\d{1,15})$/.test(text) ? Number(text) : expected('a number');
 }
 
+export function parseDollars(text: string): number {
+  return text === '' ? expected('a number of US dollars, with no "$"') : parseNumber(text.replace(/^\$/, ''));
+}
+
 export function parseCount(text: string): number {
   return /^\d{1,15}$/.test(text) ? Number(text) : expected('a whole number');
 }

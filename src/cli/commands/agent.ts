@@ -1,7 +1,7 @@
-import { type Command, InvalidArgumentError } from 'commander';
+import type { Command } from 'commander';
 import { StockadeError } from '../../core/errors.ts';
 import { addNamedAgentOptions, NAMED_AGENTS } from '../named-agents.ts';
-import { parseCount, parseDuration, parseNumber } from '../option-values.ts';
+import { parseCount, parseDollars, parseDuration } from '../option-values.ts';
 import { parseSessionId } from '../sessions/session-id.ts';
 import { withCommandOptions } from './command-options.ts';
 import { withSandboxOptions } from './sandbox-options.ts';
@@ -17,11 +17,6 @@ function collectProviderKey(text: string, earlier: Record<string, string> = {}):
   throw new StockadeError('invalid_argument', 'The variable that --provider-key reads is not set', {
     hint: '"--provider-key openai" reads OPENAI_API_KEY, and "--provider-key openai=NAME" reads NAME.',
   });
-}
-
-function parseDollars(text: string): number {
-  if (text === '') throw new InvalidArgumentError('Expected a number of US dollars, with no "$".');
-  return parseNumber(text.replace(/^\$/, ''));
 }
 
 function withStartOptions(command: Command): Command {

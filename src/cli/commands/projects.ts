@@ -2,7 +2,7 @@ import { type Command, InvalidArgumentError } from 'commander';
 import { ADMIN } from '../../client/api-client.ts';
 import { formatBytes } from '../../core/units.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
-import { parseCount, parseNumber, parseSize } from '../option-values.ts';
+import { parseCount, parseDollars, parseNumber, parseSize } from '../option-values.ts';
 import { printList } from '../output.ts';
 
 interface ProjectRow {
@@ -39,8 +39,6 @@ const orNone =
   (text: string): Setting<number> =>
     text === NONE ? NONE : parse(text);
 const orNull = <T>(setting: Setting<T>): T | null | undefined => (setting === NONE ? null : setting);
-
-const parseDollars = (text: string): number => parseNumber(text.replace(/^\$/, ''));
 
 function parseBudgetPeriod(text: string): string {
   if (/^(day|month|total)$/i.test(text)) return text.toLowerCase();
