@@ -64,5 +64,3 @@ export interface Config {
 }
 
 export const DEFAULT_DISK_RESERVE_BYTES = 2 * GiB;
-
-export const BUILT_IN_TEMPLATES = ['base'];
