@@ -135,7 +135,7 @@ describe('build --tools', () => {
     expect(await output(sandbox, `cat /opt/tool; grep -x 'Package: tool' /var/lib/dpkg/status`)).toBe(
       'toolPackage: tool\n',
     );
-    const traces = `grep -rlE 'Stockade|${mirror.port}' /etc /usr/local /var; find /etc /usr/local /var -name 'stockade.*'`;
+    const traces = `grep -rlE 'Stockade|:${mirror.port}' /etc /usr/local /var; find /etc /usr/local /var -name 'stockade.*'`;
     expect(await attempt(sandbox, traces, { user: 'root' })).toMatchObject({ stdout: '' });
   });
 

@@ -4,6 +4,7 @@ import { StockadeError, tolerating } from '../core/errors.ts';
 import { CAPTURE } from '../core/host-paths.ts';
 import { libcCall, O_CLOEXEC, systemError } from '../core/libc.ffi.ts';
 import { AF, bind, listen, SOCK, socket } from './listener.ffi.ts';
+import { withoutSignals } from './process.ffi.ts';
 
 const setsockopt = libcCall('setsockopt', 'int', 'int, int, int, void*, int');
 const recv = libcCall('recv', 'long', 'int, void*, size_t, int');
@@ -99,7 +100,9 @@ export function captureRules(): () => void {
     closeSync(socket(AF.NETLINK, SOCK.DGRAM, NETLINK_NETFILTER));
     const context = open(0);
     keepErrors(context);
-    const failure = run(context, RULESET) === 0 ? undefined : String(errors(context)).split('\n')[0];
+    // The library takes a wait that a signal has cut short for a failure, and each runc that ends sends one.
+    const failure =
+      withoutSignals(() => run(context, RULESET)) === 0 ? undefined : String(errors(context)).split('\n')[0];
     free(context);
     if (failure === undefined) return;
     throw new StockadeError('unsupported', `This kernel cannot lead a sandbox's traffic to the gate (${failure})`, {

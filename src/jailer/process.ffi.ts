@@ -11,11 +11,13 @@ const waitpid = libcCall('waitpid', 'int', 'int, void*, int');
 const unshare = libcCall('unshare', 'int', 'int');
 const setns = libcCall('setns', 'int', 'int, int');
 
+const sigprocmask = libcCall('sigprocmask', 'int', 'int, void*, void*');
 const getrlimit = libcCall('getrlimit', 'int', 'int, void*');
 
 const RLIMIT = { CORE: 4, NOFILE: 7 };
 const MAX_OPEN_FILES = 65_536n;
 const CLONE = { VM: 0x100, FILES: 0x400, VFORK: 0x4000, NEWIPC: 0x800_0000, NEWUSER: 0x1000_0000, NEWNET: 0x4000_0000 };
+const SIG_SETMASK = 2;
 const WALL = 0x4000_0000;
 const CAPABILITY_VERSION_3 = 0x2008_0522;
 const SCHED_FLAG_RESET_ON_FORK = 1n;
@@ -75,6 +77,17 @@ export function inNewNamespaces<T>(spawn: () => T): T {
       setns(home, 0);
       closeSync(home);
     }
+  }
+}
+
+/** Signals go to another thread meanwhile, or wait. */
+export function withoutSignals<T>(task: () => T): T {
+  const before = Buffer.alloc(128);
+  sigprocmask(SIG_SETMASK, Buffer.alloc(128, 0xff), before);
+  try {
+    return task();
+  } finally {
+    sigprocmask(SIG_SETMASK, before, null);
   }
 }
 
