@@ -26,6 +26,8 @@ export interface HostSettings {
   memoryBytes: number | undefined;
   reserve: { memoryBytes: number; diskBytes: number };
   maxSandboxes: number;
+  /** MicroVMs run under QEMU's emulator, which is no security boundary, and not under KVM. */
+  emulateMicrovms: boolean;
   /** Creates that wait for room on a full host. */
   queue: { size: number; waitMs: number };
 }

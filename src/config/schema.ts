@@ -55,6 +55,7 @@ const file = (surroundings: Surroundings) =>
       memory: size(64 * MiB, MAX_BYTES).optional(),
       reserve: section({ memory: size(0, MAX_BYTES).optional(), disk: size(0, MAX_BYTES).optional() }),
       maxSandboxes: wholeNumber(1, 8192).default(2048),
+      emulateMicrovms: z.boolean({ error: 'expected true or false' }).default(false),
       queue: section({ size: wholeNumber(0, 100_000).default(1000), wait: duration(0, 600_000).optional() }),
     }),
     audit: auditSection(surroundings),
@@ -122,6 +123,7 @@ export const configSchema = (surroundings: Surroundings, view: HostView) =>
             diskBytes: host.reserve.disk ?? DEFAULT_DISK_RESERVE_BYTES,
           },
           maxSandboxes: host.maxSandboxes,
+          emulateMicrovms: host.emulateMicrovms,
           queue: { size: host.queue.size, waitMs: host.queue.wait ?? 10_000 },
         },
       };

@@ -8,6 +8,7 @@ export const hostPaths = {
   images: `${LIB}/images`,
   runtimes: `${LIB}/runtimes`,
   programs: `${LIB}/programs`,
+  tiers: `${LIB}/tiers`,
   stores: `${LIB}/stores`,
   idRanges: `${RUN}/id-ranges`,
   setupLock: `${RUN}/setup.lock`,
@@ -15,6 +16,8 @@ export const hostPaths = {
 
 /** An instance is one data directory's server, jailer and sandboxes. */
 export const INSTANCE_PATTERN = /^[0-9a-f]{12}$/;
+
+export type ChannelPipes = Record<'toGuest' | 'fromGuest' | 'attention', string>;
 
 export function instancePaths(instance: string) {
   const run = `${RUN}/${instance}`;
@@ -32,6 +35,12 @@ export function instancePaths(instance: string) {
     jailerIdentity: `${run}/jailer.json`,
     jailerLog: `${run}/jailer.log`,
     channel: (slot: string): string => `${run}/slots/${slot}/channel.sock`,
+    /** The channel of a tier that has no socket to offer: three FIFOs, which only the server's user and the runtime can open. */
+    pipes: (slot: string): ChannelPipes => ({
+      toGuest: `${run}/slots/${slot}/channel.in`,
+      fromGuest: `${run}/slots/${slot}/channel.out`,
+      attention: `${run}/slots/${slot}/attention.in`,
+    }),
   };
 }
 

@@ -8,6 +8,8 @@ const stored = slot + slot;
 const image = { base: 'base-1', layers: [stored] };
 const volumes = [{ volume: { stored }, path: '/data', readOnly: true }];
 const shape = {
+  tier: 'microvm',
+  machine: { cpus: 1, memoryBytes: GiB, emulated: false },
   image,
   volumes,
   shown: { layer: stored },
@@ -38,6 +40,7 @@ const ALSO_GOOD = {
   reserveDiskBytes: [0],
   deadlineMs: [null],
   base: [undefined],
+  machine: [undefined],
   disk: [undefined],
   keepAs: [undefined],
   path: [`/${slot}`],

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { MAX_LAYERS, MAX_NAMED_FILES, MAX_VOLUME_MOUNTS, type Stored } from '../core/image.ts';
 import { mountPathsProblem } from '../core/mount-paths.ts';
+import { TIERS } from '../core/tiers.ts';
 import { GiB, MiB } from '../core/units.ts';
 
 /** All that a server can ask of root. Requests name slots, stored files and sizes, never a path of the host or a command line. */
@@ -32,6 +33,11 @@ const limits = z.strictObject({
 
 /** What cannot change once a slot has booted. */
 const shape = z.strictObject({
+  tier: z.enum(TIERS),
+  /** What a kernel of its own is booted with. A container has none. */
+  machine: z
+    .strictObject({ cpus: z.int().min(1).max(4096), memoryBytes: limits.shape.memoryBytes, emulated: z.boolean() })
+    .optional(),
   image: z.strictObject({ base: base.optional(), layers: z.array(stored).max(2 * MAX_LAYERS) }),
   volumes,
   shown: z.union([z.strictObject({ layer: stored }), z.strictObject({ base })]).optional(),

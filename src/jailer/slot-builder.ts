@@ -2,20 +2,21 @@ import * as fs from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { type HostDirectories, type InstancePaths, instancePaths } from '../core/host-paths.ts';
+import type { KernelTier } from '../core/tiers.ts';
 import { withUndo } from '../core/undo-stack.ts';
 import { BlankDisks, seedRoot, withSpareRoom } from './blank-disks.ts';
-import { captureRules, openCapture } from './capture.ffi.ts';
 import { groupOf } from './cgroup-layout.ts';
 import type { Cgroups } from './cgroups.ts';
+import { ContainerRuntime } from './container-runtime.ts';
 import { closeOffThread, type Disks } from './disks.ts';
+import { GvisorRuntime } from './gvisor/gvisor-runtime.ts';
 import { IdRanges } from './id-ranges.ts';
-import { listenFor } from './listener.ffi.ts';
+import { MicrovmRuntime } from './microvm/microvm-runtime.ts';
 import { detach, MS, mount } from './mounts.ffi.ts';
-import { ociSpec } from './oci-spec.ts';
-import { inNewNamespaces, openUserNamespace, setInheritedLimits } from './process.ffi.ts';
+import { openUserNamespace, setInheritedLimits } from './process.ffi.ts';
 import type { JailerRequest } from './requests.ts';
 import { mountRoot } from './root-filesystem.ts';
-import { startContainer } from './runc.ts';
+import type { KernelRuntime, Runtime } from './runtime.ts';
 import type { Shelf } from './shelf.ts';
 
 export interface JailerSettings {
@@ -32,6 +33,7 @@ export interface JailerSettings {
  * and the loop device under them, vanish with the sandbox's last process, whoever crashes.
  */
 export class SlotBuilder {
+  readonly runtimes: { container: Runtime } & Record<KernelTier, KernelRuntime>;
   readonly #settings: JailerSettings;
   readonly #paths: InstancePaths;
   readonly #cgroups: Cgroups;
@@ -39,7 +41,6 @@ export class SlotBuilder {
   readonly #blanks: BlankDisks;
   readonly #disks: Disks;
   readonly #shelf: Shelf;
-  readonly #loadCaptureRules = captureRules();
 
   constructor(settings: JailerSettings, cgroups: Cgroups, disks: Disks, shelf: Shelf) {
     this.#settings = settings;
@@ -54,7 +55,12 @@ export class SlotBuilder {
     // Others may see that an instance has disks, and no more.
     fs.mkdirSync(dirname(this.#paths.disks), { recursive: true });
     fs.mkdirSync(this.#paths.disks, { recursive: true, mode: 0o700 });
-    this.#writeSysDir();
+    const shared = { paths: this.#paths, serverUid: settings.serverUid };
+    this.runtimes = {
+      container: new ContainerRuntime(shared),
+      gvisor: new GvisorRuntime(shared),
+      microvm: new MicrovmRuntime(shared),
+    };
   }
 
   /** Gives the agent's pid and a descriptor on the slot's disk. After a failure, the caller dismantles the slot. */
@@ -62,12 +68,12 @@ export class SlotBuilder {
     slot: string,
     { shape, limits, disk: kept }: JailerRequest<'create'>,
   ): Promise<{ pid: number; disk: number }> {
-    const { instance, serverUid, programDir, hostDirectories } = this.#settings;
+    const { instance, programDir, hostDirectories } = this.#settings;
     const [shelf, disks] = [this.#shelf, this.#disks];
     const stage = `${this.#paths.slots}/${slot}/stage`;
     fs.mkdirSync(stage, { recursive: true, mode: 0o711 });
     const idBase = this.#ranges.acquire(slot);
-    this.#cgroups.create(slot, limits);
+    this.#cgroups.create(slot, this.runtimes[shape.tier].hostLimits(limits));
     // It only saves time.
     this.#cgroups.prepareForMove().catch(() => {});
     mount('tmpfs', stage, 'tmpfs', MS.NODEV | MS.NOSUID, 'mode=711');
@@ -89,23 +95,9 @@ export class SlotBuilder {
         await (kept ? withSpareRoom(target, mounting) : mounting());
         // From 1.1.11, runc takes any path under /proc/PID to mean that process's own namespace, and reads its maps.
         fs.symlinkSync(`/proc/${process.pid}/fd/${userNamespace}`, `${stage}/userns`);
-        const spec = ociSpec({
-          shape,
-          idBase,
-          rootfs: `${stage}/rootfs`,
-          cgroup: groupOf(instance, slot),
-          userNamespacePath: `${stage}/userns`,
-          guestBundle: `${programDir}/guest`,
-          sysDir: `${this.#paths.run}/sys`,
-        });
-        const listener = using(listenFor(serverUid, this.#paths.channel(slot)));
-        const container = { id: slot, stateDir: this.#paths.runcState, bundleDir: stage, spec };
-        const steps = inNewNamespaces(() => {
-          const started = startContainer({ ...container, sockets: [listener, ...openCapture(using)] });
-          // This runs while runc starts, and so costs a create no time.
-          return [started, (async () => this.#loadCaptureRules())()] as const;
-        });
-        const all = [...steps, disks.makeDurable(target)] as const;
+        const launch = { slot, shape, limits, stage, idBase, using, cgroup: groupOf(instance, slot) };
+        const started = this.runtimes[shape.tier].start({ ...launch, guestBundle: `${programDir}/guest` });
+        const all = [started, disks.makeDurable(target)] as const;
         // None may still be using the stage when it is taken down.
         await Promise.allSettled(all);
         const [pid] = await Promise.all(all);
@@ -128,8 +120,8 @@ export class SlotBuilder {
     if (disk !== undefined) await closeOffThread(disk);
     await this.#cgroups.remove(slot);
     await rm(this.diskPath(slot), { force: true });
-    for (const dir of [this.#paths.runcState, this.#paths.slots])
-      fs.rmSync(`${dir}/${slot}`, { recursive: true, force: true });
+    for (const runtime of Object.values(this.runtimes)) runtime.forget(slot);
+    fs.rmSync(`${this.#paths.slots}/${slot}`, { recursive: true, force: true });
     this.#ranges.release(slot);
   }
 
@@ -141,14 +133,5 @@ export class SlotBuilder {
 
   diskPath(slot: string): string {
     return `${this.#paths.disks}/${slot}`;
-  }
-
-  /** libc and numerical libraries count processors through these. */
-  #writeSysDir(): void {
-    const cpu = '/sys/devices/system/cpu';
-    for (const dir of [cpu, '/sys/fs/cgroup']) fs.mkdirSync(this.#paths.run + dir, { recursive: true });
-    for (const name of ['online', 'possible', 'present', 'kernel_max']) {
-      fs.writeFileSync(`${this.#paths.run}${cpu}/${name}`, fs.readFileSync(`${cpu}/${name}`));
-    }
   }
 }

@@ -1,3 +1,4 @@
+import type { Tier } from '../core/tiers.ts';
 import { GiB } from '../core/units.ts';
 import type { ImageRules } from './image-rules.ts';
 import type { ModelRules } from './model-rules.ts';
@@ -49,7 +50,7 @@ export interface Retention {
 /** A policy with nothing left to default. A sandbox stores the one that it was made under. */
 export interface Policy extends Grants {
   name: string;
-  tier: 'container';
+  tier: Tier;
   limits: Limits;
   filesystem: { root: 'writable' | 'read-only'; sudo: boolean };
   /** A sandbox that does nothing for this long is paused until the next call. */

@@ -35,10 +35,9 @@ test.each([
   for (const value of values) expect(refusedKeys({ [section]: { [key]: value } })).toContain(`${section}.${key}`);
 });
 
-test.each([
-  ['tier', 'gvisor'],
-  ['tier', 'microvm'],
-])('%s: %s cannot be enforced, and is refused', (key, value) => expect(refusedKeys({ [key]: value })).toEqual([key]));
+test.each([['tier', 'firecracker']])('%s: %s cannot be enforced, and is refused', (key, value) =>
+  expect(refusedKeys({ [key]: value })).toEqual([key]),
+);
 
 test.each(['models', 'tools', 'storage'])('%s grants nothing by a bare word or flag', (key) => {
   for (const value of ['all', true, 0]) expect(refusedKeys({ [key]: value })).toEqual([key]);

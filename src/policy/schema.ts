@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { TIERS } from '../core/tiers.ts';
 import { GiB, MiB } from '../core/units.ts';
 import { agentPolicy } from './agent-policy.ts';
 import { conflictsAmong } from './conflicts.ts';
@@ -22,7 +23,7 @@ export const MIN_MEMORY_BYTES = 48 * MiB;
 const period = duration(1000, 3650 * 86_400_000).optional();
 
 export const policySchema = section({
-  tier: word(['container'], 'expected container, the only tier in this version of Stockade').optional(),
+  tier: word([...TIERS], 'expected container, gvisor or microvm').optional(),
   limits: section({
     cpus: cpus.optional(),
     memory: size(MIN_MEMORY_BYTES, 8192 * GiB).optional(),

@@ -37,7 +37,8 @@ import {
   type Worker,
   type WorkerStatus,
 } from './seam.ts';
-import { Slot, shapeOf, slotLimits } from './slot.ts';
+import { shapeOf, slotLimits } from './shape.ts';
+import { Slot } from './slot.ts';
 
 const PATROL_INTERVAL_MS = 200;
 
@@ -71,7 +72,7 @@ export class LocalWorker implements Worker {
   readonly #jailer: JailerClient;
   readonly #meter = new CgroupMeter(findCgroupLayout());
   readonly #capacity: Capacity;
-  readonly #reserveDiskBytes: number;
+  readonly #settings: HostSettings;
   readonly #pool: Pool;
   readonly #gates: Gates;
   /** More boots at once would only make each slower. A boot waits on the disk for part of its time. */
@@ -89,9 +90,10 @@ export class LocalWorker implements Worker {
     this.#jailer = new JailerClient(this.#paths.jailerSocket, (intervention) => this.#onIntervention(intervention));
     this.#gates = new Gates(control, log);
     this.#capacity = new Capacity(settings, this.#meter, instance);
-    this.#reserveDiskBytes = settings.reserve.diskBytes;
+    this.#settings = settings;
     this.#pool = new Pool(
       {
+        shapeOf: ({ image, policy, limits }) => shapeOf({ image, volumes: [] }, policy, limits, settings),
         // A warm slot never takes the last of the room.
         hasRoom: () =>
           !this.#capacity.shortage({ sandboxes: this.#held.size + this.#pool.size, booting: this.#booting + 1 }),
@@ -105,7 +107,7 @@ export class LocalWorker implements Worker {
   async recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]> {
     await this.#jailer.call('budget', {
       memoryBytes: this.#capacity.budgetBytes,
-      reserveDiskBytes: this.#reserveDiskBytes,
+      reserveDiskBytes: this.#settings.reserve.diskBytes,
     });
     // The last server may have left a slot half made.
     await this.#jailer.call('settle', null);
@@ -114,7 +116,7 @@ export class LocalWorker implements Worker {
       const spec = bySlot.get(slot);
       const isOverdue = Date.now() >= (spec?.deadlineMs ?? Infinity);
       if (alive && spec && (spec.pauseAtDeadline || !isOverdue)) {
-        const found = new Slot(slot, this.#paths.channel(slot));
+        const found = new Slot(slot, spec.policy.tier, this.#paths);
         const taken = { ...spec, paused: spec.paused || isOverdue };
         const held = this.#hold(taken, found, this.#gates.open(gateTerms(taken), found));
         await this.#apply(held);
@@ -136,7 +138,7 @@ export class LocalWorker implements Worker {
       throw new StockadeError('exhausted', `The host is full: ${shortage}`, {
         hint: 'Kill a sandbox, or try again later.',
       });
-    const shape = shapeOf(spec, spec.policy, spec.limits);
+    const shape = shapeOf(spec, spec.policy, spec.limits, this.#settings);
     this.#starting++;
     try {
       const disk = spec.fromDisk ? spec.disk : undefined;
@@ -276,7 +278,7 @@ export class LocalWorker implements Worker {
     { spare = false, disk }: { spare?: boolean; disk?: string },
   ): Promise<Slot> {
     const { slot } = await this.#jailer.call('create', { shape, limits: slotLimits(limits), spare, disk });
-    const booted = new Slot(slot, this.#paths.channel(slot));
+    const booted = new Slot(slot, shape.tier, this.#paths);
     await booted.greet().catch((cause: unknown) => {
       this.#discard(booted);
       throw new StockadeError(

@@ -2,7 +2,7 @@ import type { Logger } from '../core/logger.ts';
 import type { SlotShape } from '../jailer/requests.ts';
 import type { Limits } from '../policy/policy.ts';
 import type { PoolSpec, WorkerStatus } from './seam.ts';
-import { type Slot, shapeOf } from './slot.ts';
+import type { Slot } from './slot.ts';
 
 /** Booting a slot takes a core. So a refill waits for a lull in requests, but no longer than `PATIENCE_MS`. */
 const LULL_MS = 40;
@@ -20,6 +20,7 @@ interface Shelf {
 }
 
 export interface PoolHost {
+  shapeOf(pool: PoolSpec): SlotShape;
   hasRoom(): boolean;
   boot(shape: SlotShape, limits: Limits): Promise<Slot>;
   discard(slot: Slot): void;
@@ -48,8 +49,9 @@ export class Pool {
   async configure(pools: PoolSpec[]): Promise<void> {
     const old = this.#shelves;
     this.#shelves = new Map();
-    for (const { project, template, image, policy, limits, size } of pools) {
-      const shape = shapeOf({ image, volumes: [] }, policy, limits);
+    for (const pool of pools) {
+      const { project, template, policy, limits, size } = pool;
+      const shape = this.#host.shapeOf(pool);
       const shelf = this.#shelves.get(keyOf(shape)) ?? {
         ...{ project, template, shape, limits },
         policy: policy.name,

@@ -3,38 +3,18 @@ import type { Egress } from '../channel/gate-link.ts';
 import { GuestCall } from '../channel/guest-call.ts';
 import { CHANNEL_VERSION, type GuestSettings, type Operation, type Requests } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
-import { GUEST_BUNDLE, GUEST_USER } from '../core/host-paths.ts';
+import { GUEST_BUNDLE, GUEST_USER, type InstancePaths } from '../core/host-paths.ts';
 import type { Image } from '../core/image.ts';
-import { MiB } from '../core/units.ts';
-import type { SlotLimits, SlotShape } from '../jailer/requests.ts';
-import type { Limits, Policy } from '../policy/policy.ts';
-import type { Mounts } from './seam.ts';
+import type { Tier } from '../core/tiers.ts';
 
 const WARM_UP_TIMEOUT_MS = 60_000;
 const SHELL_COMMAND = ['/bin/bash', '-l', '-c', 'echo'] as const;
 const OWN_COMMAND = [`${GUEST_BUNDLE}/lib/ld.so`, '--version'] as const;
 
-/** What is fixed at boot. A warm slot serves any sandbox of the same shape. */
-export function shapeOf({ image, volumes, shown }: Mounts, { filesystem }: Policy, limits: Limits): SlotShape {
-  return {
-    image: { base: image.base, layers: image.layers },
-    volumes: volumes.map(({ volume, path, readOnly }) => ({ volume, path, readOnly })),
-    shown,
-    readOnlyRoot: filesystem.root !== 'writable',
-    sudo: filesystem.sudo,
-    diskBytes: limits.diskBytes,
-    // Files in /dev/shm count as memory that no process can be killed for.
-    sharedMemoryBytes: Math.min(256 * MiB, Math.floor(limits.memoryBytes / 4)),
-  };
-}
-
-export function slotLimits({ cpus, memoryBytes, processes }: Limits): SlotLimits {
-  return { cpus, memoryBytes, processes };
-}
-
-/** A running container and its channel, before and after it belongs to a sandbox. */
+/** A running guest and its channel, before and after it belongs to a sandbox. */
 export class Slot {
   readonly id: string;
+  readonly tier: Tier;
   readonly channel: Channel;
   /** Set by whoever holds the slot. */
   onFault: (fault: Fault) => void = () => {};
@@ -42,13 +22,14 @@ export class Slot {
   gate: Egress | undefined;
   readonly #signal = new AbortController().signal;
 
-  constructor(id: string, channelPath: string) {
+  constructor(id: string, tier: Tier, paths: InstancePaths) {
     this.id = id;
+    this.tier = tier;
     const egress: Egress = {
       lookUp: async (host) => this.gate?.lookUp(host) ?? false,
       connect: async (host, port, take) => this.gate?.connect(host, port, take),
     };
-    this.channel = new Channel(channelPath, egress, (fault) => this.onFault(fault));
+    this.channel = new Channel(paths.channel(id), egress, (fault) => this.onFault(fault));
   }
 
   async bind(env: Record<string, string>): Promise<void> {
