@@ -11,6 +11,7 @@ export const ERROR_TABLE = {
   not_found: { http: 404, connect: 'not_found', exit: 125 },
   already_exists: { http: 409, connect: 'already_exists', exit: 125 },
   conflict: { http: 409, connect: 'failed_precondition', exit: 125 },
+  memory_unusable: { http: 409, connect: 'failed_precondition', exit: 125 },
   too_large: { http: 413, connect: 'invalid_argument', exit: 125 },
   exhausted: { http: 429, connect: 'resource_exhausted', exit: 125 },
   internal: { http: 500, connect: 'internal', exit: 125 },
