@@ -10,7 +10,7 @@ export const MAX_LAYERS = 120;
 export const MAX_VOLUME_MOUNTS = 16;
 
 /** What root keeps for an instance. Of a base, which all instances share, it keeps only the fact that it is needed. */
-export const STORED_KINDS = ['layer', 'disk', 'volume', 'base'] as const;
+export const STORED_KINDS = ['layer', 'disk', 'volume', 'base', 'memory'] as const;
 export type StoredKind = (typeof STORED_KINDS)[number];
 
 export interface Stored {

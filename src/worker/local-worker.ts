@@ -21,6 +21,8 @@ import { IdleWatch } from './idle-watch.ts';
 import { Pool } from './pool.ts';
 import {
   type CaptureSource,
+  type Checkpointed,
+  type CheckpointRequest,
   type Control,
   type Ending,
   type Life,
@@ -225,6 +227,10 @@ export class LocalWorker implements Worker {
     return this.#jailer.call('capture', { source: named, layer });
   }
 
+  async checkpoint(_: CheckpointRequest): Promise<Checkpointed> {
+    throw new StockadeError('unsupported', 'This version cannot store memory');
+  }
+
   createVolume(volume: { id: string; diskBytes: number }): Promise<void> {
     return this.#jailer.call('createVolume', volume);
   }
@@ -290,7 +296,7 @@ export class LocalWorker implements Worker {
     return booted;
   }
 
-  async #assign(slot: Slot, { env, timeoutMs, fromDisk: _, ...terms }: StartRequest): Promise<Started> {
+  async #assign(slot: Slot, { env, timeoutMs, fromDisk: _, memory: __, ...terms }: StartRequest): Promise<Started> {
     const startedAtMs = Date.now();
     const spec = { ...terms, deadlineMs: startedAtMs + timeoutMs, paused: false };
     const gate = this.#gates.open(spec, slot);

@@ -63,6 +63,30 @@ export interface StartRequest extends Omit<SandboxSpec, 'deadlineMs' | 'paused'>
   env: Record<string, string>;
   /** It boots on the kept `disk`, and not a blank one. */
   fromDisk?: boolean;
+  /**
+   * It carries on from this stored memory, and does not boot. Its files must be those of the same moment: the kept `disk`
+   * of a pause, or the source's image with the checkpoint's layer on top. If they are not, or this machine cannot run it,
+   * the start fails with `memory_unusable`, which names what differs.
+   */
+  memory?: string;
+}
+
+export interface CheckpointRequest {
+  sandbox: SandboxRef;
+  memory: string;
+  /**
+   * Its files of the same moment become this layer, and it runs on. Without one it must be `paused` with a `disk`, and it
+   * stays stopped: `stop` it next, or undo the pause with `setLife`.
+   */
+  layer?: string;
+  /** For a fork, whose copies are the proof. The memory is neither tried nor synced nor listed. Remove it once they are up. */
+  fleeting?: boolean;
+}
+
+/** What a checkpoint takes on the host's disk. */
+export interface Checkpointed {
+  memoryBytes: number;
+  layerBytes: number;
 }
 
 export type CaptureSource = { sandbox: SandboxRef } | { stored: string };
@@ -77,6 +101,8 @@ export interface PoolSpec {
   project?: string;
   template: string;
   image: Image;
+  /** Its slots carry on from this, and serve only starts that name it. */
+  memory?: string;
   policy: Policy;
   limits: Limits;
   size: number;
@@ -100,7 +126,7 @@ export interface Strain {
 }
 
 export interface Ending {
-  reason: 'killed' | 'lifetime' | 'lost' | 'violation' | 'host-disk' | 'host-memory' | 'failed';
+  reason: 'killed' | 'lifetime' | 'lost' | 'violation' | 'memory' | 'host-disk' | 'host-memory' | 'failed';
   /** Completes "The sandbox ended because …". */
   detail: string;
 }
@@ -114,7 +140,10 @@ export interface WorkerStatus {
 
 /** What the control plane asks of a machine. Everything is plain data, but for the byte streams of `open`, `dial` and `take`. */
 export interface Worker {
-  /** Takes back the sandboxes that are still running, gives their ids, and destroys all others. Call it first. */
+  /**
+   * Takes back the sandboxes that are still running, gives their ids, and destroys all others. Before it resolves, `ended`
+   * is told of those whose end has a known cause. Call it first.
+   */
   recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]>;
   setPools(pools: PoolSpec[]): Promise<void>;
   /** Fails with `exhausted`, having done nothing, if the machine has no room. An earlier epoch runs on until it is stopped. */
@@ -133,6 +162,11 @@ export interface Worker {
   status(): Promise<WorkerStatus>;
   /** Makes a layer of a disk or a volume as it is at one moment. It is on disk when this resolves. */
   capture(request: { source: CaptureSource; layer: string }): Promise<{ bytes: number }>;
+  /**
+   * Stores the memory of a sandbox that has its own kernel. When this resolves it is on disk, and has been restored once.
+   * After a failure the sandbox is as it was, but for its connections. One that is frozen runs for a moment, with its gate shut.
+   */
+  checkpoint(request: CheckpointRequest): Promise<Checkpointed>;
   createVolume(volume: { id: string; diskBytes: number }): Promise<void>;
   /** With null, all of them. */
   stored(only: string[] | null): Promise<Stored[]>;

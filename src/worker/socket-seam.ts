@@ -40,6 +40,7 @@ const WORKER_CALLS: Calls<Worker> = {
   readMeters: true,
   status: true,
   capture: true,
+  checkpoint: true,
   createVolume: true,
   stored: true,
   remove: true,
