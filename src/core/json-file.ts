@@ -7,8 +7,8 @@ export function readJsonFile<T>(path: string): T | undefined {
 }
 
 /** A reader, or a crash, sees the old content or the new. With `flush` that holds for a power cut too. */
-export function writeJsonFile(path: string, value: unknown, { flush = false } = {}): void {
+export function writeJsonFile(path: string, value: unknown, { flush = false, mode = 0o600 } = {}): void {
   const draft = `${path}.${process.pid}.new`;
-  writeFileSync(draft, `${JSON.stringify(value)}\n`, { mode: 0o600, flush });
+  writeFileSync(draft, `${JSON.stringify(value)}\n`, { mode, flush });
   renameSync(draft, path);
 }

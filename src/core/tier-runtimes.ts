@@ -1,3 +1,4 @@
+import { StockadeError } from './errors.ts';
 import { hostPaths } from './host-paths.ts';
 import { readJsonFile } from './json-file.ts';
 import type { KernelTier } from './tiers.ts';
@@ -20,4 +21,11 @@ export function runtimeRecordPath(tier: KernelTier): string {
 /** The one that new sandboxes get. */
 export function findRuntime(tier: KernelTier): InstalledRuntime | undefined {
   return readJsonFile<InstalledRuntime>(runtimeRecordPath(tier));
+}
+
+export function requireArchitecture(tier: KernelTier, arch: string = process.arch): void {
+  if (arch === 'x64') return;
+  throw new StockadeError('unsupported', `The ${tier} tier needs an x86-64 host, and this one is ${arch}`, {
+    hint: 'Use such a host, or a policy with "tier: container".',
+  });
 }

@@ -2,6 +2,7 @@ import * as fs from 'node:fs';
 import { type Mirrors, sourcesList } from '../config/registries/apt-settings.ts';
 import { BASE_RECIPE } from './base-recipe.ts';
 import { findMirrors, hostAptSettings } from './debian-mirror.ts';
+import { MIRROR_HINT } from './debian-packages.ts';
 import { hostCommand, withoutCredentials } from './host-command.ts';
 import { DEBIAN_KEYRING, installPackages, TO_BUILD_IMAGES } from './host-packages.ts';
 import { showProgress } from './progress.ts';
@@ -35,7 +36,7 @@ async function bootstrap(work: string, rootfs: string, mirrors: Mirrors): Promis
   let steps = 0;
   try {
     await hostCommand([...CONTAINED, 'mmdebstrap', ...options, ...operands], {
-      hint: 'Check that this host can reach its Debian mirror, or name one in STOCKADE_DEBIAN_MIRROR.',
+      hint: MIRROR_HINT,
       onLine(line) {
         const [, fetched, step] =
           /^(?:Get:\d+ \S+ \S+ \S+ ([a-z]\S+)|((?:Unpacking|Setting up) [^\s:]+))/.exec(line) ?? [];

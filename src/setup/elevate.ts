@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
 import { errnoOf, type PlainError, StockadeError } from '../core/errors.ts';
 import type { HostDirectories } from '../core/host-paths.ts';
+import type { KernelTier } from '../core/tiers.ts';
 import { DOWNLOAD_VARIABLES, SYSTEM_PATH } from './host-command.ts';
 
 /** Goes to root on stdin, since sudo logs command lines and a proxy's address may hold a password. */
@@ -10,6 +11,8 @@ export interface RootTask {
   variables: Record<string, string>;
   /** Builds the built-in images anew. */
   refresh?: boolean;
+  /** To install, where they are missing. */
+  tiers?: KernelTier[];
   /** With this it also starts a jailer. Without a `uid`, the server is to run as the system's `stockade` account. */
   server?: { instance: string; uid: number | undefined; hostDirectories: HostDirectories; privatePaths: string[] };
 }
@@ -21,9 +24,12 @@ export interface RootResult {
 }
 
 /** Does all that needs root in one go, through sudo unless we are root. */
-export async function asRoot(server?: RootTask['server'], { refresh = false } = {}): Promise<RootResult> {
+export async function asRoot(
+  server?: RootTask['server'],
+  wanted: Pick<RootTask, 'refresh' | 'tiers'> = {},
+): Promise<RootResult> {
   const settings = DOWNLOAD_VARIABLES.map((name) => [name, process.env[name] ?? process.env[name.toUpperCase()]]);
-  const task: RootTask = { variables: Object.fromEntries(settings), refresh, server };
+  const task: RootTask = { variables: Object.fromEntries(settings), ...wanted, server };
   const command = ['/usr/bin/env', '-i', `PATH=${SYSTEM_PATH}`, process.execPath, `${import.meta.dirname}/root.mjs`];
   const sudo = ['sudo', '--prompt', 'stockade needs root to build sandboxes. Password for %p: ', '--'];
   const [program, ...args] = process.getuid?.() === 0 ? command : [...sudo, ...command];

@@ -15,7 +15,7 @@ export function withoutCredentials(text: string): string {
 /** Runs a host program to its end and gives its stdout. If it fails, the error holds its last lines. */
 export async function hostCommand(
   [program, ...args]: [string, ...string[]],
-  { onLine, hint }: { onLine?: (line: string) => void; hint?: string } = {},
+  { onLine, hint, name = program }: { name?: string; onLine?: (line: string) => void; hint?: string } = {},
 ): Promise<string> {
   const child = spawn(program, args, { stdio: ['ignore', 'pipe', 'pipe'] });
   const tail: string[] = [];
@@ -30,5 +30,5 @@ export async function hostCommand(
   const [status] = await once(child, 'close');
   if (status === 0) return stdout;
   for (const line of tail) process.stderr.write(`  ${withoutCredentials(line)}\n`);
-  throw new StockadeError('unavailable', `${program} failed, with the output above`, { hint });
+  throw new StockadeError('unavailable', `${name} failed, with the output above`, { hint });
 }

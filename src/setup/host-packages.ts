@@ -13,6 +13,7 @@ export const TO_RUN = {
   passwd: 'useradd',
   libnftables1: 'libnftables.so.1',
 };
+export const TO_FETCH_PACKAGES = { apt: 'apt-get', dpkg: 'dpkg-deb', 'debian-archive-keyring': DEBIAN_KEYRING };
 export const TO_BUILD_IMAGES = { mmdebstrap: 'mmdebstrap', gpg: 'gpg', 'debian-archive-keyring': DEBIAN_KEYRING };
 
 const LIBRARY_PATH = `/usr/lib/${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux-gnu:/usr/lib64:/usr/lib`;

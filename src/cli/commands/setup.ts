@@ -1,8 +1,9 @@
 import type { Command } from 'commander';
 import { StockadeError } from '../../core/errors.ts';
+import { hasOwnKernel, TIERS } from '../../core/tiers.ts';
 import { say } from '../../setup/progress.ts';
 
-const PARTS = ['base', 'minimal', 'container'];
+const PARTS = ['base', 'minimal', ...TIERS];
 
 export function addSetup(program: Command): void {
   program
@@ -17,7 +18,7 @@ export function addSetup(program: Command): void {
           hint: `This version has ${PARTS.join(', ')}.`,
         });
       const { asRoot } = await import('../../setup/elevate.ts');
-      await asRoot(undefined, { refresh });
+      await asRoot(undefined, { refresh, tiers: TIERS.filter(hasOwnKernel).filter((tier) => parts.includes(tier)) });
       if (refresh) await (await import('../refresh-servers.ts')).refreshServers();
       say('this host is ready');
     });

@@ -5,6 +5,8 @@ import type { RegistriesSettings } from './section.ts';
 
 const PUBLIC = { main: 'http://deb.debian.org/debian', security: 'http://deb.debian.org/debian-security' };
 
+export { PUBLIC as PUBLIC_MIRRORS };
+
 export function aptPlan(given: RegistriesSettings['apt'], host: HostView): Plan {
   const found: Partial<Mirrors> = given.url ? {} : debianMirrors(host);
   const main = given.url ?? hostRegistry(found.main ?? PUBLIC.main, "Debian's mirror");

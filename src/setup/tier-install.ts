@@ -1,0 +1,88 @@
+import * as fs from 'node:fs';
+import { basename } from 'node:path';
+import { hostPaths } from '../core/host-paths.ts';
+import { sha256 } from '../core/ids.ts';
+import { writeJsonFile } from '../core/json-file.ts';
+import { findRuntime, type InstalledRuntime, requireArchitecture, runtimeRecordPath } from '../core/tier-runtimes.ts';
+import type { KernelTier } from '../core/tiers.ts';
+import { DebianPackages } from './debian-packages.ts';
+import { hostCommand } from './host-command.ts';
+import { installPackages, TO_FETCH_PACKAGES } from './host-packages.ts';
+import { say, showProgress } from './progress.ts';
+import { TIER_RECIPES } from './tier-recipes.ts';
+import { inTurn } from './turns.ts';
+
+const TIERS_LOCK = `${hostPaths.run}/tiers.lock`;
+const DRAFT = `${hostPaths.tiers}/.draft`;
+
+const recipeId = (tier: KernelTier): string => sha256(JSON.stringify(TIER_RECIPES[tier])).slice(0, 6);
+
+function isCurrent(tier: KernelTier): boolean {
+  const runtime = findRuntime(tier);
+  return runtime !== undefined && runtime.id.startsWith(recipeId(tier)) && fs.existsSync(runtime.root);
+}
+
+async function unpack(file: string, root: string, leaveOut: string[]): Promise<void> {
+  const tar = ['tar', '--extract', '--keep-directory-symlink', '--no-same-owner', `--directory=${root}`];
+  const script = 'dpkg-deb --fsys-tarfile "$0" | "$@"';
+  const excluded = leaveOut.map((path) => `--exclude=./${path}`);
+  await hostCommand(['bash', '-o', 'pipefail', '-c', script, file, ...tar, ...excluded], { name: 'unpacking' });
+}
+
+async function makeTree(tier: KernelTier, debian: DebianPackages, count: number, root: string): Promise<void> {
+  const recipe = TIER_RECIPES[tier];
+  const draft = `${DRAFT}/${tier}`;
+  for (const name of ['dev', 'etc', 'proc', 'run', 'sys', 'tmp']) fs.mkdirSync(`${draft}/${name}`, { recursive: true });
+  for (const name of ['bin', 'lib', 'lib64', 'sbin']) {
+    fs.mkdirSync(`${draft}/usr/${name}`, { recursive: true });
+    fs.symlinkSync(`usr/${name}`, `${draft}/${name}`);
+  }
+  const progress = showProgress(`installing the ${tier} tier from Debian 13's packages`);
+  let steps = 0;
+  const step = (detail: string): void => progress.update(Math.min(++steps / (2 * count + 1), 0.99), detail);
+  try {
+    for (const file of await debian.download(recipe, (name) => step(`Fetching ${name}`))) {
+      step(`Unpacking ${basename(file).split('_')[0]}`);
+      await unpack(file, draft, recipe.leaveOut);
+    }
+    await recipe.finish?.(draft);
+    await hostCommand(['chmod', '-R', 'a+rX,go-w,a-s', draft]);
+    await hostCommand(['sync', '--file-system', draft]);
+    fs.renameSync(draft, root);
+    progress.update(1, 'Done');
+  } finally {
+    progress.end();
+  }
+}
+
+async function install(tier: KernelTier, debian: DebianPackages): Promise<void> {
+  const recipe = TIER_RECIPES[tier];
+  const all = Object.entries(await debian.versions(recipe));
+  const id = recipeId(tier) + sha256(JSON.stringify(all)).slice(0, 10);
+  const root = `${hostPaths.tiers}/${tier}-${id}`;
+  if (!fs.existsSync(root)) await makeTree(tier, debian, all.length, root);
+  const versions = Object.fromEntries(all.filter(([name]) => recipe.boundary.test(name)));
+  const runtime: InstalledRuntime = { id, root, versions, installedAtMs: Date.now() };
+  writeJsonFile(runtimeRecordPath(tier), runtime, { flush: true, mode: 0o644 });
+}
+
+/** As root: installs those of `tiers` that are missing. */
+export async function ensureTiers(tiers: KernelTier[]): Promise<void> {
+  for (const tier of tiers) requireArchitecture(tier);
+  if (tiers.every(isCurrent)) return;
+  await inTurn(TIERS_LOCK, async () => {
+    const missing = tiers.filter((tier) => !isCurrent(tier));
+    if (missing.length === 0) return;
+    await installPackages(TO_FETCH_PACKAGES);
+    fs.mkdirSync(hostPaths.tiers, { recursive: true });
+    fs.rmSync(DRAFT, { recursive: true, force: true });
+    fs.mkdirSync(DRAFT, { mode: 0o700 });
+    try {
+      say("fetching Debian 13's package lists");
+      const debian = await DebianPackages.fetchLists(`${DRAFT}/apt`);
+      for (const tier of missing) await install(tier, debian);
+    } finally {
+      fs.rmSync(DRAFT, { recursive: true, force: true });
+    }
+  });
+}
