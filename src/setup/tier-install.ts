@@ -3,7 +3,13 @@ import { basename } from 'node:path';
 import { hostPaths } from '../core/host-paths.ts';
 import { sha256 } from '../core/ids.ts';
 import { writeJsonFile } from '../core/json-file.ts';
-import { findRuntime, type InstalledRuntime, requireArchitecture, runtimeRecordPath } from '../core/tier-runtimes.ts';
+import {
+  findRuntime,
+  type InstalledRuntime,
+  requireTier,
+  runtimeRecordPath,
+  THIS_HOST,
+} from '../core/tier-runtimes.ts';
 import type { KernelTier } from '../core/tiers.ts';
 import { DebianPackages } from './debian-packages.ts';
 import { hostCommand } from './host-command.ts';
@@ -15,11 +21,9 @@ import { inTurn } from './turns.ts';
 const TIERS_LOCK = `${hostPaths.run}/tiers.lock`;
 const DRAFT = `${hostPaths.tiers}/.draft`;
 
-const recipeId = (tier: KernelTier): string => sha256(JSON.stringify(TIER_RECIPES[tier])).slice(0, 6);
-
+/** A newer version's tree is left in place, or two versions on one host would undo each other's set-up. */
 function isCurrent(tier: KernelTier): boolean {
-  const runtime = findRuntime(tier);
-  return runtime !== undefined && runtime.id.startsWith(recipeId(tier)) && fs.existsSync(runtime.root);
+  return THIS_HOST.isInstalled(tier) && (findRuntime(tier)?.revision ?? 0) >= TIER_RECIPES[tier].revision;
 }
 
 async function unpack(file: string, root: string, leaveOut: string[]): Promise<void> {
@@ -58,17 +62,17 @@ async function makeTree(tier: KernelTier, debian: DebianPackages, count: number,
 async function install(tier: KernelTier, debian: DebianPackages): Promise<void> {
   const recipe = TIER_RECIPES[tier];
   const all = Object.entries(await debian.versions(recipe));
-  const id = recipeId(tier) + sha256(JSON.stringify(all)).slice(0, 10);
+  const id = sha256(JSON.stringify([recipe.revision, all])).slice(0, 16);
   const root = `${hostPaths.tiers}/${tier}-${id}`;
   if (!fs.existsSync(root)) await makeTree(tier, debian, all.length, root);
   const versions = Object.fromEntries(all.filter(([name]) => recipe.boundary.test(name)));
-  const runtime: InstalledRuntime = { id, root, versions, installedAtMs: Date.now() };
+  const runtime: InstalledRuntime = { id, root, revision: recipe.revision, versions, installedAtMs: Date.now() };
   writeJsonFile(runtimeRecordPath(tier), runtime, { flush: true, mode: 0o644 });
 }
 
 /** As root: installs those of `tiers` that are missing. */
 export async function ensureTiers(tiers: KernelTier[]): Promise<void> {
-  for (const tier of tiers) requireArchitecture(tier);
+  for (const tier of tiers) requireTier(tier, { emulateMicrovms: true }, { ...THIS_HOST, isInstalled: () => true });
   if (tiers.every(isCurrent)) return;
   await inTurn(TIERS_LOCK, async () => {
     const missing = tiers.filter((tier) => !isCurrent(tier));

@@ -6,7 +6,7 @@ export interface TierRecipe extends Selection {
   boundary: RegExp;
   /** Paths in the tree, which may hold `*`, that are not unpacked. */
   leaveOut: string[];
-  /** Raise it when `finish` changes, so that hosts make the tree anew. */
+  /** Raise it whenever the recipe or what `finish` makes changes, so that hosts make the tree anew. */
   revision: number;
   /** Adds to the tree before it gets its name. */
   finish?(root: string): Promise<void>;
