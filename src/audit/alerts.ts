@@ -31,6 +31,7 @@ interface Watched {
 const MAX_WATCHED = 16_384;
 
 function kindOf({ type, details }: AuditEvent): Kind | undefined {
+  if (details?.review) return undefined;
   if (type === 'network.deny') return 'denials';
   if (type === 'sandbox.limit' || type === 'network.limit') return 'limit';
   if (type === 'network.violation') return 'violation';

@@ -4,7 +4,7 @@ import { type Endpoint, formatEndpoint, type Host, parseEndpoint } from '../core
 import type { UpstreamProxy } from '../policy/gate-settings.ts';
 import type { Passage } from './passage.ts';
 import { type Errand, reach, type Wanted } from './reach.ts';
-import { unreachable } from './refusal.ts';
+import { sealedOff, unreachable } from './refusal.ts';
 
 /** The proxy that a connection would go through. What the operator pinned with `via` goes through none. */
 export function proxyOf({ gate, host }: Passage, via: Endpoint | undefined): UpstreamProxy | undefined {
@@ -37,6 +37,7 @@ async function checkedAddresses(passage: Passage): Promise<Host[]> {
 
 /** A connection to the passage's host, which ends with the passage. */
 export async function dial(passage: Passage, wanted: Wanted): Promise<Socket> {
+  if (passage.gate.sealed) throw sealedOff();
   const { via } = wanted;
   const proxy = proxyOf(passage, via);
   passage.relyOn(`proxy ${Boolean(via)}`, () => JSON.stringify(proxyOf(passage, via)) === JSON.stringify(proxy));

@@ -23,6 +23,8 @@ export class Gate implements Egress {
   readonly dialer: Dialer;
   readonly log: Logger;
   readonly outside: Outside;
+  /** It decides and records as any other, and dials nothing. No change of terms undoes that. */
+  readonly sealed: boolean;
   readonly recorder: Recorder;
   readonly credentials: Credentials;
   readonly holding: Holding;
@@ -37,7 +39,8 @@ export class Gate implements Egress {
   readonly #passages = new Set<Passage>();
   #terms: GateTerms | undefined;
 
-  constructor(dialer: Dialer, log: Logger, outside: Outside) {
+  constructor(dialer: Dialer, log: Logger, outside: Outside, sealed = false) {
+    this.sealed = sealed;
     this.dialer = dialer;
     this.log = log;
     this.outside = outside;

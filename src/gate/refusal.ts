@@ -15,6 +15,10 @@ export function overruled({ policy, rule }: Decision, reason: string): StockadeE
   return denial({ verdict: 'deny', policy, rule, reason });
 }
 
+export function sealedOff(): StockadeError {
+  return new StockadeError('sandbox_gone', 'The sandbox is under review, so nothing leaves it and nobody is asked');
+}
+
 /** The other side's failure. Only a code is kept, since a library's message may quote the request. */
 export function unreachable(what: string, cause: unknown): StockadeError {
   if (cause instanceof StockadeError) return cause;

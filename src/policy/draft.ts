@@ -26,6 +26,8 @@ const attemptSchema = z.object({
   method: z.string().regex(METHOD).optional(),
   path: z.string().optional(),
   repeats: z.int().positive().default(1),
+  /** What a review tried is nobody's need. */
+  review: z.never().optional(),
 });
 
 interface Line extends Pick<Rule, 'verdict' | 'host' | 'ports' | 'methods'> {

@@ -2,6 +2,7 @@ import type { Duplex } from 'node:stream';
 import type { Approvals } from '../approvals/approvals.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
 import { StockadeError } from '../core/errors.ts';
+import { sealedOff } from '../gate/refusal.ts';
 import type { Secrets } from '../secrets/secrets.ts';
 import type { Control, SandboxRef, Worker } from '../worker/seam.ts';
 import type { Lives } from './lives.ts';
@@ -30,6 +31,11 @@ export function gateControl(parts: () => ControlParts): Control {
       return sandbox.record;
     throw new StockadeError('sandbox_gone', 'The sandbox was not found');
   };
+  const unsealed = (ref: SandboxRef): SandboxRecord => {
+    const record = recordOf(ref);
+    if (record.sealed) throw sealedOff();
+    return record;
+  };
   return {
     ended: ({ id, epoch, ...ending }) => parts().sandboxes.ended({ id, epoch }, ending),
     expired: (ref) => parts().lives.expired(ref),
@@ -41,13 +47,13 @@ export function gateControl(parts: () => ControlParts): Control {
       if (repeat) await parts().audit.recordRepeatable(event, repeat.kind, repeat.allowance);
       else parts().audit.noteLazily(event);
     },
-    ask: async ({ id, epoch, ...question }) => parts().approvals.ask(recordOf({ id, epoch }), question),
+    ask: async ({ id, epoch, ...question }) => parts().approvals.ask(unsealed({ id, epoch }), question),
     withdraw: async ({ id, question }) => parts().approvals.withdraw(id, question),
-    credential: async ({ id, epoch, ...request }) => parts().secrets.credential(recordOf({ id, epoch }), request),
+    credential: async ({ id, epoch, ...request }) => parts().secrets.credential(unsealed({ id, epoch }), request),
     certificate: async ({ host, ...ref }) => recordOf(ref) && parts().secrets.gateAuthority.issue(host),
     async broker(offer) {
       const { sandboxes, worker, broker } = parts();
-      const sandbox = sandboxes.find(recordOf(offer).id) as Sandbox;
+      const sandbox = sandboxes.find(unsealed(offer).id) as Sandbox;
       broker.accept(sandbox, await worker.take(offer));
     },
     authority: async () => parts().secrets.gateAuthority.root(),

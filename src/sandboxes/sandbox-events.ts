@@ -5,16 +5,16 @@ import type { Ending } from '../worker/seam.ts';
 import { describeEnding, type SandboxRecord } from './sandbox.ts';
 import { VOLUME_CALL_EVENTS } from './volume-events.ts';
 
-type Identity = Pick<SandboxRecord, 'id' | 'project'>;
+type Identity = Pick<SandboxRecord, 'id' | 'project' | 'sealed'>;
 
 export function eventOf(
-  { id, project }: Identity,
+  { id, project, sealed }: Identity,
   type: EventType,
   actor: string | undefined,
   message: string,
   details?: AuditEvent['details'],
 ): AuditEvent {
-  return { type, project, sandbox: id, actor, message, details };
+  return { type, project, sandbox: id, actor, message, details: sealed ? { ...details, review: true } : details };
 }
 
 export function endEvent(

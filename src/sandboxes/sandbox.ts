@@ -47,6 +47,8 @@ export interface SandboxRecord {
   session?: SessionGrant;
   /** Set for a workbench, which lists leave out. */
   purpose?: string;
+  /** Set for one under review. Nothing leaves it, and what it does reaches no approver, secret or alert. */
+  sealed?: true;
   policy: Policy;
   limits: Limits;
   metadata: Record<string, string>;
@@ -74,6 +76,7 @@ export function termsOf(record: Draft): Omit<SandboxSpec, 'deadlineMs' | 'paused
     image: environment.image,
     payer: { project: record.project, session: record.session?.id ?? id },
     frozen: frozen !== undefined,
+    sealed: record.sealed,
     broker: record.session !== undefined,
     pauseAtDeadline: lifecycle.onTimeout !== 'kill',
   };

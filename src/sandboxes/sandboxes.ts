@@ -148,7 +148,7 @@ export class Sandboxes {
     const { id, project, template, alias, version, environment, policy, limits, metadata, purpose, lifecycle } = draft;
     const configured = config.current;
     // The server's own errands, such as reading a volume, must work when a project is at its quota.
-    const counts = !purpose || policy.name !== ERRAND_POLICY;
+    const counts = !purpose || (policy.name !== ERRAND_POLICY && !draft.sealed);
     return withUndo(async (undo) => {
       this.#starting.add(draft);
       undo(() => storage.release(storedFor(draft)));

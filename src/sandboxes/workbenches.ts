@@ -30,6 +30,8 @@ export interface WorkbenchRequest {
   volumes?: (VolumeMount & { name?: string })[];
   diskBytes?: number;
   show?: Shown;
+  /** For a review. It takes no share of the project's quota. */
+  sealed?: true;
   /** Closes it. */
   signal: AbortSignal;
 }
@@ -109,6 +111,7 @@ export class Workbenches {
       environment: { image, env: {}, origins },
       volumes: volumes.map((mount) => ({ name: '', ...mount })),
       shown: request.show,
+      sealed: request.sealed,
       owner: { id: actor?.id ?? '', role: actor?.role ?? 'runner' },
     };
     const decision = enforce(policy, { type: 'use', limits });

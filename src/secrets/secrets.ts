@@ -121,6 +121,14 @@ export class Secrets {
     this.#vault.check(secrets);
   }
 
+  /** For a review to look for. Nothing is renewed. */
+  storedValues(): { name: string; value: string }[] {
+    return this.#shelf.list(undefined).flatMap((secret) => {
+      const { value, clientSecret } = this.#shelf.contentsOf(secret);
+      return [value, clientSecret ?? []].flat().map((text) => ({ name: secret.name, value: text }));
+    });
+  }
+
   /** For what other parts store. Sealed text still opens after the master key has been rotated. */
   seal(text: string, context: string): string {
     return this.#vault.seal(text, context);

@@ -4,6 +4,7 @@ import { StockadeError } from '../core/errors.ts';
 import type { Logger } from '../core/logger.ts';
 import { Dialer } from '../gate/dialer.ts';
 import { Gate } from '../gate/gate.ts';
+import type { Outside } from '../gate/outside.ts';
 import type { GateSettings } from '../policy/gate-settings.ts';
 import { guestNeeds } from '../policy/guest-needs.ts';
 import type { Control, SandboxSpec, Terms } from './seam.ts';
@@ -45,7 +46,7 @@ export class Gates {
     const ref = { id: spec.id, epoch: spec.epoch };
     const offered = new Map<number, Duplex>();
     let nextOffer = 0;
-    const gate = new Gate(this.#dialer, this.#log, {
+    const outside: Outside = {
       record: (event) => control.record({ ...ref, ...event }),
       ask: (question) => control.ask({ ...ref, ...question }),
       withdraw: (question) => control.withdraw({ ...ref, question }),
@@ -56,7 +57,8 @@ export class Gates {
         offered.set(connection, socket);
         await control.broker({ ...ref, connection }).finally(() => offered.delete(connection));
       },
-    });
+    };
+    const gate = new Gate(this.#dialer, this.#log, outside, spec.sealed);
     let terms: Terms = spec;
     let given = NOTHING;
     const setTerms = (changed: Terms): void => {

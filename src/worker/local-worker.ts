@@ -18,6 +18,7 @@ import type { Limits } from '../policy/policy.ts';
 import { Capacity } from './capacity.ts';
 import { Gates, type SandboxGate } from './gates.ts';
 import { IdleWatch } from './idle-watch.ts';
+import { type Inspection, inspectSlot } from './inspection.ts';
 import { Pool } from './pool.ts';
 import {
   type CaptureSource,
@@ -212,6 +213,12 @@ export class LocalWorker implements Worker {
     const { slot, sheddings } = this.#find(ref);
     const group = groupOf(this.#instance, slot.id);
     return { memoryKills: this.#meter.memoryKills(group), refusedForks: this.#meter.refusedForks(group), sheddings };
+  }
+
+  async inspect(ref: SandboxRef): Promise<Inspection> {
+    const { id: slot } = this.#find(ref).slot;
+    const { usedBytes, freeBytes } = await this.#jailer.call('disk', { slot });
+    return inspectSlot(this.#instance, slot, usedBytes + freeBytes, this.#capacity.budgetBytes);
   }
 
   readMeters(): Promise<void> {

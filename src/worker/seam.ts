@@ -4,6 +4,7 @@ import type { Image, Shown, Stored, VolumeMount } from '../core/image.ts';
 import type { Answer, CredentialRequest, GateEvent, GateTerms, Leaf, Question } from '../gate/outside.ts';
 import type { GateSettings } from '../policy/gate-settings.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
+import type { Inspection } from './inspection.ts';
 
 /** The epoch rises whenever a sandbox boots anew or changes hands. A call that carries another is refused. */
 export interface SandboxRef {
@@ -55,6 +56,8 @@ export interface Reading extends SandboxRef, Payer {
 export interface SandboxSpec extends SandboxRef, Terms, Life, Mounts {
   limits: Limits;
   payer: Payer;
+  /** Whatever its policy allows, its gate dials nothing. */
+  sealed?: true;
 }
 
 /** The timeout runs from when the sandbox is up, so waiting and booting are not part of its life. */
@@ -157,6 +160,7 @@ export interface Worker {
   stop(sandbox: SandboxRef): Promise<void>;
   usage(sandbox: SandboxRef): Promise<Usage>;
   strain(sandbox: SandboxRef): Promise<Strain>;
+  inspect(sandbox: SandboxRef): Promise<Inspection>;
   /** Resolves once `used` has been told of each running sandbox. */
   readMeters(): Promise<void>;
   status(): Promise<WorkerStatus>;

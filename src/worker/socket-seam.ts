@@ -37,6 +37,7 @@ const WORKER_CALLS: Calls<Worker> = {
   stop: true,
   usage: true,
   strain: true,
+  inspect: true,
   readMeters: true,
   status: true,
   capture: true,
