@@ -1,3 +1,3 @@
 import { contractSuite } from './contract/suite.ts';
 
-await contractSuite('container', ['direct', 'socket']);
+await contractSuite('container', { alsoOverSocket: true });

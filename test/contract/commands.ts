@@ -1,15 +1,16 @@
 import { createHash } from 'node:crypto';
 import { AuthenticationError, InvalidArgumentError, NotFoundError, TimeoutError } from 'e2b';
-import { beforeAll, expect, test } from 'vitest';
+import { afterAll, beforeAll, expect, test } from 'vitest';
 import { jsonFrame } from '../../src/core/frames.ts';
 import { output, rpc, sandboxOn } from '../support/fixtures.ts';
 import { attempt, until } from '../support/server.ts';
 
-export function commandContract(server) {
+export function commandContract({ server, sized }) {
   let sandbox;
   beforeAll(async () => {
     sandbox = await server.create({ timeoutMs: 3_600_000, envs: { SHARED: 'sandbox', OVERRIDDEN: 'sandbox' } });
   });
+  afterAll(() => sandbox.kill());
   const count = async (pattern) => Number((await attempt(sandbox, `pgrep -cxf '${pattern}'`)).stdout);
 
   /** The messages of a stream, as they are on the wire. */
@@ -51,9 +52,9 @@ export function commandContract(server) {
     expect([streamed, result]).toEqual(['café', 'café']);
   });
 
-  test('20 MB of output arrives whole and in order', async () => {
-    const text = await output(sandbox, 'seq 2700000 | tee numbers; printf END | tee -a numbers');
-    expect(text.length).toBeGreaterThan(20e6);
+  test('megabytes of output arrives whole and in order', async () => {
+    const text = await output(sandbox, `seq ${sized(2_700_000, 400_000)} | tee numbers; printf END | tee -a numbers`);
+    expect(text.length).toBeGreaterThan(sized(20e6, 2e6));
     expect(`${createHash('sha256').update(text).digest('hex')}  -\n`).toBe(await output(sandbox, 'sha256sum <numbers'));
   });
 
@@ -181,7 +182,7 @@ export function commandContract(server) {
   });
 
   test('many commands at once each get their own output', async () => {
-    const numbers = Array.from({ length: 60 }, (_, index) => `${index}\n`);
+    const numbers = Array.from({ length: sized(60, 12) }, (_, index) => `${index}\n`);
     expect(await Promise.all(numbers.map((line) => output(sandbox, `echo ${line}`)))).toEqual(numbers);
   });
 

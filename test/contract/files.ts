@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { InvalidArgumentError, NotFoundError } from 'e2b';
-import { beforeAll, expect, test } from 'vitest';
+import { afterAll, beforeAll, expect, test } from 'vitest';
 import { output, sandboxOn } from '../support/fixtures.ts';
 import { until } from '../support/server.ts';
 
@@ -17,13 +17,14 @@ const ODD_NAMES = [
   'x'.repeat(255),
 ];
 
-export function fileContract(server) {
+export function fileContract({ server, sized }) {
   let sandbox;
   let files;
   beforeAll(async () => {
     sandbox = await server.create({ timeoutMs: 3_600_000 });
     files = sandbox.files;
   });
+  afterAll(() => sandbox.kill());
   const read = async (path, options) => Buffer.from(await files.read(path, { format: 'bytes', ...options }));
 
   test.each(ODD_NAMES)('the name %j is kept, with its size and bytes', async (name) => {
@@ -39,16 +40,19 @@ export function fileContract(server) {
     for (const name of ODD_NAMES) expect(await files.read(`many/${name}`)).toBe(`\r\n--${name}\r\n`);
   });
 
-  test.each([0, 1, 4000, 65_536, 5_000_001])('%i random bytes survive every way in and out', async (size) => {
-    const bytes = randomBytes(size);
-    const ways = [[new Blob([bytes])], [new Blob([bytes]), { gzip: true }], [new Blob([bytes]).stream()]];
-    for (const [data, options] of ways) {
-      await files.write('bytes', 'longer than the smallest');
-      await files.write('bytes', data, options);
-      expect((await read('bytes')).equals(bytes)).toBe(true);
-    }
-    expect((await read('bytes', { gzip: true })).equals(bytes)).toBe(true);
-  });
+  test.each([0, 1, 4000, 65_536, sized(5_000_001, 1_500_001)])(
+    '%i random bytes survive every way in and out',
+    async (size) => {
+      const bytes = randomBytes(size);
+      const ways = [[new Blob([bytes])], [new Blob([bytes]), { gzip: true }], [new Blob([bytes]).stream()]];
+      for (const [data, options] of ways) {
+        await files.write('bytes', 'longer than the smallest');
+        await files.write('bytes', data, options);
+        expect((await read('bytes')).equals(bytes)).toBe(true);
+      }
+      expect((await read('bytes', { gzip: true })).equals(bytes)).toBe(true);
+    },
+  );
 
   test('what is written belongs to the user, parents too, and paths start at their home', async () => {
     await files.write('~/new/deep/file', 'x');
@@ -81,8 +85,9 @@ export function fileContract(server) {
   });
 
   test('a long listing is whole', async () => {
-    await sandbox.commands.run('mkdir wide; cd wide; seq 5000 | xargs touch');
-    expect(await files.list('wide')).toHaveLength(5000);
+    const count = sized(5000, 500);
+    await sandbox.commands.run(`mkdir wide; cd wide; seq ${count} | xargs touch`);
+    expect(await files.list('wide')).toHaveLength(count);
     await files.remove('wide');
     expect(await files.exists('wide')).toBe(false);
   });
@@ -200,7 +205,7 @@ export function fileContract(server) {
   test('an upload that is cut leaves the old file whole', async () => {
     await files.write('precious', 'old');
     async function* failing() {
-      for (let count = 0; count < 30; count++) yield randomBytes(1_000_000);
+      for (let count = 0; count < sized(30, 8); count++) yield randomBytes(1_000_000);
       throw new Error('The source failed');
     }
     await expect(files.write('precious', ReadableStream.from(failing()))).rejects.toThrow();

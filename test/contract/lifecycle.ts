@@ -6,7 +6,7 @@ import { until } from '../support/server.ts';
 
 const secondsLeft = async (sandbox) => ((await sandbox.getInfo()).endAt - Date.now()) / 1000;
 
-export function lifecycleContract(server) {
+export function lifecycleContract({ server }) {
   test('a sandbox is described as it was made', async () => {
     const sandbox = await sandboxOn(server, { metadata: { team: 'a' }, allowInternetAccess: false });
     expect(await sandbox.getInfo()).toMatchObject({
@@ -133,16 +133,5 @@ export function lifecycleContract(server) {
     expect(await messages('direction=backward&limit=1')).toEqual(['The sandbox ended because it was killed']);
     expect(await messages('search=first')).toEqual(['Running as user: echo first']);
     expect(await messages('level=error')).toEqual([]);
-  });
-
-  test('a warm slot is never used twice', async () => {
-    const first = await server.create({ envs: { LEFT: 'behind' } });
-    await first.commands.run('touch ~/trace /tmp/trace /dev/shm/trace; sleep 300 >/dev/null 2>&1 &');
-    await first.kill();
-    await server.poolsFull();
-    for (let count = 0; count < 3; count++) {
-      const look = 'ls ~/trace /tmp/trace /dev/shm/trace 2>/dev/null; pgrep sleep; echo "[$LEFT]"';
-      expect(await output(await sandboxOn(server), look)).toBe('[]\n');
-    }
   });
 }

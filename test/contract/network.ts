@@ -1,27 +1,30 @@
 import { createHash, randomBytes } from 'node:crypto';
-import { expect, test } from 'vitest';
-import { auditOf, output, sandboxOn } from '../support/fixtures.ts';
+import { beforeAll, expect, test } from 'vitest';
+import { auditOf, output } from '../support/fixtures.ts';
 import { attempt, until } from '../support/server.ts';
+import { useSandbox } from './shared-sandbox.ts';
 
-/** For the config's `policies`. `upstream` serves site.test over TLS. */
-export const networkPolicy = ({ via }) => `gated:
-    network:
-      - { allow: "site.test:443", methods: [GET], credential: { secret: token }, via: "${via}" }
-      - { ask: "site.test:443", methods: [POST], via: "${via}" }`;
+export function networkContract({ server, upstream, sized }) {
+  const value = randomBytes(16).toString('hex');
+  beforeAll(() => server.cli(['secrets', 'set', 'token', '--host', 'site.test'], { input: value }));
+  const shared = useSandbox(server, { policy: 'gated' });
 
-export function networkContract(server, upstream) {
   test('a request gets its secret outside, and is on record', async () => {
-    const value = randomBytes(16).toString('hex');
-    await server.cli(['secrets', 'set', 'token', '--host', 'site.test'], { input: value });
-    const sandbox = await sandboxOn(server, { policy: 'gated' });
+    const sandbox = shared();
     expect(await output(sandbox, 'curl -sS https://site.test/a')).toBe('ok');
     expect(upstream.received.at(-1).headers.authorization).toBe(`Bearer ${value}`);
     const entries = await auditOf(server, `sandbox=${sandbox.sandboxId}&type=network.allow`);
     expect(entries.map(({ details }) => details.path)).toContain('/a');
   });
 
+  test('what the policy does not allow is denied, by name and by method', async () => {
+    const before = upstream.received.length;
+    const script = 'getent hosts other.test; curl -s -o /dev/null -w %{http_code} -X PUT https://site.test/';
+    expect([await output(shared(), script), upstream.received.length]).toEqual(['403', before]);
+  });
+
   test('a request waits for its approval', async () => {
-    const sandbox = await sandboxOn(server, { policy: 'gated' });
+    const sandbox = shared();
     const before = upstream.received.length;
     const answered = output(sandbox, 'curl -sS -d exactly https://site.test/b');
     const { id } = await until(async () => (await server.api('GET', '/stockade/v1/approvals')).body[0], 'the question');
@@ -31,14 +34,14 @@ export function networkContract(server, upstream) {
   });
 
   test('an update of the rules holds at once', async () => {
-    const sandbox = await sandboxOn(server, { policy: 'gated' });
+    const sandbox = shared();
     await output(sandbox, 'getent hosts site.test');
     await sandbox.updateNetwork({ denyOut: ['0.0.0.0/0'] });
     expect((await attempt(sandbox, 'curl -sS https://site.test/')).stderr).toContain('Could not resolve');
   });
 
   test('a port inside can be reached, and carries bulk both ways at once', async () => {
-    const sandbox = await sandboxOn(server);
+    const sandbox = shared();
     await sandbox.commands.run(`node -e 'http.createServer((asked, reply) => asked.pipe(reply)).listen(3000)'`, {
       background: true,
     });
@@ -50,7 +53,7 @@ export function networkContract(server, upstream) {
     await until(async () => (await fetch(server.url, { headers })).ok, 'the server');
     for (let count = 0; count < 20; count++) await (await fetch(server.url, { headers })).text();
     expect(server.log).not.toContain('Warning');
-    const body = randomBytes(20_000_000);
+    const body = randomBytes(sized(20e6, 4e6));
     const reply = await fetch(server.url, { method: 'POST', headers, body });
     const sum = (bytes) => createHash('sha256').update(Buffer.from(bytes)).digest('hex');
     expect([reply.status, sum(await reply.arrayBuffer())]).toEqual([200, sum(body)]);

@@ -1,34 +1,90 @@
-import { describe } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { useServer } from '../support/fixtures.ts';
 import { EMULATED } from '../support/tiers.ts';
 import { useAuthority, useUpstream } from '../support/upstream.ts';
+import { brokerContract } from './broker.ts';
 import { commandContract } from './commands.ts';
+import { DIFFERENCES, PARTS } from './differences.ts';
 import { fileContract } from './files.ts';
 import { lifecycleContract } from './lifecycle.ts';
-import { networkContract, networkPolicy } from './network.ts';
+import { limitContract } from './limits.ts';
+import { memoryContract } from './memory.ts';
+import { networkContract } from './network.ts';
+import { poolContract } from './pool.ts';
+import { privilegeContract } from './privileges.ts';
+import { restartContract } from './restart.ts';
+import { templateContract } from './templates.ts';
 import { terminalContract } from './terminals.ts';
+import { volumeContract } from './volumes.ts';
 import { watchContract } from './watches.ts';
 
-/** What the unmodified SDK can count on, in any tier and wherever the worker is. Await it at the top of a file. */
-export async function contractSuite(tier, seams = ['direct']) {
-  const authority = useAuthority();
-  const upstream = await useUpstream({ tls: authority.issue('site.test') });
-  const config = `
+const STREAMING = {
+  lifecycle: lifecycleContract,
+  commands: commandContract,
+  terminals: terminalContract,
+  files: fileContract,
+  watches: watchContract,
+  network: networkContract,
+};
+
+const ALL = {
+  ...STREAMING,
+  broker: brokerContract,
+  limits: limitContract,
+  privileges: privilegeContract,
+  templates: templateContract,
+  volumes: volumeContract,
+  pool: poolContract,
+  memory: memoryContract,
+  restart: restartContract,
+};
+
+/** Each size of machine costs a microVM a boot, so there are few. */
+const configOf = (tier, authority, { via, port }) => `
 host: { ${EMULATED} }
-pools: [{ size: 2 }]
+pools: [{ size: ${tier === 'microvm' ? 1 : 2} }]
 trust: [${authority.path}]
+providers: { local: { api: openai, url: "https://localhost:${port}/v1", key: { env: MODEL_KEY } } }
 policies:
   default: { tier: ${tier} }
   brief: { limits: { lifetime: 1m } }
-  ${networkPolicy(upstream)}`;
+  small: { limits: { cpus: 0.5, memory: 256MiB, disk: 64MiB, processes: 64 } }
+  sealed: { filesystem: { root: read-only } }
+  reader: { volumes: [{ allow: "*" }] }
+  agent: { models: { allow: [local/small] }, storage: { quota: 1MiB }, network: [{ allow: "site.test:443", via: "${via}" }] }
+  gated:
+    network:
+      - { allow: "site.test:443", methods: [GET], credential: { secret: token }, via: "${via}" }
+      - { ask: "site.test:443", methods: [POST], via: "${via}" }`;
 
-  describe.each(seams)(`in the tier ${tier}, with the worker seam %s`, (seam) => {
-    const server = useServer({ config, env: { STOCKADE_SEAM: seam } });
-    describe('lifecycle', () => lifecycleContract(server));
-    describe('commands', () => commandContract(server));
-    describe('terminals', () => terminalContract(server));
-    describe('files', () => fileContract(server));
-    describe('watches', () => watchContract(server));
-    describe('network', () => networkContract(server, upstream));
+/** What the unmodified SDK can count on, in any tier and wherever the worker is. Await it at the top of a file. */
+export async function contractSuite(tier, { alsoOverSocket = false } = {}) {
+  const authority = useAuthority();
+  const answer = (response, { url }) => response.end(url.startsWith('/v1/') ? '{"id":"reply","choices":[]}' : 'ok');
+  const upstream = await useUpstream({ tls: authority.issue('site.test', 'localhost'), answer });
+  const config = configOf(tier, authority, upstream);
+  const covered = new Set();
+
+  /** A test of one row of the differences. `observe` does the same in every tier, and tells what came of it. */
+  function differs(row, observe) {
+    const { title, [tier]: cell } = DIFFERENCES[row];
+    covered.add(row);
+    test(`${title}: ${cell.says}`, async () => expect(await observe()).toEqual(cell.seen));
+  }
+  const sized = (full, emulated) => (tier === 'microvm' ? emulated : full);
+
+  function runParts(seam, parts) {
+    describe(`in the tier ${tier}, with the seam ${seam},`, () => {
+      const server = useServer({ config, env: { STOCKADE_SEAM: seam, MODEL_KEY: 'sk-made-up' } });
+      for (const [name, part] of Object.entries(parts))
+        describe(name, () => part({ server, upstream, differs, sized }));
+    });
+  }
+  runParts('direct', ALL);
+  if (alsoOverSocket) runParts('socket', STREAMING);
+
+  test("each row of the manual's table has been put to the test", () => {
+    expect(Object.keys(ALL)).toEqual(Object.keys(PARTS));
+    expect(covered).toEqual(new Set(Object.keys(DIFFERENCES)));
   });
 }

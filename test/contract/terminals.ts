@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { sandboxOn } from '../support/fixtures.ts';
 import { until } from '../support/server.ts';
+import { useSandbox } from './shared-sandbox.ts';
 
 function screen() {
   let text = '';
@@ -10,13 +10,15 @@ function screen() {
   };
 }
 
-export function terminalContract(server) {
+export function terminalContract({ server, differs }) {
+  const shared = useSandbox(server);
+
   test('a terminal has its size, can be resized, takes Ctrl-C and ends with its shell', async () => {
-    const sandbox = await sandboxOn(server);
+    const sandbox = shared();
     const { onData, shows } = screen();
     const terminal = await sandbox.pty.create({ cols: 91, rows: 17, onData, envs: { WHO: 'me' } });
     const type = (text) => sandbox.pty.sendInput(terminal.pid, Buffer.from(text));
-    await type('echo "$(stty size) $TERM $WHO $(sudo whoami)" >/dev/tty\n');
+    await type('echo "$(stty size) $TERM $WHO $(sudo whoami)"\n');
     await shows('17 91 xterm-256color me root');
     await sandbox.pty.resize(terminal.pid, { cols: 120, rows: 40 });
     await type("sh -c 'stty size; exec sleep 300'\n");
@@ -27,8 +29,17 @@ export function terminalContract(server) {
     expect(await terminal.wait().catch((error) => error.exitCode)).toBe(130);
   });
 
+  differs('controllingTerminal', async () => {
+    const { onData, shows } = screen();
+    const terminal = await shared().pty.create({ cols: 80, rows: 24, onData });
+    await shared().pty.sendInput(terminal.pid, Buffer.from('echo $((6 * 7)) >/dev/tty; exit\n'));
+    if ((await terminal.wait().catch((error) => error.result)).exitCode !== 0) return 'failed';
+    await shows('42');
+    return 'opened';
+  });
+
   test('a terminal outlives its client, and is killed with its jobs', async () => {
-    const sandbox = await sandboxOn(server);
+    const sandbox = shared();
     const terminal = await sandbox.pty.create({ cols: 80, rows: 24, onData() {} });
     await sandbox.pty.sendInput(terminal.pid, Buffer.from('KEPT=yes; nohup sleep 300 &\n'));
     await terminal.disconnect();

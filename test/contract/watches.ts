@@ -1,9 +1,13 @@
 import { InvalidArgumentError, NotFoundError } from 'e2b';
-import { expect, test } from 'vitest';
-import { rpc, sandboxOn } from '../support/fixtures.ts';
+import { afterEach, expect, test } from 'vitest';
+import { rpc } from '../support/fixtures.ts';
 import { until } from '../support/server.ts';
+import { useSandbox } from './shared-sandbox.ts';
 
-export function watchContract(server) {
+export function watchContract({ server }) {
+  const shared = useSandbox(server);
+  afterEach(() => shared().files.remove('watched'));
+
   async function watch(sandbox, options) {
     const events = [];
     await sandbox.files.makeDir('watched');
@@ -13,7 +17,7 @@ export function watchContract(server) {
   }
 
   test('each kind of change is reported, and by default only at the top', async () => {
-    const sandbox = await sandboxOn(server);
+    const sandbox = shared();
     await sandbox.files.makeDir('watched/below');
     const { handle, lines, sees } = await watch(sandbox);
     await sandbox.commands.run('cd watched; touch below/hidden; echo x >a; chmod 600 a; mv a b; rm b');
@@ -23,8 +27,8 @@ export function watchContract(server) {
   });
 
   test('a recursive watch follows new and moved directories, with entries', async () => {
-    const sandbox = await sandboxOn(server);
-    const { events, sees } = await watch(sandbox, { recursive: true, includeEntry: true });
+    const sandbox = shared();
+    const { handle, events, sees } = await watch(sandbox, { recursive: true, includeEntry: true });
     await sandbox.commands.run('mkdir -p watched/a/b; echo x >watched/a/b/first');
     await sees('create a/b/first');
     expect(events.find(({ name }) => name === 'a/b/first').entry).toMatchObject({
@@ -35,10 +39,11 @@ export function watchContract(server) {
     await sees('create c/b');
     await sandbox.files.write('watched/c/b/second', 'x');
     await sees('write c/b/second');
+    await handle.stop();
   });
 
   test('a watcher holds its events until it is asked', async () => {
-    const sandbox = await sandboxOn(server);
+    const sandbox = shared();
     const call = (method, body) => rpc(server, sandbox, `filesystem.Filesystem/${method}`, body);
     const watcher = (await call('CreateWatcher', { path: '/tmp' })).body;
     await sandbox.commands.run('mkdir /tmp/new');
@@ -51,13 +56,13 @@ export function watchContract(server) {
   });
 
   test('only a directory can be watched', async () => {
-    const { files } = await sandboxOn(server);
+    const { files } = shared();
     await expect(files.watchDir('missing', () => {})).rejects.toThrow(NotFoundError);
     await expect(files.watchDir('/etc/hosts', () => {})).rejects.toThrow(InvalidArgumentError);
   });
 
   test('watches that are stopped give their streams back', async () => {
-    const sandbox = await sandboxOn(server);
+    const sandbox = shared();
     for (let count = 0; count < 300; count++) await (await sandbox.files.watchDir('/tmp', () => {})).stop();
     expect(await sandbox.files.exists('/tmp')).toBe(true);
   });

@@ -1,0 +1,74 @@
+import { expect } from 'vitest';
+
+const works = (seen, says = 'Works') => ({ says, seen });
+const refused = (seen, why) => ({ says: `Refused: ${why}`, seen });
+const otherwise = (seen, says) => ({ says, seen });
+
+/** The parts of the suite, each of which runs in every tier. */
+export const PARTS = {
+  lifecycle: 'Deadlines, metrics and logs',
+  commands: 'Commands',
+  terminals: 'Terminals',
+  files: 'Files',
+  watches: 'Watching files',
+  network: 'The gate, secrets, approvals and previews',
+  broker: 'The broker',
+  limits: 'Limits on memory, processes, disk and processors',
+  privileges: '`sudo`, and read-only roots',
+  templates: 'Templates',
+  volumes: 'Volumes',
+  pool: 'The warm pool',
+  memory: 'Pauses, snapshots and forks',
+  restart: 'Surviving a restart of the server',
+};
+
+const HOG_KILLED = { error: "signal: killed (the sandbox's memory limit of 256MiB was reached)", sandbox: 'runs' };
+
+/** In each cell, `seen` is what the suite must observe in that tier, and `says` is what the manual makes of it. */
+export const DIFFERENCES = {
+  kernel: {
+    title: 'The kernel that commands meet',
+    container: otherwise('host', "The host's"),
+    gvisor: otherwise('gVisor', "gVisor's"),
+    microvm: otherwise('other Linux', 'A Linux of its own'),
+  },
+  setuid: {
+    title: 'Setuid programs',
+    container: works('0'),
+    gvisor: otherwise('1000', 'They run as their caller. `sudo` asks the agent instead'),
+    microvm: works('0'),
+  },
+  controllingTerminal: {
+    title: '`/dev/tty` in a terminal',
+    container: works('opened'),
+    gvisor: refused('failed', 'it cannot be opened'),
+    microvm: works('opened'),
+  },
+  memoryLimit: {
+    title: 'At the memory limit',
+    container: works(HOG_KILLED, 'The command is killed, and the limit is named'),
+    gvisor: otherwise(
+      { sandbox: expect.stringContaining('memory limit') },
+      'The whole sandbox ends, and its log says why',
+    ),
+    microvm: works(HOG_KILLED, 'The command is killed, and the limit is named'),
+  },
+  sharedVolume: {
+    title: 'One writable volume in two sandboxes',
+    container: works('locks cross', 'Works, and locks hold between them'),
+    gvisor: refused(expect.stringMatching(/^409: /), 'it has one holder'),
+    microvm: refused(expect.stringMatching(/^409: /), 'it has one holder'),
+  },
+  fork: {
+    title: 'A snapshot or a fork keeps',
+    container: otherwise({ files: true, processes: false }, 'Files'),
+    gvisor: works({ files: true, processes: true }, 'Files and running processes'),
+    microvm: works({ files: true, processes: true }, 'Files and running processes'),
+  },
+  startCommand: {
+    title: "A template's start command",
+    container: otherwise('ran again', 'Runs anew in each sandbox'),
+    gvisor: works('carried on', 'Is running already'),
+    microvm: works('carried on', 'Is running already'),
+  },
+};

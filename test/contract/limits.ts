@@ -1,0 +1,64 @@
+import { readdirSync } from 'node:fs';
+import { NotEnoughSpaceError } from 'e2b';
+import { beforeAll, expect, test } from 'vitest';
+import { groupOf } from '../../src/jailer/cgroup-layout.ts';
+import { output } from '../support/fixtures.ts';
+import { attempt, until } from '../support/server.ts';
+import { meter, stateOf } from '../support/state.ts';
+import { useSandbox } from './shared-sandbox.ts';
+
+export function limitContract({ server, differs }) {
+  const slots = () => readdirSync(`${server.runDir}/slots`);
+  let others;
+  beforeAll(async () => {
+    await server.poolsFull();
+    others = slots();
+  });
+  const shared = useSandbox(server, { policy: 'small' });
+
+  test('half a processor takes twice as long over its work', async () => {
+    const own = () => slots().filter((slot) => !others.includes(slot));
+    const [slot] = await until(() => own().length === 1 && own(), 'its slot to be the only new one');
+    const cpuMs = () => meter.cpuMs(groupOf(server.instance, slot));
+    const spinner = await shared().commands.run('while :; do :; done', { background: true });
+    const [startedAt, before] = [performance.now(), cpuMs()];
+    await until(() => cpuMs() > before + 600, 'the work');
+    expect((cpuMs() - before) / (performance.now() - startedAt)).toBeLessThan(0.65);
+    await spinner.kill();
+  });
+
+  test('a full disk is named, and can be emptied', async () => {
+    const { error, stderr } = await attempt(shared(), 'dd if=/dev/zero of=big bs=1M count=100');
+    expect([error, stderr]).toEqual([
+      "exit status 1 (the sandbox's disk limit of 64MiB was reached)",
+      expect.stringContaining('No space left'),
+    ]);
+    await expect(shared().files.write('more', new Blob([Buffer.alloc(5e6)]))).rejects.toThrow(NotEnoughSpaceError);
+    await shared().files.remove('big');
+    expect(await output(shared(), 'dd if=/dev/zero of=again bs=1M count=5 && echo room')).toBe('room\n');
+  });
+
+  test('the process limit holds, and is named', async () => {
+    const forks = `perl -e 'pipe R, W; for (1..100) { (fork // do { print; exit 1 }) or do { close W; <R>; exit } }'`;
+    const { error, stdout } = await attempt(shared(), forks);
+    expect(error).toBe("exit status 1 (the sandbox's limit of 64 processes was reached)");
+    expect(Number(stdout)).toBeGreaterThan(32);
+    expect(Number(stdout)).toBeLessThanOrEqual(64);
+    await until(
+      () =>
+        shared()
+          .commands.run('true')
+          .catch(() => false),
+      'room for a command',
+    );
+  });
+
+  differs('memoryLimit', async () => {
+    const sandbox = shared();
+    const ended = await attempt(sandbox, 'dd if=/dev/zero of=/dev/null bs=1G count=1').catch(() => undefined);
+    if (ended) return { error: ended.error, sandbox: (await output(sandbox, 'echo runs')).trim() };
+    await until(async () => (await stateOf(server, sandbox)) !== 'running', 'its end');
+    const { logs } = (await server.api('GET', `/v2/sandboxes/${sandbox.sandboxId}/logs`)).body;
+    return { sandbox: logs.at(-1).message };
+  });
+}
