@@ -23,10 +23,10 @@ export const TIER_RECIPES: Record<KernelTier, TierRecipe> = {
     revision: 1,
   },
   microvm: {
-    packages: ['qemu-system-x86', 'virtiofsd', 'linux-image-cloud-amd64', 'busybox-static'],
+    packages: ['qemu-system-x86', 'virtiofsd', 'linux-image-cloud-amd64', 'busybox-static', 'nftables'],
     without: ['initramfs-tools', 'linux-base', 'kmod', 'adduser', 'ipxe-qemu', 'debconf'],
     boundary: /^(qemu-system-x86|virtiofsd|linux-image-cloud-amd64)$/,
     leaveOut: UNUSED,
-    revision: 1,
+    revision: 2,
   },
 };
