@@ -4,12 +4,14 @@ import {
   connect as connectHttp2,
   type IncomingHttpHeaders,
 } from 'node:http2';
-import { connect, type Socket } from 'node:net';
+import { connect } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { errnoOf, StockadeError } from '../core/errors.ts';
+import { StockadeError } from '../core/errors.ts';
+import type { ChannelPipes } from '../core/host-paths.ts';
 import { MiB } from '../core/units.ts';
 import { type Egress, GateLink } from './gate-link.ts';
 import { cut } from './guest-call.ts';
+import { PipeWire } from './pipe-wire.ts';
 import { HTTP2_SETTINGS, MAX_INBOUND, MAX_OUTBOUND, PATHS, SESSION_WINDOW_BYTES } from './protocol.ts';
 
 /** With the stream window, these bound what one sandbox can make the server hold. */
@@ -26,21 +28,34 @@ const MAX_RECONNECTS_PER_MINUTE = 3;
 
 export type Fault = { reason: 'lost' | 'violation'; detail: string };
 
+type Wire = Duplex & { bytesRead: number; bytesWritten: number };
+
+const ENDED: Fault = { reason: 'lost', detail: 'its agent ended' };
+/** By the code of a session's error. After any other, the channel attaches again. */
+const FAULTS: Record<string, Fault> = {
+  ERR_HTTP2_ERROR: { reason: 'violation', detail: 'its agent sent what is not HTTP/2' },
+  EPROTO: { reason: 'violation', detail: 'its agent flooded the channel' },
+  ECONNREFUSED: ENDED,
+  ENOENT: ENDED,
+  ENXIO: ENDED,
+};
+
 /** The host's end of one sandbox's channel. After `onFault` it is closed for good. */
 export class Channel {
-  readonly #path: string;
+  readonly #address: string | ChannelPipes;
   readonly #onFault: (fault: Fault) => void;
   readonly #egress: Egress;
   readonly #streams = { call: 0, inbound: 0, outbound: 0, gate: 0 };
-  #attached: { socket: Socket; session: ClientHttp2Session; link: GateLink } | undefined;
+  #attached: { socket: Wire; session: ClientHttp2Session; link: GateLink } | undefined;
   /** How many bytes the guest may have sent on this session. It earns more only by sending what a caller reads. */
   #allowance = 0;
   #reconnects: number[] = [];
   #closed = false;
   #usedAtMs = Date.now();
 
-  constructor(socketPath: string, egress: Egress, onFault: (fault: Fault) => void) {
-    this.#path = socketPath;
+  /** `address` is the path of a socket, or those of pipes. */
+  constructor(address: string | ChannelPipes, egress: Egress, onFault: (fault: Fault) => void) {
+    this.#address = address;
     this.#egress = egress;
     this.#onFault = onFault;
   }
@@ -92,7 +107,7 @@ export class Channel {
   /** Connects, unless it has. */
   attach(): void {
     if (this.#attached || this.#closed) return;
-    const socket = connect(this.#path);
+    const socket = typeof this.#address === 'string' ? connect(this.#address) : new PipeWire(this.#address);
     const session = connectHttp2('http://guest', {
       createConnection: () => socket,
       settings: { ...HTTP2_SETTINGS, maxHeaderListSize: 1024 },
@@ -109,10 +124,8 @@ export class Channel {
     session.once('connect', () => session.destroyed || session.setLocalWindowSize(SESSION_WINDOW_BYTES));
     session.on('goaway', () => session.destroy());
     session.on('error', (error: NodeJS.ErrnoException) => {
-      if (error.code === 'ERR_HTTP2_ERROR')
-        this.#fail({ reason: 'violation', detail: 'its agent sent what is not HTTP/2' });
-      else if (['ECONNREFUSED', 'ENOENT'].includes(errnoOf(error) ?? ''))
-        this.#fail({ reason: 'lost', detail: 'its agent ended' });
+      const fault = FAULTS[error.code ?? ''];
+      if (fault) this.#fail(fault);
     });
     session.once('close', () => {
       socket.destroy();

@@ -17,6 +17,8 @@ export interface CallOptions {
   /** Says why the stream was cut, if that can be found out. */
   explainCut?: () => Promise<StockadeError | undefined>;
   onClose?: () => void;
+  /** How many minutes the agent has for its first reply. One, unless it is set. */
+  patienceMinutes?: number;
 }
 
 /** These answer only when they are through, which can rightly take long. */
@@ -33,7 +35,6 @@ const UNHURRIED = new Set<Operation>([
   'volumeRemove',
   'volumeUnpack',
 ]);
-const FIRST_REPLY_TIMEOUT_MS = 60_000;
 const CLOSE_TIMEOUT_MS = 2000;
 
 /** The host's side of one call. All that comes out of it has been validated. */
@@ -58,11 +59,13 @@ export class GuestCall<O extends Operation> {
     options.signal.addEventListener('abort', this.#onAbort);
     stream.write(jsonFrame('message', { operation, request }));
     if (UNHURRIED.has(operation)) return;
+    const { patienceMinutes = 1 } = options;
+    const waited = patienceMinutes === 1 ? 'a minute' : `${patienceMinutes} minutes`;
     this.#stallTimer = setTimeout(() => {
       this.close(
-        new StockadeError('timeout', 'The sandbox did not answer in a minute', { hint: 'Kill it if this goes on.' }),
+        new StockadeError('timeout', `The sandbox did not answer in ${waited}`, { hint: 'Kill it if this goes on.' }),
       );
-    }, FIRST_REPLY_TIMEOUT_MS);
+    }, patienceMinutes * 60_000);
   }
 
   /** The next reply. The call closes itself after `done` and on any error, the guest's own included. */

@@ -120,6 +120,10 @@ export type LayerFormat = 'oci' | 'own';
 export interface Requests extends VolumeRequests {
   hello: object;
   bind: { env: Record<string, string> };
+  /** Before a checkpoint. */
+  settle: object;
+  /** After one: in a copy, or in the original that runs on. `entropy` is in base64. */
+  revive: { nowMs: number; entropy: string; restored: boolean };
   configure: GuestSettings;
   env: object;
   start: {

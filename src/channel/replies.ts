@@ -73,6 +73,8 @@ const unary = <T extends z.ZodType>(result: T) => ({ message: z.never(), result 
 export const REPLIES = {
   hello: unary(z.object({ version: count })),
   bind: unary(nothing),
+  settle: unary(nothing),
+  revive: unary(nothing),
   configure: unary(nothing),
   env: unary(z.object({ env: strings })),
   start: { message: started, result: exit },

@@ -46,6 +46,9 @@ export function instancePaths(instance: string) {
 
 export type InstancePaths = ReturnType<typeof instancePaths>;
 
+/** What each direction of `ChannelPipes` holds. */
+export const PIPE_BYTES = 262_144;
+
 /** Where the agent, with its Node and libraries, is mounted in a sandbox. */
 export const GUEST_BUNDLE = '/.stockade';
 

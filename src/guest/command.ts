@@ -5,7 +5,7 @@ import { type BytesKind, bytesFrame } from '../core/frames.ts';
 import { MiB } from '../core/units.ts';
 import type { Backlog } from './backlog.ts';
 import { Sink, Source } from './descriptors.ffi.ts';
-import { signalTree } from './process-tree.ts';
+import type { ProcessTree } from './process-tree.ts';
 import { resizeTerminal, type Spawned } from './spawn.ffi.ts';
 
 /** How long a child that holds the command's output may delay its end. */
@@ -16,7 +16,7 @@ const MAX_PIPE_BYTES = MiB;
 export interface CommandDetails {
   config: CommandConfig;
   tag: string | undefined;
-  mark: number;
+  tree: ProcessTree;
   isTerminal: boolean;
   timeoutMs: number | undefined;
   /** With one, output that has no listener is kept, and the command waits when that is full. */
@@ -83,7 +83,7 @@ export class Command {
 
   /** Says whether anything was there to get it. What a command left running counts, after its own end too. */
   signal(signal: NodeJS.Signals): boolean {
-    return signalTree(this.details.mark, signal, this.running ? this.pid : undefined) || this.running;
+    return this.details.tree.signal(signal, this.running ? this.pid : undefined) || this.running;
   }
 
   exited({ code, signal }: { code?: number; signal?: number }): void {

@@ -6,7 +6,8 @@ import { KiB } from '../core/units.ts';
 import { type Account, type Accounts, resolvePath } from './accounts.ts';
 import { Backlog } from './backlog.ts';
 import { Command } from './command.ts';
-import { FIRST_MARK, signalTree } from './process-tree.ts';
+import type { Marks } from './platform.ts';
+import { FIRST_MARK, ProcessTree } from './process-tree.ts';
 import { reap, type Spawned, Spawner, type SpawnRequest } from './spawn.ffi.ts';
 
 const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
@@ -16,7 +17,7 @@ const SHELLS = ['/bin/bash', '/bin/sh'];
 /** For this long after its end, a client that attaches still learns how a command ended. */
 const REMEMBER_MS = 30_000;
 const MAX_REMEMBERED = 256;
-const MAX_MARKS = 4096;
+const MAX_TREES = 4096;
 
 const SPAWN_FAILURES: Record<string, [ErrorCode, string]> = {
   ENOENT: ['command_not_found', 'it, or its interpreter, does not exist in the sandbox'],
@@ -39,17 +40,19 @@ export class Commands {
   /** Those that its policy needs. The sandbox's own win. */
   defaults: Record<string, string> = {};
   readonly #accounts: Accounts;
+  readonly #marks: Marks;
   readonly #spawner = new Spawner();
   readonly #scratch = Buffer.allocUnsafeSlow(64 * KiB);
   readonly #running = new Map<number, Command>();
   readonly #recent = new Map<number, { command: Command; expiry: NodeJS.Timeout }>();
   /** By pid, kept long after the end, so that what a command left behind can still be killed through it. */
-  readonly #marks = new Map<number, number>();
+  readonly #trees = new Map<number, ProcessTree>();
   /** The one whose end is never forgotten. */
   #kept: Command | undefined;
   #nextMark = FIRST_MARK;
 
-  constructor(accounts: Accounts) {
+  constructor(accounts: Accounts, marks: Marks) {
+    this.#marks = marks;
     this.#accounts = accounts;
     process.on('SIGCHLD', () => {
       for (const { pid, ...status } of reap()) this.#exited(pid, status);
@@ -73,21 +76,23 @@ export class Commands {
       file: findProgram(program, env.PATH, cwd),
       argv: [program, ...config.args],
       env: Object.entries(env).map(([name, value]) => `${name}=${value}`),
-      ...{ cwd, account, stdin, pty, mark },
+      ...{ cwd, account, stdin, pty },
     };
     let spawned: Spawned;
     try {
+      this.#marks.set(mark);
       spawned = this.#spawner.spawn(request);
     } catch (error) {
       throw await spawnFailure(error, request);
     }
-    const details = { config, tag, mark, timeoutMs, isTerminal: pty !== undefined, backlog: kept && new Backlog() };
+    const tree = new ProcessTree(this.#marks, mark);
+    const details = { config, tag, tree, timeoutMs, isTerminal: pty !== undefined, backlog: kept && new Backlog() };
     const command = new Command(spawned, { ...details, scratch: this.#scratch });
     this.#running.set(command.pid, command);
     if (kept) this.#kept = command;
-    this.#marks.delete(command.pid);
-    this.#marks.set(command.pid, mark);
-    if (this.#marks.size > MAX_MARKS) this.#marks.delete(this.#marks.keys().next().value as number);
+    this.#trees.delete(command.pid);
+    this.#trees.set(command.pid, tree);
+    if (this.#trees.size > MAX_TREES) this.#trees.delete(this.#trees.keys().next().value as number);
     return command;
   }
 
@@ -106,8 +111,8 @@ export class Commands {
   /** After SIGKILL it waits for the end, so that the caller's next look finds the command gone. */
   async signal(selector: ProcessSelector, signal: NodeJS.Signals): Promise<void> {
     const command = this.running().find(matching(selector));
-    const mark = 'pid' in selector ? this.#marks.get(selector.pid) : undefined;
-    const reached = command ? command.signal(signal) : mark !== undefined && signalTree(mark, signal, undefined);
+    const tree = 'pid' in selector ? this.#trees.get(selector.pid) : undefined;
+    const reached = (command ?? tree)?.signal(signal);
     if (!reached) throw notFound(selector);
     if (signal === 'SIGKILL') await command?.ended;
   }

@@ -7,7 +7,14 @@ const read = libc.func('long read(int, void*, size_t)');
 const write = libc.func('long write(int, void*, size_t)');
 const { EAGAIN, EINTR } = koffi.os.errno;
 const F_SETFL = 4;
+const F_SETFD = 2;
+const F_DUPFD_CLOEXEC = 1030;
+const FD_CLOEXEC = 1;
 const O_NONBLOCK = 0o4000;
+
+export const neverBlock = (fd: number): void => void fcntl(fd, F_SETFL, O_NONBLOCK);
+export const closeOnExec = (fd: number): void => void fcntl(fd, F_SETFD, FD_CLOEXEC);
+export const duplicate = (fd: number): number => fcntl(fd, F_DUPFD_CLOEXEC, 0);
 
 const mustWait = (): boolean => [EAGAIN, EINTR].includes(koffi.errno());
 
@@ -38,7 +45,7 @@ export class Source {
   #paused = false;
 
   constructor(fd: number, onReadable: () => void) {
-    fcntl(fd, F_SETFL, O_NONBLOCK);
+    neverBlock(fd);
     this.fd = fd;
     this.#onReadable = onReadable;
     this.#poll = koffi.node.poll(fd, { readable: true }, onReadable);
@@ -79,7 +86,7 @@ export class Sink {
   #wake: (() => void) | undefined;
 
   constructor(fd: number) {
-    fcntl(fd, F_SETFL, O_NONBLOCK);
+    neverBlock(fd);
     this.#fd = fd;
   }
 

@@ -1,21 +1,15 @@
 import { constants } from 'node:os';
-import { fcntl, libc, libcCall } from '../core/libc.ffi.ts';
+import { libc, libcCall } from '../core/libc.ffi.ts';
 
 const PR_SET_DUMPABLE = 4;
 const SIG_IGN = 1;
-const F_SETFD = 2;
-const FD_CLOEXEC = 1;
 const LAST_STANDARD_SIGNAL = 31;
-
-/** The sockets that the jailer made: for the channel, for captured TCP and for DNS. */
-export const FD = { channel: 3, tcp: 4, dns: 5 };
 
 /** Makes Node fit to be PID 1 among hostile neighbours. This is robustness: nothing outside depends on it. */
 export function becomeInit(): void {
   process.title = 'stockade-agent';
   // Nobody inside can now trace the agent, or reach its descriptors through /proc.
   libcCall('prctl', 'int', 'int, long, long, long, long')(PR_SET_DUMPABLE, 0, 0, 0, 0);
-  for (const fd of Object.values(FD)) fcntl(fd, F_SETFD, FD_CLOEXEC);
   // PID 1 gets only the signals that it handles, and Node handles several: SIGUSR1 would open its debugger.
   const signal = libc.func('void* signal(int, long)');
   for (let number = 1; number <= LAST_STANDARD_SIGNAL; number++) {

@@ -3,10 +3,12 @@ import { HTTP2_SETTINGS, MAX_REQUEST_BYTES, type Operation, SESSION_WINDOW_BYTES
 import { StockadeError } from '../core/errors.ts';
 import { FrameReader } from '../core/frame-stream.ts';
 import { jsonFrame } from '../core/frames.ts';
-import { listenForServers } from './channel-listener.ffi.ts';
+import type { KernelTier } from '../core/tiers.ts';
+import { containerPlatform } from './container-platform.ts';
 import { accept, Exchange, explain } from './exchange.ts';
-import { becomeInit, FD } from './init.ffi.ts';
+import { becomeInit } from './init.ffi.ts';
 import { createOperations, type Operations } from './operations.ts';
+import type { Platform, Prepare } from './platform.ts';
 import { Relay } from './relay.ts';
 
 async function serve(operations: Operations, stream: ServerHttp2Stream): Promise<void> {
@@ -32,13 +34,13 @@ async function serve(operations: Operations, stream: ServerHttp2Stream): Promise
   if (!stream.destroyed) stream.end(last);
 }
 
-/** The guest agent. It serves whichever server connected last, and its commands run on between the two. */
-function main(): void {
-  becomeInit();
+/** It serves whichever server connected last, and its commands run on between the two. */
+function run(platform: Platform): void {
   // If the agent ended, so would everything in the sandbox.
   process.on('uncaughtException', () => {});
-  const operations = createOperations();
-  const relay = new Relay();
+  const relay = new Relay(platform.standInPrefix);
+  const operations = createOperations(platform, relay);
+  platform.capture(relay);
   const server = createServer({ settings: HTTP2_SETTINGS, maxSessionMemory: 1024 });
   let current: ServerHttp2Session | undefined;
   server.on('session', (session: ServerHttp2Session) => {
@@ -50,7 +52,25 @@ function main(): void {
     if (path === '/') void serve(operations, stream);
     else relay.serve(stream, path);
   });
-  listenForServers(FD.channel, (connection) => server.emit('connection', connection));
+  platform.listen((connection) => server.emit('connection', connection));
 }
 
-main();
+const PLATFORMS: Record<KernelTier, () => Promise<{ prepare: Prepare }>> = {
+  gvisor: () => import('./gvisor/platform.ts'),
+  microvm: () => import('./microvm/platform.ts'),
+};
+
+/** The guest agent. */
+function main([tier, ...args]: string[]): void {
+  becomeInit();
+  if (!tier) return void run(containerPlatform());
+  PLATFORMS[tier as KernelTier]()
+    .then(({ prepare }) => prepare(args))
+    .then(run)
+    .catch((error: unknown) => {
+      console.error(error);
+      process.exit(1);
+    });
+}
+
+main(process.argv.slice(2));

@@ -15,6 +15,7 @@ import { Commands } from './commands.ts';
 import type { Exchange } from './exchange.ts';
 import { Files } from './files.ts';
 import type { ImageCalls } from './images/image-calls.ts';
+import type { Platform, Traffic } from './platform.ts';
 import { Settings } from './settings.ts';
 import { volumeOperations } from './volume-calls.ts';
 import { Watches } from './watches.ts';
@@ -40,9 +41,9 @@ function listed({ pid, details: { tag, config } }: Command): object {
 
 const loadImageCalls = () => import('./images/image-calls.ts');
 
-export function createOperations(): Operations {
+export function createOperations(platform: Platform, traffic: Traffic): Operations {
   const accounts = new Accounts();
-  const commands = new Commands(accounts);
+  const commands = new Commands(accounts, platform.marks);
   const files = new Files(accounts);
   const watches = new Watches(accounts);
   const settings = new Settings();
@@ -52,6 +53,8 @@ export function createOperations(): Operations {
     ...volumeOperations(files),
     hello: () => ({ version: CHANNEL_VERSION }),
     bind: ({ env }) => commands.bind(env),
+    settle: () => platform.settle?.(traffic),
+    revive: ({ entropy, ...rest }) => platform.revive?.({ ...rest, entropy: Buffer.from(entropy, 'base64') }),
     configure,
     unconfigure: async () => (await loadImageCalls()).undoSettings(settings),
     reconfigure: () => configure(settings.latest),

@@ -1,20 +1,17 @@
-import type { Socket as DatagramSocket, RemoteInfo } from 'node:dgram';
 import type { ServerHttp2Stream } from 'node:http2';
-import { createRequire } from 'node:module';
-import { connect, createServer, type Socket } from 'node:net';
+import { connect, type Socket } from 'node:net';
 import { type Announcement, type Directive, PATHS } from '../channel/protocol.ts';
 import { FrameReader } from '../core/frame-stream.ts';
 import { jsonFrame } from '../core/frames.ts';
 import { CAPTURE } from '../core/host-paths.ts';
 import { abort, closeAfterFlush, splice } from '../core/splice.ts';
-import { whenReadable } from './descriptors.ffi.ts';
 import { parseQuery, RCODE, reply } from './dns.ts';
 import { accept } from './exchange.ts';
-import { FD } from './init.ffi.ts';
+import type { Destination, Traffic } from './platform.ts';
 import { StandIns } from './stand-ins.ts';
 
-const MAX_UNANSWERED = 4096;
-const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true };
+export const MAX_UNANSWERED = 4096;
+export const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true };
 const OWN_ADDRESSES = new Set(['::1', CAPTURE.ownAddress]);
 
 /** A lookup is told the verdict, and a connection gets its stream. Either gets undefined if no server is there. */
@@ -29,25 +26,42 @@ interface Link {
 }
 
 /** Carries the sandbox's DNS and TCP over the channel. It decides nothing. */
-export class Relay {
-  readonly #standIns = new StandIns();
+export class Relay implements Traffic {
+  readonly #standIns: StandIns;
+  readonly #sockets = new Set<Socket>();
   /** Programs ask for IPv4 and IPv6 at once, and that is one attempt. */
   readonly #lookups = new Map<string, Promise<unknown>>();
   #link: Link | undefined;
   #announced = 0;
 
-  /** Most sandboxes never use the network, so nothing is set up for it until one does. */
-  constructor() {
-    whenReadable(FD.tcp, () =>
-      createServer({ ...SOCKET_OPTIONS, pauseOnConnect: true }, (socket) => this.#captured(socket))
-        .on('error', () => {})
-        .listen({ fd: FD.tcp }, MAX_UNANSWERED),
+  constructor(standInPrefix: string | undefined) {
+    this.#standIns = new StandIns(standInPrefix);
+  }
+
+  async asked(packet: Buffer): Promise<Buffer | undefined> {
+    const query = parseQuery(packet);
+    if (!query) return undefined;
+    const { name } = query;
+    // No address has a name, and asking for one is no attempt to get out.
+    const allowed = /(^|\.)(arpa|localhost)$|^$/.test(name) ? false : await this.#lookUp(name);
+    const rcode = allowed === undefined ? RCODE.failure : allowed ? RCODE.ok : RCODE.noSuchName;
+    return reply(query, rcode, allowed && query.wantsAddress ? this.#standIns.addressOf(name) : undefined);
+  }
+
+  connected(socket: Socket, to: Destination): void {
+    this.#track(socket.on('error', () => {}));
+    const address = to.address?.replace(/^::ffff:(?=\d+\.)/, '') ?? '';
+    const name = this.#standIns.nameOf(address);
+    if (!name && (!address || address.startsWith('127.') || OWN_ADDRESSES.has(address))) return void abort(socket);
+    this.#announce({ host: name ?? address, port: to.port }, (stream) =>
+      typeof stream === 'object' ? this.#join(stream, socket) : abort(socket),
     );
-    whenReadable(FD.dns, () => {
-      const socket: DatagramSocket = createRequire('/')('node:dgram').createSocket('udp4');
-      socket.on('error', () => {}).on('message', (packet, from) => void this.#resolve(socket, packet, from));
-      socket.bind({ fd: FD.dns });
-    });
+  }
+
+  async resetAll(): Promise<void> {
+    const closing = [...this.#sockets].map((socket) => new Promise((resolve) => socket.once('close', resolve)));
+    for (const socket of this.#sockets) abort(socket);
+    await Promise.all(closing);
   }
 
   serve(stream: ServerHttp2Stream, path: string): void {
@@ -83,17 +97,6 @@ export class Relay {
     return this.#link?.waiting.delete(id) ?? false;
   }
 
-  async #resolve(socket: DatagramSocket, packet: Buffer, from: RemoteInfo): Promise<void> {
-    const query = parseQuery(packet);
-    if (!query) return;
-    const { name } = query;
-    // No address has a name, and asking for one is no attempt to get out.
-    const allowed = /(^|\.)(arpa|localhost)$|^$/.test(name) ? false : await this.#lookUp(name);
-    const rcode = allowed === undefined ? RCODE.failure : allowed ? RCODE.ok : RCODE.noSuchName;
-    const address = allowed && query.wantsAddress ? this.#standIns.addressOf(name) : undefined;
-    socket.send(reply(query, rcode, address), from.port, from.address);
-  }
-
   #lookUp(host: string): Promise<unknown> {
     const lookup =
       this.#lookups.get(host) ??
@@ -102,17 +105,13 @@ export class Relay {
     return lookup;
   }
 
-  /** TPROXY leaves the destination as it was, so it is this end's own address. */
-  #captured(socket: Socket): void {
-    const address = socket.on('error', () => {}).localAddress?.replace(/^::ffff:(?=\d+\.)/, '');
-    if (!address || address.startsWith('127.') || OWN_ADDRESSES.has(address)) return void abort(socket);
-    this.#announce({ host: this.#standIns.nameOf(address) ?? address, port: socket.localPort }, (stream) =>
-      typeof stream === 'object' ? this.#join(stream, socket) : abort(socket),
-    );
+  #track(socket: Socket): Socket {
+    this.#sockets.add(socket);
+    return socket.once('close', () => this.#sockets.delete(socket));
   }
 
   #dial(stream: ServerHttp2Stream, port: number, [host, ...others]: string[] = ['127.0.0.1', '::1']): void {
-    const socket = connect({ ...SOCKET_OPTIONS, host, port });
+    const socket = this.#track(connect({ ...SOCKET_OPTIONS, host, port }));
     const failed = (): void => {
       if (others.length > 0) this.#dial(stream, port, others);
       else if (!stream.destroyed) stream.respond({ ':status': 502 }, { endStream: true });
@@ -122,6 +121,7 @@ export class Relay {
 
   #join(stream: ServerHttp2Stream, socket: Socket): void {
     if (stream.destroyed) return void abort(socket);
+    if (socket.destroyed) return void abort(stream);
     const joined = this.#link?.joined;
     const id = stream.id as number;
     accept(stream);

@@ -1,8 +1,9 @@
 import { closeSync, constants, fchownSync, openSync, writeFileSync } from 'node:fs';
 import type { TerminalSize } from '../channel/protocol.ts';
 import { tolerating } from '../core/errors.ts';
-import { fcntl, ioctl, libc, libcCall, O_CLOEXEC, setrlimit, syscall, systemError } from '../core/libc.ffi.ts';
+import { ioctl, libc, libcCall, O_CLOEXEC, syscall, systemError } from '../core/libc.ffi.ts';
 import type { Account } from './accounts.ts';
+import { duplicate } from './descriptors.ffi.ts';
 
 const posixSpawn = libc.func('int posix_spawn(void*, str, void*, void*, const char**, const char**)');
 const initActions = libcCall('posix_spawn_file_actions_init', 'int', 'void*');
@@ -15,8 +16,6 @@ const waitpid = libc.func('int waitpid(int, void*, int)');
 
 const SPAWN = { RESETIDS: 1, SETSIGDEF: 4, SETSIGMASK: 8, SETSID: 0x80 };
 const TIOC = { SWINSZ: 0x5414, GPTN: 0x8004_5430, SPTLCK: 0x4004_5431 };
-const F_DUPFD_CLOEXEC = 1030;
-const RLIMIT_LOCKS = 10;
 const WNOHANG = 1;
 
 export interface SpawnRequest {
@@ -27,8 +26,6 @@ export interface SpawnRequest {
   account: Account;
   stdin: boolean;
   pty: TerminalSize | undefined;
-  /** See `process-tree.ts`. Each must be lower than the last. */
-  mark: number;
 }
 
 /** The agent's ends. With a terminal, `stdout` and `stdin` are both its master. */
@@ -63,7 +60,6 @@ export class Spawner {
         ? this.#terminal(request.pty, request.account, ours, theirs)
         : this.#pipes(request, ours, theirs);
       addChdir(this.#actions, request.cwd);
-      setrlimit(RLIMIT_LOCKS, BigUint64Array.of(BigInt(request.mark), BigInt(request.mark)));
       const pid = this.#launch(request);
       offerToOomKiller(pid);
       return { pid, ...ends };
@@ -128,7 +124,7 @@ export class Spawner {
     addOpen(this.#actions, 0, path, constants.O_RDWR, 0);
     for (const target of [1, 2]) addDup(this.#actions, 0, target);
     // The event loop watches a descriptor in one direction at a time.
-    const input = fcntl(master, F_DUPFD_CLOEXEC, 0);
+    const input = duplicate(master);
     ours.push(input);
     return { stdin: input, stdout: master };
   }

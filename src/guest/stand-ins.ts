@@ -5,14 +5,19 @@ const ADDRESSES = 256 * 254;
 export class StandIns {
   readonly #addresses = new Map<string, string>();
   readonly #names = new Map<string, string>();
+  readonly #prefix: string;
   #made = 0;
+
+  constructor(prefix = '198.18') {
+    this.#prefix = prefix;
+  }
 
   /** When all are in use, the oldest is given anew. The gate decides by name, so that grants nothing. */
   addressOf(name: string): string {
     const known = this.#addresses.get(name);
     if (known) return known;
     const index = this.#made++ % ADDRESSES;
-    const address = `198.18.${Math.floor(index / 254)}.${(index % 254) + 1}`;
+    const address = `${this.#prefix}.${Math.floor(index / 254)}.${(index % 254) + 1}`;
     this.#addresses.delete(this.#names.get(address) ?? '');
     this.#addresses.set(name, address);
     this.#names.set(address, name);

@@ -56,6 +56,8 @@ export const CALL_EVENTS: { [O in Operation]: ((request: Requests[O]) => CallEve
   ...VOLUME_CALL_EVENTS,
   hello: null,
   bind: null,
+  settle: null,
+  revive: null,
   configure: null,
   env: () => ({ type: 'file.inspect', message: "Reading the sandbox's variables", repeatable: 'env' }),
   start: started,

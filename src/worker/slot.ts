@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { Channel, type Fault } from '../channel/channel.ts';
 import type { Egress } from '../channel/gate-link.ts';
 import { GuestCall } from '../channel/guest-call.ts';
@@ -5,9 +6,12 @@ import { CHANNEL_VERSION, type GuestSettings, type Operation, type Requests } fr
 import { StockadeError } from '../core/errors.ts';
 import { GUEST_BUNDLE, GUEST_USER, type InstancePaths } from '../core/host-paths.ts';
 import type { Image } from '../core/image.ts';
-import type { Tier } from '../core/tiers.ts';
+import { hasOwnKernel, type Tier } from '../core/tiers.ts';
 
 const WARM_UP_TIMEOUT_MS = 60_000;
+/** An emulated guest on a busy host is this slow. */
+const MICROVM_PATIENCE_MINUTES = 3;
+const ENTROPY_BYTES = 64;
 const SHELL_COMMAND = ['/bin/bash', '-l', '-c', 'echo'] as const;
 const OWN_COMMAND = [`${GUEST_BUNDLE}/lib/ld.so`, '--version'] as const;
 
@@ -29,7 +33,8 @@ export class Slot {
       lookUp: async (host) => this.gate?.lookUp(host) ?? false,
       connect: async (host, port, take) => this.gate?.connect(host, port, take),
     };
-    this.channel = new Channel(paths.channel(id), egress, (fault) => this.onFault(fault));
+    const address = hasOwnKernel(tier) ? paths.pipes(id) : paths.channel(id);
+    this.channel = new Channel(address, egress, (fault) => this.onFault(fault));
   }
 
   async bind(env: Record<string, string>): Promise<void> {
@@ -40,11 +45,24 @@ export class Slot {
     await this.#call('configure', settings).result();
   }
 
-  /** Resolves when a new agent is up. */
+  /** Resolves when a new agent is up, or a restored one. */
   async greet(): Promise<void> {
     this.channel.attach();
     const { version } = await this.#call('hello', {}).result();
     if (version !== CHANNEL_VERSION) throw new StockadeError('internal', `It speaks version ${version} of the channel`);
+    // Even a new one starts from a snapshot.
+    if (this.tier === 'microvm') await this.revive({ restored: true });
+  }
+
+  /** Before a checkpoint. `revive` must follow if the guest runs on, even after a failure. */
+  async settle(): Promise<void> {
+    await this.#call('settle', {}).result();
+  }
+
+  /** After a checkpoint: in each guest that is restored from it, and in the original. */
+  async revive({ restored }: { restored: boolean }): Promise<void> {
+    const entropy = randomBytes(ENTROPY_BYTES).toString('base64');
+    await this.#call('revive', { nowMs: Date.now(), entropy, restored }).result();
   }
 
   /** Runs one command, so that the first real one finds the agent's code compiled and the shell's files looked up. */
@@ -62,6 +80,7 @@ export class Slot {
   }
 
   #call<O extends Operation>(operation: O, request: Requests[O]): GuestCall<O> {
-    return new GuestCall(this.channel.open(), operation, request, { signal: this.#signal });
+    const patienceMinutes = this.tier === 'microvm' ? MICROVM_PATIENCE_MINUTES : 1;
+    return new GuestCall(this.channel.open(), operation, request, { signal: this.#signal, patienceMinutes });
   }
 }
