@@ -1,16 +1,23 @@
 import { tmpdir } from 'node:os';
 import { defineConfig } from 'vitest/config';
 
+/** These watch the host's free disk, or measure a share of its processors. */
+const ALONE = ['admission', 'limits', 'usage'].map((name) => `test/${name}.test.ts`);
+
 export default defineConfig({
   // The tests run as root, and must leave nothing of root's in the checkout.
   cacheDir: `${tmpdir()}/stockade-vitest`,
   test: {
-    include: ['src/**/*.test.ts', 'test/*.test.ts'],
-    setupFiles: ['test/support/seed.ts'],
+    setupFiles: ['test/support/own-network.ts', 'test/support/seed.ts'],
     cache: false,
-    // Some tests count what is left on the host, or fill its processors.
-    fileParallelism: false,
-    testTimeout: 60_000,
-    hookTimeout: 60_000,
+    testTimeout: 90_000,
+    hookTimeout: 90_000,
+    projects: [
+      {
+        extends: true,
+        test: { name: 'paired', include: ['src/**/*.test.ts', 'test/*.test.ts'], exclude: ALONE, maxWorkers: 2 },
+      },
+      { extends: true, test: { name: 'alone', include: ALONE, maxWorkers: 1, sequence: { groupOrder: 1 } } },
+    ],
   },
 });
