@@ -4,7 +4,7 @@ import type { SlotShape } from './requests.ts';
 import { SECCOMP_PROFILE } from './seccomp.ts';
 
 /** Enough to own files, change user and install packages. They count inside the sandbox's user namespace only. */
-const ROOT_CAPABILITIES = [
+export const ROOT_CAPABILITIES = [
   ...['CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'SETGID', 'SETUID', 'SETFCAP'],
   // It does nothing in the host's network namespaces, but a server that an image has marked with it cannot start without.
   'NET_BIND_SERVICE',
@@ -15,7 +15,7 @@ const MASKED_IN_PROC = `acpi asound bus cmdline config.gz diskstats driver fs in
   key-users keys kmsg latency_stats mdstat modules partitions pressure sched_debug schedstat scsi slabinfo softirqs swaps
   sysrq-trigger timer_list timer_stats vmallocinfo`;
 
-const SEALED = ['nosuid', 'nodev', 'noexec'];
+export const SEALED = ['nosuid', 'nodev', 'noexec'];
 
 export interface SpecInput {
   shape: SlotShape;
@@ -28,6 +28,18 @@ export interface SpecInput {
   sysDir: string;
 }
 
+export function agentProcess({ sudo }: SlotShape, ...args: string[]): object {
+  return {
+    args: [
+      ...[`${GUEST_BUNDLE}/lib/ld.so`, '--library-path', `${GUEST_BUNDLE}/lib`, `${GUEST_BUNDLE}/bin/node`],
+      ...['--v8-pool-size=1', '--openssl-config=/dev/null', `${GUEST_BUNDLE}/agent.cjs`, ...args],
+    ],
+    env: ['UV_THREADPOOL_SIZE=1', 'UV_USE_IO_URING=0', 'MALLOC_ARENA_MAX=1', 'HOME=/'],
+    cwd: '/',
+    user: sudo ? { uid: 0, gid: 0 } : { uid: GUEST_USER.uid, gid: GUEST_USER.gid },
+  };
+}
+
 export function ociSpec({ shape, idBase, ...input }: SpecInput): object {
   // Without sudo even the agent is the ordinary user, so there is no root inside for anything to become.
   const capabilities = shape.sudo ? ROOT_CAPABILITIES.map((name) => `CAP_${name}`) : [];
@@ -37,13 +49,7 @@ export function ociSpec({ shape, idBase, ...input }: SpecInput): object {
     hostname: 'sandbox',
     root: { path: input.rootfs },
     process: {
-      args: [
-        ...[`${GUEST_BUNDLE}/lib/ld.so`, '--library-path', `${GUEST_BUNDLE}/lib`, `${GUEST_BUNDLE}/bin/node`],
-        ...['--v8-pool-size=1', '--openssl-config=/dev/null', `${GUEST_BUNDLE}/agent.cjs`],
-      ],
-      env: ['UV_THREADPOOL_SIZE=1', 'UV_USE_IO_URING=0', 'MALLOC_ARENA_MAX=1', 'HOME=/'],
-      cwd: '/',
-      user: shape.sudo ? { uid: 0, gid: 0 } : { uid: GUEST_USER.uid, gid: GUEST_USER.gid },
+      ...agentProcess(shape),
       noNewPrivileges: !shape.sudo,
       capabilities: { bounding: capabilities, permitted: capabilities, effective: capabilities },
     },

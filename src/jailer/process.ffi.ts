@@ -16,7 +16,15 @@ const getrlimit = libcCall('getrlimit', 'int', 'int, void*');
 
 const RLIMIT = { CORE: 4, NOFILE: 7 };
 const MAX_OPEN_FILES = 65_536n;
-const CLONE = { VM: 0x100, FILES: 0x400, VFORK: 0x4000, NEWIPC: 0x800_0000, NEWUSER: 0x1000_0000, NEWNET: 0x4000_0000 };
+const CLONE = {
+  VM: 0x100,
+  FILES: 0x400,
+  VFORK: 0x4000,
+  NEWIPC: 0x800_0000,
+  NEWUSER: 0x1000_0000,
+  NEWPID: 0x2000_0000,
+  NEWNET: 0x4000_0000,
+};
 const SIG_SETMASK = 2;
 const WALL = 0x4000_0000;
 const CAPABILITY_VERSION_3 = 0x2008_0522;
@@ -63,12 +71,12 @@ export function openUserNamespace(base: number, uids = `0 ${base} ${IDS_PER_RANG
 
 /**
  * Runs `spawn` in new IPC and network namespaces, which its child inherits. They belong to the host's user namespace,
- * so no capability that a guest could gain counts in them.
+ * so no capability that a guest could gain counts in them. With `pids`, the one child is the first process of its own.
  */
-export function inNewNamespaces<T>(spawn: () => T): T {
-  const homes = ['ipc', 'net'].map((kind) => openSync(`/proc/thread-self/ns/${kind}`, 'r'));
+export function inNewNamespaces<T>(spawn: () => T, { pids = false } = {}): T {
+  const homes = ['ipc', 'net', ...(pids ? ['pid'] : [])].map((kind) => openSync(`/proc/thread-self/ns/${kind}`, 'r'));
   try {
-    unshare(CLONE.NEWIPC | CLONE.NEWNET);
+    unshare(CLONE.NEWIPC | CLONE.NEWNET | (pids ? CLONE.NEWPID : 0));
     // System V shared memory must go with its last user, or it would fill the memory limit with nobody to kill.
     writeFileSync('/proc/sys/kernel/shm_rmid_forced', '1');
     return spawn();

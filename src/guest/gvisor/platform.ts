@@ -1,3 +1,27 @@
+import { captureFrom } from '../capture.ts';
+import { listenOnPipes } from '../pipe-listener.ts';
 import type { Prepare } from '../platform.ts';
+import { natTable } from './nat-table.ts';
+import { RSS_MARKS, withholdCapabilities } from './privileges.ffi.ts';
+import { openCapture, originalDestination, replaceTable, sendPackets } from './sockets.ffi.ts';
+import { wakingPackets } from './stale-connections.ts';
 
-export const prepare: Prepare = () => Promise.reject(new Error('This agent cannot run in the gvisor tier'));
+const PIPES = { input: 3, output: 4, attention: 5 };
+
+/** The sentry takes its time and its entropy from the host at each use, so a restore needs neither to be set. */
+export const prepare: Prepare = async () => {
+  withholdCapabilities();
+  const sockets = openCapture();
+  replaceTable(natTable());
+  return {
+    listen: (serve) => listenOnPipes(PIPES, serve),
+    capture: (traffic) => captureFrom(sockets, traffic, originalDestination),
+    marks: RSS_MARKS,
+    lacksSetuid: true,
+    revive({ restored }) {
+      if (!restored) return;
+      sendPackets(wakingPackets());
+      replaceTable(natTable());
+    },
+  };
+};

@@ -1,21 +1,135 @@
+import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { StockadeError } from '../../core/errors.ts';
-import type { SlotLimits } from '../requests.ts';
-import type { KernelRuntime, RuntimeSettings } from '../runtime.ts';
+import { CAPTURE } from '../../core/host-paths.ts';
+import { findRuntime, type InstalledRuntime } from '../../core/tier-runtimes.ts';
+import { MiB } from '../../core/units.ts';
+import { findCgroupLayout } from '../cgroup-layout.ts';
+import type { SlotLimits, SlotShape } from '../requests.ts';
+import type { KernelRuntime, Launch, RuntimeSettings } from '../runtime.ts';
+import { boot } from './boot.ts';
+import { readCheckpoint, writeCheckpoint } from './checkpoint.ts';
+import { type Call, callSentry } from './control.ts';
+import { CONTAINER_ID } from './guest-spec.ts';
+import { membershipsOf } from './processes.ts';
 
-function refuse(): never {
-  throw new StockadeError('unsupported', 'This version cannot run the gVisor tier');
-}
+const CALL_TIMEOUT_MS = 60_000;
+const CPU_PERIOD_US = 100_000;
 
+/**
+ * The guest's only link. With a prefix of 0 every address is on it. A checkpoint holds no addresses, and cannot be
+ * restored unless those of its sockets are there first, which `runsc restore` has no way to arrange.
+ */
+const LOOPBACK = {
+  Name: 'lo',
+  Addresses: [
+    { Address: '127.0.0.1', PrefixLen: 8 },
+    { Address: CAPTURE.ownAddress, PrefixLen: 0 },
+    { Address: '::1', PrefixLen: 128 },
+  ],
+  Routes: [
+    { Destination: { IP: '127.0.0.0', Mask: Buffer.of(255, 0, 0, 0).toString('base64') } },
+    { Destination: { IP: '::1', Mask: Buffer.alloc(16, 255).toString('base64') } },
+  ],
+};
+
+/** The agent as the first process of a gVisor kernel: a sentry that runs it, and a gofer that serves it the slot's root. */
 export class GvisorRuntime implements KernelRuntime {
-  readonly settings: RuntimeSettings;
-  start = refuse;
-  fingerprint = refuse;
-  save = refuse;
-  carryOn = refuse;
-  hostLimits = (limits: SlotLimits): SlotLimits => limits;
-  forget = (_slot: string): void => {};
+  readonly #settings: RuntimeSettings;
+  readonly #layout = findCgroupLayout();
+  readonly #saves = new Map<string, AbortController>();
+  #cpuFeatures: string | undefined;
 
   constructor(settings: RuntimeSettings) {
-    this.settings = settings;
+    this.#settings = settings;
   }
+
+  /** Gives the gofer's pid: it ends with the sentry, and its root is the guest's. */
+  async start(launch: Launch): Promise<number> {
+    const { slot, shape, limits, stage, cgroup, memory } = launch;
+    const { paths, serverUid } = this.#settings;
+    const { cpus, memoryBytes } = shape.machine ?? { ...limits, cpus: Math.ceil(limits.cpus) };
+    const [pipes, controlPath] = [paths.pipes(slot), this.#path(slot, 'sock')];
+    writeFileSync(this.#path(slot, 'bytes'), String(this.hostLimits(limits).memoryBytes));
+    const confinement = {
+      runsc: `${installed().root}/usr/bin/runsc`,
+      memberships: membershipsOf(this.#layout, cgroup),
+      userNamespacePath: `${stage}/userns`,
+      cpus,
+    };
+    return boot({ launch, confinement, memoryBytes, serverUid, pipes, controlPath }, async (signal) => {
+      await this.#call(slot, { method: 'Network.CreateLinksAndRoutes', arg: { LoopbackLinks: [LOOPBACK] }, signal });
+      if (memory) await readCheckpoint(controlPath, memory, signal);
+      else await this.#call(slot, { method: 'containerManager.StartRoot', arg: CONTAINER_ID, signal });
+      await this.limitGuest(slot, limits);
+    });
+  }
+
+  /** The host's limit on tasks would end the sentry, so the guest meets one of its own first. The rest only informs it. */
+  limitGuest(slot: string, { cpus, memoryBytes, processes }: SlotLimits): Promise<void> {
+    const values = {
+      'pids.max': processes,
+      'memory.limit_in_bytes': memoryBytes,
+      'cpu.cfs_quota_us': Math.round(cpus * CPU_PERIOD_US),
+    };
+    const args = Object.entries(values).map(([name, value]) => ({
+      file: { controller: name.split('.')[0], path: `/${CONTAINER_ID}`, name },
+      value: String(value),
+    }));
+    return this.#call(slot, { method: 'Cgroups.WriteControlFiles', arg: { args } });
+  }
+
+  /** On the host, a guest's process is a stub with a thread for each processor that it uses. */
+  hostLimits({ cpus, memoryBytes, processes }: SlotLimits): SlotLimits {
+    return { cpus, memoryBytes: memoryBytes + 64 * MiB, processes: Math.min(3 * processes + 256, 4_000_000) };
+  }
+
+  fingerprint(_shape: SlotShape): Record<string, string> {
+    this.#cpuFeatures ??= /^(?:flags|Features)\s*: (.*)/m.exec(readFileSync('/proc/cpuinfo', 'utf8'))?.[1] ?? '';
+    return { "gVisor's version": installed().versions.runsc ?? '', "the processor's features": this.#cpuFeatures };
+  }
+
+  async save(slot: string, directory: string): Promise<void> {
+    const cancel = new AbortController();
+    const { signal } = cancel;
+    this.#saves.set(slot, cancel);
+    try {
+      const mark = this.#path(slot, 'paused');
+      if (!existsSync(mark)) {
+        const pausing = this.#call(slot, { method: 'containerManager.Pause', signal });
+        writeFileSync(mark, '');
+        await pausing;
+      }
+      const maxBytes = 2 * Number(readFileSync(this.#path(slot, 'bytes'), 'utf8'));
+      await writeCheckpoint({ controlPath: this.#path(slot, 'sock'), directory, maxBytes, signal });
+    } finally {
+      if (this.#saves.get(slot) === cancel) this.#saves.delete(slot);
+    }
+  }
+
+  async carryOn(slot: string): Promise<void> {
+    this.#saves.get(slot)?.abort();
+    // The sentry counts its pauses, cannot be asked for the count, and panics at one resume too many.
+    const mark = this.#path(slot, 'paused');
+    if (!existsSync(mark)) return;
+    rmSync(mark);
+    await this.#call(slot, { method: 'containerManager.Resume' });
+  }
+
+  forget(slot: string): void {
+    this.#saves.get(slot)?.abort();
+  }
+
+  #call(slot: string, call: Call): Promise<void> {
+    return callSentry(this.#path(slot, 'sock'), { signal: AbortSignal.timeout(CALL_TIMEOUT_MS), ...call });
+  }
+
+  #path(slot: string, kind: 'sock' | 'bytes' | 'paused'): string {
+    return `${this.#settings.paths.slots}/${slot}/sentry.${kind}`;
+  }
+}
+
+function installed(): InstalledRuntime {
+  const runtime = findRuntime('gvisor');
+  if (runtime) return runtime;
+  throw new StockadeError('unsupported', 'The gvisor tier is not installed', { hint: 'Run "stockade setup gvisor".' });
 }

@@ -1,0 +1,66 @@
+import { closeSync } from 'node:fs';
+import type { Socket } from 'node:net';
+import { tolerating } from '../../core/errors.ts';
+import { CAPTURE } from '../../core/host-paths.ts';
+import { libcCall, O_CLOEXEC } from '../../core/libc.ffi.ts';
+import type { Destination } from '../platform.ts';
+
+const socket = libcCall('socket', 'int', 'int, int, int');
+const bind = libcCall('bind', 'int', 'int, void*, int');
+const listen = libcCall('listen', 'int', 'int, int');
+const sendto = libcCall('sendto', 'long', 'int, void*, size_t, int, void*, int');
+const setsockopt = libcCall('setsockopt', 'int', 'int, int, int, void*, int');
+const getsockopt = libcCall('getsockopt', 'int', 'int, int, int, void*, void*');
+
+const AF_INET = 2;
+const SOCK = { STREAM: 1, DGRAM: 2, RAW: 3 };
+const IPPROTO_RAW = 255;
+const IPT_SO_SET_REPLACE = [0, 64] as const;
+const SO_ORIGINAL_DST = [0, 80] as const;
+const LOCALHOST = [127, 0, 0, 1];
+const BACKLOG = 4096;
+
+function addressOf(address: Iterable<number>, port: number): Buffer {
+  return Buffer.of(AF_INET, 0, port >> 8, port, ...address, ...Buffer.alloc(8));
+}
+
+export function openCapture(): { tcp: number; dns: number } {
+  const bound = (type: number, port: number): number => {
+    const fd = socket(AF_INET, type | O_CLOEXEC, 0);
+    bind(fd, addressOf(LOCALHOST, port), 16);
+    return fd;
+  };
+  const tcp = bound(SOCK.STREAM, CAPTURE.port);
+  listen(tcp, BACKLOG);
+  return { tcp, dns: bound(SOCK.DGRAM, 53) };
+}
+
+export function originalDestination(connection: Socket): Destination {
+  const { fd } = (connection as unknown as { _handle: { fd: number } })._handle;
+  const name = Buffer.alloc(16);
+  // A connection that is older than a restore has none any more.
+  const found = tolerating(['ENOTCONN', 'ENOENT', 'EINVAL'], () =>
+    getsockopt(fd, ...SO_ORIGINAL_DST, name, Int32Array.of(name.length)),
+  );
+  return { address: found === undefined ? undefined : name.subarray(4, 8).join('.'), port: name.readUInt16BE(2) };
+}
+
+function withRawSocket(use: (fd: number) => void): void {
+  const fd = socket(AF_INET, SOCK.RAW | O_CLOEXEC, IPPROTO_RAW);
+  try {
+    use(fd);
+  } finally {
+    closeSync(fd);
+  }
+}
+
+export function replaceTable(table: Buffer): void {
+  withRawSocket((fd) => setsockopt(fd, ...IPT_SO_SET_REPLACE, table, table.length));
+}
+
+/** Each is a whole IPv4 packet. None can leave the sentry. */
+export function sendPackets(packets: Buffer[]): void {
+  withRawSocket((fd) => {
+    for (const packet of packets) sendto(fd, packet, packet.length, 0, addressOf(packet.subarray(16, 20), 0), 16);
+  });
+}

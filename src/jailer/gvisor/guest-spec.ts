@@ -1,0 +1,47 @@
+import { GVISOR_AGENT_CAPABILITIES } from '../../core/gvisor-capabilities.ts';
+import { GUEST_BUNDLE } from '../../core/host-paths.ts';
+import { agentProcess, ROOT_CAPABILITIES, SEALED } from '../oci-spec.ts';
+import type { Launch } from '../runtime.ts';
+
+/** The same in every slot, since a checkpoint knows its mounts, descriptors and cgroups by this name. */
+export const CONTAINER_ID = 'sandbox';
+
+/** What the sentry shows its guest. None of it guards the host: what is read-only is so in the host's own mounts. */
+export function guestSpec({ shape, stage, guestBundle }: Pick<Launch, 'shape' | 'stage' | 'guestBundle'>) {
+  const rootfs = `${stage}/rootfs`;
+  const own = shape.sudo ? ROOT_CAPABILITIES : ['NET_BIND_SERVICE'];
+  const capabilities = [...own, ...Object.keys(GVISOR_AGENT_CAPABILITIES)].map((name) => `CAP_${name}`);
+  return {
+    ociVersion: '1.0.2',
+    hostname: 'sandbox',
+    root: { path: rootfs },
+    process: {
+      ...agentProcess(shape, 'gvisor'),
+      capabilities: { bounding: capabilities, permitted: capabilities, effective: capabilities },
+    },
+    mounts: [
+      {
+        destination: '/dev/shm',
+        type: 'tmpfs',
+        source: 'shm',
+        options: [...SEALED, 'mode=1777', `size=${shape.sharedMemoryBytes}`],
+      },
+      { destination: '/sys/fs/cgroup', type: 'cgroup', source: 'cgroup', options: ['ro', ...SEALED] },
+      // Unless something is named here, gVisor covers /tmp with a tmpfs. It skips a type that it does not know.
+      { destination: '/tmp', type: 'unmounted', source: 'none', options: [] },
+      { destination: GUEST_BUNDLE, type: 'bind', source: guestBundle, options: ['bind', 'ro'] },
+      // They are in the root already, but the sentry caches that, and others can change a volume.
+      ...shape.volumes.map(({ path, readOnly }) => ({
+        ...{ destination: path, type: 'bind', source: rootfs + path },
+        options: ['bind', readOnly ? 'ro' : 'rw'],
+      })),
+    ],
+    // The bundle never changes, so it may be cached like the root.
+    annotations: {
+      'dev.gvisor.spec.mount.bundle.source': guestBundle,
+      'dev.gvisor.spec.mount.bundle.type': 'bind',
+      'dev.gvisor.spec.mount.bundle.share': 'container',
+    },
+    linux: {},
+  };
+}
