@@ -24,7 +24,7 @@ export function instancePaths(instance: string) {
   return {
     run,
     disks: `${LIB}/disks/${instance}`,
-    /** Holds a directory for each `StoredKind`, named in the plural. */
+    /** Holds a directory for each `StoredKind`, named in the plural, and what goes with those. */
     store: `${hostPaths.stores}/${instance}`,
     slots: `${run}/slots`,
     runcState: `${run}/runc`,

@@ -40,6 +40,15 @@ export class CgroupMeter {
     return field(this.#read('memory', group, file), 'oom_kill');
   }
 
+  /** Whose limit has made the kernel kill in the group, if one has: its own, or that of a group above it. */
+  killingLimit(group: string): 'own' | 'above' | undefined {
+    if (this.memoryKills(group) === 0) return undefined;
+    if (this.#layout.version === 2)
+      return field(this.#read('memory', group, 'memory.events'), 'oom') > 0 ? 'own' : 'above';
+    const limitBytes = Number(this.#read('memory', group, 'memory.limit_in_bytes'));
+    return this.peakMemoryBytes(group) > 0.95 * limitBytes ? 'own' : 'above';
+  }
+
   refusedForks(group: string): number {
     return field(this.#read('pids', group, 'pids.events'), 'max');
   }

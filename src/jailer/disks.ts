@@ -29,6 +29,7 @@ const MAX_REMEMBERED_DEVICES = 16_384;
 
 /** Closing the last descriptor on a filesystem unmounts it, which waits on the disk. */
 export const closeOffThread = promisify(fs.close);
+export const fsync = promisify(fs.fsync);
 
 /** A disk's file and, if the caller holds one, a descriptor on its mounted filesystem. */
 export interface Disk {
@@ -96,6 +97,10 @@ export class Disks {
 
   async sync(disk: Disk): Promise<void> {
     await this.#using(disk, syncFilesystem);
+  }
+
+  usage(disk: Disk): Promise<fs.StatsFs> {
+    return this.#using(disk, async (filesystem) => fs.statfsSync(`/proc/self/fd/${filesystem}`));
   }
 
   /** Drops what the disk has not yet written, unless its file has another name, under which it is kept. */

@@ -23,6 +23,7 @@ import {
 import { ReserveGuard } from './reserve-guard.ts';
 import { Shelf } from './shelf.ts';
 import { type JailerSettings, SlotBuilder } from './slot-builder.ts';
+import { SlotDisks } from './slot-disks.ts';
 import { Slots } from './slots.ts';
 
 /** How long a new jailer waits for its server before it takes itself to be abandoned. */
@@ -44,30 +45,29 @@ async function main(settings: JailerSettings): Promise<void> {
   await disks.thawAll();
   const shelf = new Shelf(settings.instance, disks);
   const builder = new SlotBuilder(settings, cgroups, disks, shelf);
-  const slots = new Slots({ instance: settings.instance, builder, cgroups, disks, shelf, log });
+  const parts = { instance: settings.instance, builder, cgroups, meter: new CgroupMeter(layout), disks, shelf, log };
+  const slots = new Slots(parts);
+  const slotDisks = new SlotDisks(slots, disks, shelf);
   const servers = new Set<RpcPeer>();
   const announce = (intervention: Intervention): void => {
     for (const server of servers) server.call('intervention', intervention).catch(() => {});
   };
-  const guard = new ReserveGuard({
-    instance: settings.instance,
-    slots,
-    shelf,
-    cgroups,
-    meter: new CgroupMeter(layout),
-    announce,
-  });
+  const guard = new ReserveGuard({ ...parts, slots, slotDisks, announce });
   const handlers: Handlers = {
     create: (request) => slots.create(request),
     claim: (request) => slots.claim(request),
     destroy: (request) => slots.destroy(request),
     rest: (request) => slots.rest(request),
-    capture: (request) => slots.capture(request),
+    capture: (request) => slotDisks.capture(request),
+    rouse: (request) => slots.rouse(request),
+    save: (request) => slots.save(request),
+    name: ({ memory }) => slots.track(shelf.memories.name(memory)),
+    vet: (request) => ({ bytes: builder.openMemory(request).bytes }),
     createVolume: ({ id, diskBytes }) => shelf.createVolume(id, diskBytes),
     stored: (only) => shelf.list(only),
     remove: ({ id }) => shelf.remove(id),
     list: () => slots.list(),
-    disk: (request) => slots.disk(request),
+    disk: (request) => slotDisks.usage(request),
     budget: (request) => guard.setBudget(request),
     settle: () => slots.settle(),
   };
@@ -85,6 +85,7 @@ async function main(settings: JailerSettings): Promise<void> {
     await shelf.mounts.trim();
     if (!abandoned || leaving) return;
     await slots.settle();
+    if (servers.size === 0 && !leaving) await shelf.memories.discardAll();
     if (!slots.idle || servers.size > 0 || leaving) return;
     leaving = true;
     listener.close();

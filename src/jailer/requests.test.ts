@@ -9,7 +9,7 @@ const image = { base: 'base-1', layers: [stored] };
 const volumes = [{ volume: { stored }, path: '/data', readOnly: true }];
 const shape = {
   tier: 'microvm',
-  machine: { cpus: 1, memoryBytes: GiB, emulated: false },
+  machine: { cpus: 1, memoryBytes: GiB, processes: 512, emulated: false },
   image,
   volumes,
   shown: { layer: stored },
@@ -19,11 +19,15 @@ const shape = {
   sharedMemoryBytes: GiB,
 };
 const VALID = {
-  create: { shape, limits, spare: true, disk: stored },
+  create: { shape, limits, spare: true, disk: stored, memory: stored, trial: true },
   claim: { slot, limits, deadlineMs: 1, freezeAtDeadline: true, frozen: true, keepAs: stored },
   destroy: { slot },
   rest: { slot },
   capture: { source: { slot }, layer: stored },
+  rouse: { slot, roused: true },
+  save: { slot, memory: stored, files: { layer: stored }, fleeting: false },
+  name: { memory: stored },
+  vet: { memory: stored, shape, disk: stored },
   createVolume: { id: stored, diskBytes: GiB },
   stored: [stored],
   remove: { id: stored },
@@ -36,6 +40,7 @@ const VALID = {
 const BAD_NAMES = ['', '.', '..', `../${slot}`, `${slot}/..`, `/${slot}`, `${slot}\n`, `${slot}\0`, '--help', 'a,b:c'];
 const BAD = { string: [...BAD_NAMES, [slot]], number: [-1, 0, 1e300, '512'], boolean: ['false', 0] };
 
+const OPTIONAL = { create: ['memory', 'trial'] };
 const ALSO_GOOD = {
   reserveDiskBytes: [0],
   deadlineMs: [null],
@@ -47,11 +52,12 @@ const ALSO_GOOD = {
 };
 
 /** Every request that differs from a valid one in one place. */
-function spoilt(value) {
+function spoilt(value, optional = []) {
   if (value === null) return [{ path: 'x' }, 'x'];
   if (typeof value !== 'object') return [...BAD[typeof value], null, undefined];
   if (Array.isArray(value)) return [...spoilt(value[0]).map((bad) => [bad]), Array(1000).fill(value[0])];
-  const badFor = (key) => spoilt(value[key]).filter((bad) => !ALSO_GOOD[key]?.includes(bad));
+  const alsoGood = (key) => (optional.includes(key) ? [undefined] : ALSO_GOOD[key]);
+  const badFor = (key) => spoilt(value[key]).filter((bad) => !alsoGood(key)?.includes(bad));
   const changed = Object.keys(value).flatMap((key) => badFor(key).map((bad) => ({ ...value, [key]: bad })));
   return [{ ...value, path: 'x' }, ...changed];
 }
@@ -59,5 +65,5 @@ function spoilt(value) {
 test.each(Object.keys(JAILER_REQUESTS))('%s takes no path, extra field, missing field or unbounded size', (method) => {
   const schema = JAILER_REQUESTS[method];
   expect(schema.parse(VALID[method])).toEqual(VALID[method]);
-  expect(spoilt(VALID[method]).filter((request) => schema.safeParse(request).success)).toEqual([]);
+  expect(spoilt(VALID[method], OPTIONAL[method]).filter((request) => schema.safeParse(request).success)).toEqual([]);
 });

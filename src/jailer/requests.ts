@@ -36,7 +36,8 @@ const shape = z.strictObject({
   tier: z.enum(TIERS),
   /** What a kernel of its own is booted with. A container has none. */
   machine: z
-    .strictObject({ cpus: z.int().min(1).max(4096), memoryBytes: limits.shape.memoryBytes, emulated: z.boolean() })
+    .strictObject({ cpus: z.int().min(1).max(4096), emulated: z.boolean() })
+    .extend(limits.omit({ cpus: true }).shape)
     .optional(),
   image: z.strictObject({ base: base.optional(), layers: z.array(stored).max(2 * MAX_LAYERS) }),
   volumes,
@@ -51,8 +52,17 @@ const shape = z.strictObject({
 });
 
 export const JAILER_REQUESTS = {
-  /** Nobody is waiting for a `spare` one. With `disk` it boots on that kept disk, and not a blank one. */
-  create: z.strictObject({ shape, limits, spare: z.boolean(), disk: stored.optional() }),
+  /**
+   * Nobody is waiting for a `spare` one. With `disk` it boots on that kept disk, and not a blank one. With `memory` it
+   * carries on from there. All that a `trial` writes, to that disk and to volumes too, is thrown away.
+   */
+  create: z.strictObject({
+    ...{ shape, limits },
+    spare: z.boolean(),
+    disk: stored.optional(),
+    memory: stored.optional(),
+    trial: z.literal(true).optional(),
+  }),
   /** A claimed slot outlives its server, until its deadline, if it has one. With `keepAs`, its disk outlives it. */
   claim: z.strictObject({
     slot,
@@ -64,9 +74,25 @@ export const JAILER_REQUESTS = {
   }),
   /** For a frozen slot: answers when all that it has written is on the host's disk. */
   rest: z.strictObject({ slot }),
+  /** Says why the slot had ended, if that is known, and then forgets it. */
   destroy: z.strictObject({ slot }),
   /** Makes a layer of a slot's disk, a kept disk or a volume. */
   capture: z.strictObject({ source: z.union([z.strictObject({ slot }), z.strictObject({ stored })]), layer: stored }),
+  /** Lets a frozen slot run until the end of its next `save`, for a short while at most, so that its agent can prepare. */
+  rouse: z.strictObject({ slot, roused: z.boolean() }),
+  /**
+   * Makes a draft of a slot's memory. With `layer` the slot runs on. With `disk`, which is its kept one, it stays stopped
+   * until it is claimed as not frozen. A `fleeting` draft will never be named, and need not reach the host's disk.
+   */
+  save: z.strictObject({
+    ...{ slot, memory: stored },
+    files: z.union([z.strictObject({ layer: stored }), z.strictObject({ disk: stored })]),
+    fleeting: z.boolean(),
+  }),
+  /** Gives a draft its name, once it is on disk. */
+  name: z.strictObject({ memory: stored }),
+  /** Fails unless the memory fits this host, and such a slot. */
+  vet: z.strictObject({ memory: stored, shape, disk: stored.optional() }),
   createVolume: z.strictObject({ id: stored, diskBytes }),
   stored: z.array(stored).max(MAX_NAMED_FILES).nullable(),
   remove: z.strictObject({ id: base }),
@@ -80,9 +106,13 @@ export const JAILER_REQUESTS = {
 export interface JailerReplies {
   create: { slot: string };
   claim: undefined;
-  destroy: undefined;
+  destroy: { cause?: Cause };
   rest: undefined;
   capture: { bytes: number };
+  rouse: undefined;
+  save: { memoryBytes: number; layerBytes: number };
+  name: undefined;
+  vet: { bytes: number };
   createVolume: undefined;
   stored: Stored[];
   remove: undefined;
@@ -92,10 +122,13 @@ export interface JailerReplies {
   settle: undefined;
 }
 
+/** Why a slot ended when nobody had asked for that: its own limit on memory, or the host's reserve. */
+export type Cause = 'memory' | 'host-memory' | 'host-disk';
+
 /** The one thing that the jailer says unasked: to keep the host's reserve, it is killing a slot's commands. */
 export interface Intervention {
   slot: string;
-  resource: 'memory' | 'disk';
+  cause: Exclude<Cause, 'memory'>;
   /** The slot itself goes too. */
   ends: boolean;
 }

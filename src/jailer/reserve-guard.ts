@@ -6,6 +6,7 @@ import type { Cgroups } from './cgroups.ts';
 import { DiskGuard, freeDiskBytes } from './disk-guard.ts';
 import { type Intervention, type JailerRequest, SHED_AT } from './requests.ts';
 import type { Shelf } from './shelf.ts';
+import type { SlotDisks } from './slot-disks.ts';
 import type { Slots } from './slots.ts';
 
 const CALM_INTERVAL_MS = 200;
@@ -16,6 +17,7 @@ const AFTER_SHEDDING_MS = 300;
 export interface ReserveGuardParts {
   instance: string;
   slots: Slots;
+  slotDisks: SlotDisks;
   shelf: Shelf;
   cgroups: Cgroups;
   meter: CgroupMeter;
@@ -49,11 +51,11 @@ export class ReserveGuard {
 
   /** Looks once, and says how soon to look again. */
   patrol(): number {
-    const { slots, announce } = this.#parts;
+    const { slots, slotDisks, announce } = this.#parts;
     if (!this.#budget || slots.idle) return CALM_INTERVAL_MS;
-    for (const slot of this.#budget.disk.offenders(freeDiskBytes(), () => slots.footprints())) {
-      announce({ slot, resource: 'disk', ends: true });
-      slots.evict(slot);
+    for (const slot of this.#budget.disk.offenders(freeDiskBytes(), () => slotDisks.footprints())) {
+      announce({ slot, cause: 'host-disk', ends: true });
+      slots.evict(slot, 'host-disk');
     }
     return this.#guardMemory(this.#budget.memoryBytes);
   }
@@ -61,24 +63,26 @@ export class ReserveGuard {
   /**
    * At the limit itself the kernel would choose, by scores that a guest can lower for its own processes and so turn
    * against its neighbours. So the choice is made here first: the commands of the sandbox that holds the most.
+   * Where a guest has its own kernel, its commands cannot be told apart from outside, and it goes whole.
    */
   #guardMemory(budgetBytes: number): number {
     const { instance, slots, cgroups, meter, announce } = this.#parts;
     const usedBy = (slot?: string): number => meter.memory(groupOf(instance, slot)).usedBytes;
     const share = usedBy() / budgetBytes;
     if (share < SHED_AT) return share > 0.5 ? ALERT_INTERVAL_MS : CALM_INTERVAL_MS;
-    const [largest] = slots
-      .agents()
-      .map((agent) => ({ ...agent, bytes: usedBy(agent.slot) }))
+    const expendable = slots.all().filter(({ record }) => record.expendable);
+    const [largest] = (expendable.length > 0 ? expendable : slots.all())
+      .map(({ id, record }) => ({ slot: id, record, bytes: usedBy(id) }))
       .sort((a, b) => b.bytes - a.bytes);
     if (largest) {
-      const { slot } = largest;
+      const { slot, record } = largest;
       // A frozen process may not die until it is thawed.
-      const commands = largest.frozen ? [] : cgroups.pids(slot).filter((pid) => pid !== largest.pid);
+      const commands =
+        record.frozen || record.makings ? [] : cgroups.pids(slot).filter((pid) => pid !== record.agent.pid);
       // With no command left, what it holds is in /dev/shm, and goes only with the sandbox.
-      announce({ slot, resource: 'memory', ends: commands.length === 0 });
+      announce({ slot, cause: 'host-memory', ends: commands.length === 0 });
       if (commands.length > 0) cgroups.signal(slot, commands);
-      else slots.evict(slot);
+      else slots.evict(slot, 'host-memory');
     }
     return AFTER_SHEDDING_MS;
   }

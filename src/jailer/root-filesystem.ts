@@ -20,6 +20,8 @@ export interface RootRequest {
   shelf: Shelf;
   disks: Disks;
   hostDirectories: HostDirectories;
+  /** All that the guest writes is to land on the slot's own disk. `over` is a kept disk, which it sees on top of the image. */
+  trial?: { over: string | undefined };
 }
 
 /** Mounts the image under the slot's disk at `stage/rootfs`, and the volumes on that. */
@@ -33,7 +35,9 @@ export async function mountRoot(request: RootRequest): Promise<void> {
   }
   for (const [index, volume] of shape.volumes.entries()) {
     const place = makePlace(request, volume.path);
-    attach(await openVolume(request, volume, `${stage}/volume${index}`), place);
+    const tree = await openVolume(request, volume, `${stage}/volume${index}`);
+    if (request.trial && !volume.readOnly) mountThrowAway(request, tree, `trial${index}`, place);
+    else attach(tree, place);
   }
   if (shape.shown) {
     const place = makePlace(request, SHOWN);
@@ -44,40 +48,63 @@ export async function mountRoot(request: RootRequest): Promise<void> {
   requirePlainAccounts(rootfs);
 }
 
-async function mountOverlay({ stage, shape, idBase, userNamespace, shelf }: RootRequest): Promise<void> {
+async function mountOverlay(request: RootRequest): Promise<void> {
+  const { stage, shape, userNamespace, shelf, trial } = request;
   const { base, layers } = shape.image;
   const sources = [
     ...(base ? [shelf.openBase(base)] : []),
     ...(await Promise.all(layers.map((id) => shelf.openLayer(id)))),
+    ...(trial?.over ? [await openStored(request, shelf.find(trial.over, 'disk'), `${stage}/kept`)] : []),
   ];
   for (const name of ['layer', 'rootfs', 'empty', ...sources.keys()]) fs.mkdirSync(`${stage}/${name}`);
   // All layers are id-mapped, so the disk holds the guest's ids and can later serve in another range.
   attach(openIdMapped(`${stage}/disk`, userNamespace), `${stage}/layer`);
   for (const [index, source] of sources.entries()) attach(openIdMapped(source, userNamespace), `${stage}/${index}`);
+  // Mount options must fit in a page, so these are relative.
+  const lower = [...sources.keys()].reverse().join(':') || 'empty';
+  overlay(request, { lower, writes: `${stage}/layer`, target: 'rootfs', flags: shape.sudo ? 0 : MS.NOSUID });
+}
+
+/** Shows a volume, and keeps changes from it. */
+function mountThrowAway(request: RootRequest, tree: number, name: string, target: string): void {
+  const [lower, writes] = [`${request.stage}/${name}`, `${request.stage}/layer/${name}`];
+  fs.mkdirSync(lower);
+  attach(tree, lower);
+  for (const dir of ['upper', 'work'])
+    actingAs(request.idBase, () => fs.mkdirSync(`${writes}/${dir}`, { recursive: true }));
+  overlay(request, { lower, writes, target, flags: MS.NOSUID });
+}
+
+function overlay(
+  { stage, idBase }: RootRequest,
+  { lower, writes, target, flags }: { lower: string; writes: string; target: string; flags: number },
+): void {
   const options = [
-    // Mount options must fit in a page, so these are relative.
-    `lowerdir=${[...sources.keys()].reverse().join(':') || 'empty'}`,
-    `upperdir=${stage}/layer/upper,workdir=${stage}/layer/work`,
+    `lowerdir=${lower},upperdir=${writes}/upper,workdir=${writes}/work`,
     // Deletions are then marked where a sandbox that packs the layer can see them, and a layer refers to no other.
     'userxattr,index=off',
   ];
   process.chdir(stage);
   try {
     // An overlay writes as whoever mounted it. Plain root has no id in the range, and would get a read-only mount.
-    actingAs(idBase, () =>
-      mount('overlay', 'rootfs', 'overlay', MS.NODEV | (shape.sudo ? 0 : MS.NOSUID), options.join()),
-    );
+    actingAs(idBase, () => mount('overlay', target, 'overlay', MS.NODEV | flags, options.join()));
   } finally {
     process.chdir('/');
   }
 }
 
 async function openVolume(request: RootRequest, { volume, readOnly }: VolumeMount, scratch: string): Promise<number> {
-  const { shelf, disks, userNamespace, hostDirectories, idBase } = request;
+  const { shelf, userNamespace, hostDirectories, idBase } = request;
   if ('host' in volume) return openHostDirectory(hostDirectories, { name: volume.host, readOnly, idBase });
+  const files = await openStored(request, shelf.find(volume.stored, 'volume'), scratch);
+  return openIdMapped(files, userNamespace, MOUNT_ATTR.NOSUID | (readOnly ? MOUNT_ATTR.RDONLY : 0));
+}
+
+/** Gives the directory that holds the files of a volume or a kept disk. */
+async function openStored({ disks }: RootRequest, path: string, scratch: string): Promise<string> {
   fs.mkdirSync(scratch);
-  await disks.mount(shelf.find(volume.stored, 'volume'), scratch);
-  return openIdMapped(`${scratch}/upper`, userNamespace, MOUNT_ATTR.NOSUID | (readOnly ? MOUNT_ATTR.RDONLY : 0));
+  await disks.mount(path, scratch);
+  return `${scratch}/upper`;
 }
 
 /** A directory to mount on. No link is followed, and nothing that runs can yet change what is looked at. */

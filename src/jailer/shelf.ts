@@ -1,25 +1,36 @@
 import * as fs from 'node:fs';
 import { rm, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { promisify } from 'node:util';
 import { errnoOf, StockadeError, tolerating } from '../core/errors.ts';
 import { hostPaths, instancePaths } from '../core/host-paths.ts';
 import { STORED_KINDS, type Stored, type StoredKind } from '../core/image.ts';
 import { Turns } from '../core/turns.ts';
-import { formatBytes } from '../core/units.ts';
+import { formatBytes, MiB } from '../core/units.ts';
 import { BlankDisks, seedVolume } from './blank-disks.ts';
 import { dropCache } from './disk-files.ffi.ts';
 import { freeDiskBytes } from './disk-guard.ts';
-import { closeOffThread, type Disk, type Disks, withFile } from './disks.ts';
+import { closeOffThread, type Disk, type Disks, fsync, withFile } from './disks.ts';
+import { Epitaphs } from './epitaphs.ts';
 import { LayerMounts } from './layer-mounts.ts';
+import { Memories } from './memories.ts';
+import { Seals } from './seals.ts';
 
-const fsync = promisify(fs.fsync);
+const DIRECTORIES: Record<StoredKind, string> = {
+  layer: 'layers',
+  disk: 'disks',
+  volume: 'volumes',
+  base: 'bases',
+  memory: 'memories',
+};
 
-/** What an instance keeps past a reboot. Only the kernel has written these files, so the host may mount them. */
+/** What an instance keeps past a reboot. Only the kernel has written its disks, so the host may mount them. */
 export class Shelf {
   /** What must stay free on the host's disk. */
   reserveBytes = 0;
   readonly mounts: LayerMounts;
+  readonly memories: Memories;
+  readonly seals: Seals;
+  readonly epitaphs: Epitaphs;
   readonly #dir: string;
   readonly #disks: Disks;
   readonly #blankVolumes: BlankDisks;
@@ -35,7 +46,11 @@ export class Shelf {
     this.mounts = new LayerMounts(run, disks);
     fs.mkdirSync(hostPaths.stores, { recursive: true });
     fs.rmSync(`${store}/drafts`, { recursive: true, force: true });
-    for (const dir of this.#dirs()) fs.mkdirSync(dir, { recursive: true, mode: 0o700 });
+    for (const name of [...Object.values(DIRECTORIES), 'drafts', 'seals', 'epitaphs'])
+      fs.mkdirSync(`${store}/${name}`, { recursive: true, mode: 0o700 });
+    this.memories = new Memories(`${store}/${DIRECTORIES.memory}`, `${store}/drafts`);
+    this.seals = new Seals(`${store}/seals`);
+    this.epitaphs = new Epitaphs(`${store}/epitaphs`);
   }
 
   /** The file, which must be there. */
@@ -64,6 +79,10 @@ export class Shelf {
     tolerating(['EEXIST'], () => fs.linkSync(path, this.#pathOf('disk', id)));
   }
 
+  isKept(path: string, id: string): boolean {
+    return fs.statSync(path).ino === fs.statSync(this.#pathOf('disk', id), { throwIfNoEntry: false })?.ino;
+  }
+
   /** Puts the names of kept disks, and of the bases under them, on the host's disk. */
   async syncNames(): Promise<void> {
     await Promise.all(['disks', 'bases'].map((name) => withFile(`${this.#dir}/${name}`, 'r', fsync)));
@@ -86,6 +105,19 @@ export class Shelf {
     return { bytes: fs.statSync(this.#pathOf('layer', id)).blocks * 512 };
   }
 
+  /** Runs a task that will write about so much. If it fails on a disk that is full, that is the error. */
+  async withRoom<T>(bytes: number, task: () => Promise<T>): Promise<T> {
+    this.#requireRoom(bytes);
+    this.#promisedBytes += bytes;
+    try {
+      return await task();
+    } catch (error) {
+      throw errnoOf(error) === 'ENOSPC' || freeDiskBytes() < MiB ? full() : error;
+    } finally {
+      this.#promisedBytes -= bytes;
+    }
+  }
+
   async createVolume(id: string, sizeBytes: number): Promise<undefined> {
     this.#requireRoom(0);
     await this.#make('volume', id, async (draft) => {
@@ -97,9 +129,9 @@ export class Shelf {
   async list(only: string[] | null = null): Promise<Stored[]> {
     const found: Stored[] = [];
     for (const kind of STORED_KINDS) {
-      for (const id of only ?? fs.readdirSync(`${this.#dir}/${kind}s`)) {
-        const stats = await stat(this.#pathOf(kind, id)).catch(() => undefined);
-        if (stats) found.push({ kind, id, bytes: stats.blocks * 512 });
+      for (const id of only ?? fs.readdirSync(`${this.#dir}/${DIRECTORIES[kind]}`)) {
+        const bytes = kind === 'memory' ? this.memories.bytesOf(id) : await bytesOf(this.#pathOf(kind, id));
+        if (bytes !== undefined) found.push({ kind, id, bytes });
       }
     }
     return found;
@@ -108,13 +140,14 @@ export class Shelf {
   /** Whatever its kind. The blocks go when the last sandbox that has it mounted ends. */
   async remove(id: string): Promise<undefined> {
     await this.mounts.close(id);
+    await Promise.all([this.memories.remove(id), this.seals.remove(id)]);
     for (const kind of STORED_KINDS) await rm(this.#pathOf(kind, id), { force: true });
   }
 
   /** For a jailer that is leaving. An instance that keeps nothing leaves nothing. */
   async close(): Promise<void> {
     await this.mounts.trim({ all: true });
-    if ((await this.list()).length === 0) fs.rmSync(this.#dir, { recursive: true });
+    if ((await this.list()).length + this.epitaphs.slots().length === 0) fs.rmSync(this.#dir, { recursive: true });
   }
 
   /** It gets its name only when it is whole and on disk. One that has it is from a request that is being repeated. */
@@ -127,7 +160,7 @@ export class Shelf {
         await withFile(dirname(path), 'r', fsync);
       } catch (error) {
         await rm(draft, { force: true });
-        throw errnoOf(error) === 'ENOSPC' ? noRoom(`${hostPaths.lib} is full`) : error;
+        throw errnoOf(error) === 'ENOSPC' ? full() : error;
       }
     });
   }
@@ -142,13 +175,16 @@ export class Shelf {
   }
 
   #pathOf(kind: StoredKind, id: string): string {
-    return `${this.#dir}/${kind}s/${id}`;
-  }
-
-  #dirs(): string[] {
-    return [...STORED_KINDS, 'draft'].map((kind) => `${this.#dir}/${kind}s`);
+    return `${this.#dir}/${DIRECTORIES[kind]}/${id}`;
   }
 }
+
+async function bytesOf(path: string): Promise<number | undefined> {
+  const stats = await stat(path).catch(() => undefined);
+  return stats && stats.blocks * 512;
+}
+
+const full = (): StockadeError => noRoom(`${hostPaths.lib} is full`);
 
 function noRoom(why: string): StockadeError {
   return new StockadeError('disk_full', `The host has no room: ${why}`, {

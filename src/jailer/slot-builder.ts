@@ -1,8 +1,9 @@
 import * as fs from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { StockadeError } from '../core/errors.ts';
 import { type HostDirectories, type InstancePaths, instancePaths } from '../core/host-paths.ts';
-import type { KernelTier } from '../core/tiers.ts';
+import { hasOwnKernel, type KernelTier } from '../core/tiers.ts';
 import { withUndo } from '../core/undo-stack.ts';
 import { BlankDisks, seedRoot, withSpareRoom } from './blank-disks.ts';
 import { groupOf } from './cgroup-layout.ts';
@@ -11,10 +12,12 @@ import { ContainerRuntime } from './container-runtime.ts';
 import { closeOffThread, type Disks } from './disks.ts';
 import { GvisorRuntime } from './gvisor/gvisor-runtime.ts';
 import { IdRanges } from './id-ranges.ts';
+import type { Manifest } from './memories.ts';
+import { type Makings, unusable } from './memory-fit.ts';
 import { MicrovmRuntime } from './microvm/microvm-runtime.ts';
 import { detach, MS, mount } from './mounts.ffi.ts';
 import { openUserNamespace, setInheritedLimits } from './process.ffi.ts';
-import type { JailerRequest } from './requests.ts';
+import type { JailerRequest, SlotShape } from './requests.ts';
 import { mountRoot } from './root-filesystem.ts';
 import type { KernelRuntime, Runtime } from './runtime.ts';
 import type { Shelf } from './shelf.ts';
@@ -63,13 +66,21 @@ export class SlotBuilder {
     };
   }
 
-  /** Gives the agent's pid and a descriptor on the slot's disk. After a failure, the caller dismantles the slot. */
+  /** Fails with `memory_unusable` unless such a slot could carry on from it. */
+  openMemory({ memory, shape, disk }: JailerRequest<'vet'>): Manifest & { directory: string } {
+    return this.#shelf.memories.open(memory, { shape, disk, fingerprint: this.#fingerprint(shape) });
+  }
+
+  /** Gives the guest's pid and a descriptor on the slot's disk. After a failure, the caller dismantles the slot. */
   async build(
     slot: string,
-    { shape, limits, disk: kept }: JailerRequest<'create'>,
-  ): Promise<{ pid: number; disk: number }> {
+    { shape, limits, disk: kept, memory, trial }: JailerRequest<'create'>,
+  ): Promise<{ pid: number; disk: number; makings: Makings | undefined }> {
     const { instance, programDir, hostDirectories } = this.#settings;
     const [shelf, disks] = [this.#shelf, this.#disks];
+    const restored = memory === undefined ? undefined : this.openMemory({ memory, shape, disk: kept });
+    const guestBundle = restored?.guestBundle ?? `${programDir}/guest`;
+    const makings = { shape, guestBundle, fingerprint: restored?.fingerprint ?? this.#fingerprint(shape) };
     const stage = `${this.#paths.slots}/${slot}/stage`;
     fs.mkdirSync(stage, { recursive: true, mode: 0o711 });
     const idBase = this.#ranges.acquire(slot);
@@ -84,24 +95,36 @@ export class SlotBuilder {
         const userNamespace = using(openUserNamespace(idBase));
         const [path, target] = [this.diskPath(slot), `${stage}/disk`];
         fs.mkdirSync(target);
-        if (kept) {
-          fs.linkSync(shelf.find(kept, 'disk'), path);
+        const own = trial ? undefined : kept;
+        if (own) {
+          fs.linkSync(shelf.find(own, 'disk'), path);
           await disks.mount(path, target, { alone: true });
+          if (memory) await shelf.seals.require(own, memory, `${target}/upper`);
         } else await disks.mountBlank(using(await this.#blanks.create(path, shape.diskBytes)), target);
         const disk = fs.openSync(target, 'r');
         undo(() => fs.closeSync(disk));
         const mounting = (): Promise<void> =>
-          mountRoot({ stage, shape, idBase, userNamespace, shelf, disks, hostDirectories });
-        await (kept ? withSpareRoom(target, mounting) : mounting());
+          mountRoot({
+            stage,
+            shape,
+            idBase,
+            userNamespace,
+            shelf,
+            disks,
+            hostDirectories,
+            trial: trial && { over: kept },
+          });
+        await (own ? allOver([withSpareRoom(target, mounting), shelf.seals.break(own)]) : mounting());
         // From 1.1.11, runc takes any path under /proc/PID to mean that process's own namespace, and reads its maps.
         fs.symlinkSync(`/proc/${process.pid}/fd/${userNamespace}`, `${stage}/userns`);
         const launch = { slot, shape, limits, stage, idBase, using, cgroup: groupOf(instance, slot) };
-        const started = this.runtimes[shape.tier].start({ ...launch, guestBundle: `${programDir}/guest` });
-        const all = [started, disks.makeDurable(target)] as const;
-        // None may still be using the stage when it is taken down.
-        await Promise.allSettled(all);
-        const [pid] = await Promise.all(all);
-        return { pid, disk };
+        const started = this.runtimes[shape.tier]
+          .start({ ...launch, guestBundle, memory: restored?.directory })
+          .catch((cause: unknown) => {
+            throw restored ? unusable(StockadeError.from(cause).message, cause) : cause;
+          });
+        const [pid] = await allOver([started, trial ?? disks.makeDurable(target)]);
+        return { pid, disk, makings: hasOwnKernel(shape.tier) ? makings : undefined };
       });
     } finally {
       for (const fd of temporary) fs.closeSync(fd);
@@ -134,4 +157,16 @@ export class SlotBuilder {
   diskPath(slot: string): string {
     return `${this.#paths.disks}/${slot}`;
   }
+
+  #fingerprint(shape: SlotShape): Record<string, string> {
+    return hasOwnKernel(shape.tier) ? this.runtimes[shape.tier].fingerprint(shape) : {};
+  }
+}
+
+/** Like `Promise.all`, but it fails only when none is still using the stage. */
+async function allOver<const T extends readonly unknown[]>(
+  steps: T,
+): Promise<{ -readonly [K in keyof T]: Awaited<T[K]> }> {
+  await Promise.allSettled(steps);
+  return Promise.all(steps);
 }

@@ -1,89 +1,47 @@
-import { statfsSync, statSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
-import { StockadeError } from '../core/errors.ts';
+import { tolerating } from '../core/errors.ts';
 import { instancePaths } from '../core/host-paths.ts';
 import { randomHex } from '../core/ids.ts';
-import { readJsonFile, writeJsonFile } from '../core/json-file.ts';
-import type { Logger } from '../core/logger.ts';
-import { identify, isAlive, type ProcessIdentity } from '../core/process-identity.ts';
+import { readJsonFile } from '../core/json-file.ts';
+import { identify, isAlive } from '../core/process-identity.ts';
 import { Semaphore } from '../core/semaphore.ts';
-import type { Cgroups } from './cgroups.ts';
-import type { Disk, Disks } from './disks.ts';
+import { groupOf } from './cgroup-layout.ts';
+import { ended, LiveSlot, type SlotPlace, type SlotRecord } from './live-slot.ts';
 import { favour } from './process.ffi.ts';
-import type { JailerReplies, JailerRequest, SlotLimits } from './requests.ts';
-import type { Shelf } from './shelf.ts';
-import type { SlotBuilder } from './slot-builder.ts';
+import type { Cause, JailerReplies, JailerRequest } from './requests.ts';
+import { Saves, type SavesParts } from './saves.ts';
 
 /** A live server ends its sandboxes itself, and records why. The jailer steps in only after this. */
 const DEADLINE_GRACE_MS = 2000;
 /** A sandbox that is resumed sooner finds its files still cached. */
 const RECLAIM_AFTER_MS = 5000;
-const FREEZE_PATIENCE_MS = { forRest: 5000, forCopy: 20 };
-
-/** Saved beside the slot, for the next jailer. */
-interface SlotRecord {
-  agent: ProcessIdentity;
-  limits: SlotLimits;
-  /** The files of the volumes that it can write to. */
-  volumes: string[];
-  /** It has a volume, through a socket on which it can hand its open files to another sandbox. */
-  hasPeers?: boolean;
-  /** Set once the slot is claimed. */
-  deadlineMs?: number | null;
-  freezeAtDeadline?: boolean;
-  frozen?: boolean;
-}
-
-interface LiveSlot {
-  record: SlotRecord;
-  disk?: number;
-  /** Its processes are stopped for a copy of its disk, whatever its record says. */
-  copying?: boolean;
-  /** When to take back its memory, if it is still frozen then. */
-  reclaimAt?: number;
-}
-
-export interface SlotsParts {
-  instance: string;
-  builder: SlotBuilder;
-  cgroups: Cgroups;
-  disks: Disks;
-  shelf: Shelf;
-  log: Logger;
-}
+const REST_PATIENCE_MS = 5000;
 
 /** The slots of one instance, from their making to the end of their clean-up. */
 export class Slots {
-  readonly #dir: string;
-  readonly #builder: SlotBuilder;
-  readonly #cgroups: Cgroups;
-  readonly #disks: Disks;
-  readonly #shelf: Shelf;
-  readonly #log: Logger;
+  readonly #parts: SavesParts;
+  readonly #saves: Saves;
   readonly #live = new Map<string, LiveSlot>();
   /** Leaves processors, and threads of ours, for requests when many slots end at once. */
   readonly #cleanUps = new Semaphore(Math.min(Math.ceil(availableParallelism() / 2), 6));
   readonly #inFlight = new Set<Promise<unknown>>();
 
   /** Takes over the sandboxes that are running, and sweeps up everything else. */
-  constructor({ instance, builder, cgroups, disks, shelf, log }: SlotsParts) {
-    this.#disks = disks;
-    this.#shelf = shelf;
-    this.#dir = instancePaths(instance).slots;
-    this.#builder = builder;
-    this.#cgroups = cgroups;
-    this.#log = log;
-    for (const slot of builder.traces()) {
-      const record = readJsonFile<SlotRecord>(this.#recordPath(slot));
+  constructor(parts: SavesParts) {
+    this.#parts = parts;
+    this.#saves = new Saves(parts);
+    for (const slot of parts.builder.traces()) {
+      const place = this.#placeOf(slot);
+      const record = readJsonFile<SlotRecord>(place.recordPath);
       if (!record || !isAlive(record.agent)) {
-        this.#dismantle(slot);
+        this.#bury(slot, record);
         continue;
       }
-      this.#live.set(slot, { record });
-      // The last jailer may have died in the middle of a copy, or of a claim.
-      this.#cgroups.setFrozen(slot, record.frozen ?? false);
+      const live = new LiveSlot(place, record);
+      this.#live.set(slot, live);
+      live.takeOver();
+      this.#release(live);
     }
   }
 
@@ -91,169 +49,170 @@ export class Slots {
     return this.#live.size === 0 && this.#inFlight.size === 0;
   }
 
+  all(): LiveSlot[] {
+    return [...this.#live.values()];
+  }
+
+  find(slot: string): LiveSlot {
+    const live = this.#live.get(slot);
+    if (!live) throw ended();
+    return live;
+  }
+
   create(request: JailerRequest<'create'>): Promise<JailerReplies['create']> {
-    const { shape, limits, spare } = request;
+    const { builder, cgroups, shelf } = this.#parts;
+    const { shape, limits, spare, trial } = request;
     const slot = randomHex(12);
     const building = async (): Promise<{ slot: string }> => {
       try {
-        const { pid, disk } = await this.#builder.build(slot, request);
+        const { pid, disk, makings } = await builder.build(slot, request);
         // The agent has yet to boot, which is most of the work.
-        if (spare) this.#cgroups.giveWay(slot);
+        if (spare) cgroups.giveWay(slot);
         const volumes = shape.volumes.flatMap(({ volume, readOnly }) =>
-          'stored' in volume && !readOnly ? this.#shelf.find(volume.stored, 'volume') : [],
+          'stored' in volume && !readOnly && !trial ? shelf.find(volume.stored, 'volume') : [],
         );
-        const record = { agent: identify(pid), limits, volumes, hasPeers: shape.volumes.length > 0 };
-        this.#live.set(slot, { record, disk });
-        writeJsonFile(this.#recordPath(slot), record);
+        const live = new LiveSlot(this.#placeOf(slot), { agent: identify(pid), limits, volumes, makings }, disk);
+        this.#live.set(slot, live);
+        live.update(makings ? { expendable: spare || trial } : { hasPeers: shape.volumes.length > 0 });
         return { slot };
       } catch (error) {
         this.#dismantle(slot);
         throw error;
       }
     };
-    return this.#track(building());
+    return this.track(building());
   }
 
-  claim({ slot, keepAs, ...terms }: JailerRequest<'claim'>): undefined {
-    const { record, copying } = this.#find(slot);
-    const { limits, frozen } = terms;
-    if (record.deadlineMs === undefined) {
-      this.#cgroups.takeTurns(slot);
-      if (isAlive(record.agent)) favour(record.agent.pid);
+  async claim({ slot, keepAs, ...terms }: JailerRequest<'claim'>): Promise<undefined> {
+    const { builder, cgroups, shelf } = this.#parts;
+    const live = this.find(slot);
+    const { agent, makings, deadlineMs, limits } = live.record;
+    if (deadlineMs === undefined) {
+      cgroups.takeTurns(slot);
+      // Any other runtime's threads run the guest's commands too.
+      if (!makings && isAlive(agent)) favour(agent.pid);
     }
-    if (!isDeepStrictEqual(limits, record.limits)) this.#cgroups.limit(slot, limits);
-    if (keepAs) this.#shelf.keep(this.#builder.diskPath(slot), keepAs);
-    if (frozen !== (record.frozen ?? false) && !copying) this.#cgroups.setFrozen(slot, frozen);
-    writeJsonFile(this.#recordPath(slot), Object.assign(record, terms));
+    if (!isDeepStrictEqual(terms.limits, limits))
+      cgroups.limit(slot, builder.runtimes[makings?.shape.tier ?? 'container'].hostLimits(terms.limits));
+    if (keepAs) shelf.keep(live.disk.path, keepAs);
+    live.update({ ...terms, expendable: undefined });
+    await this.#saves.release(live);
   }
 
   async rest({ slot }: JailerRequest<'rest'>): Promise<undefined> {
-    const live = this.#find(slot);
-    await this.#hasFrozen(slot, FREEZE_PATIENCE_MS.forRest);
-    await this.#track(Promise.all([this.#disks.sync(this.#diskOf(slot)), this.#shelf.syncNames()]));
+    const { disks, shelf } = this.#parts;
+    const live = this.find(slot);
+    await live.hasFrozen(REST_PATIENCE_MS);
+    await this.track(Promise.all([disks.sync(this.find(slot).disk), shelf.syncNames()]));
     live.reclaimAt = Date.now() + RECLAIM_AFTER_MS;
   }
 
-  capture({ source, layer }: JailerRequest<'capture'>): Promise<JailerReplies['capture']> {
-    const disk =
-      'slot' in source ? this.#diskOf(source.slot) : { path: this.#shelf.find(source.stored, 'disk', 'volume') };
-    return this.#track(this.#shelf.capture(disk, layer));
+  rouse({ slot, roused }: JailerRequest<'rouse'>): Promise<undefined> {
+    return this.track(this.#saves.rouse(this.find(slot), roused));
+  }
+
+  save(request: JailerRequest<'save'>): Promise<JailerReplies['save']> {
+    return this.track(this.#saves.save(this.find(request.slot), request));
   }
 
   /** When this returns, the slot's processes have been killed. The rest is cleaned up in the background. */
-  destroy({ slot }: JailerRequest<'destroy'>): undefined {
-    if (this.#live.has(slot)) this.#dismantle(slot);
+  destroy({ slot }: JailerRequest<'destroy'>): JailerReplies['destroy'] {
+    const live = this.#live.get(slot);
+    if (!live) return { cause: this.#parts.shelf.epitaphs.take(slot) };
+    const cause = this.#causeOfDeath(slot, live.record);
+    this.#dismantle(slot);
+    return { cause };
   }
 
   /** Like `destroy`, for when the host needs the room at once. */
-  evict(slot: string): void {
-    if (this.#live.has(slot)) this.#dismantle(slot, { urgent: true });
+  evict(slot: string, cause: Cause): void {
+    const live = this.#live.get(slot);
+    if (live) this.#bury(slot, live.record, cause);
   }
 
+  /** With those that have gone, and whose cause no server has yet heard. */
   list(): JailerReplies['list'] {
-    return [...this.#live].map(([slot, { record }]) => ({ slot, alive: isAlive(record.agent) }));
-  }
-
-  disk({ slot }: JailerRequest<'disk'>): JailerReplies['disk'] {
-    const { blocks, bfree, bavail, bsize, ffree } = statfsSync(`/proc/${this.#find(slot).record.agent.pid}/root`);
-    return { usedBytes: (blocks - bfree) * bsize, freeBytes: bavail * bsize, freeFiles: ffree };
-  }
-
-  agents(): { slot: string; pid: number; frozen?: boolean }[] {
-    return [...this.#live].map(([slot, { record }]) => ({ slot, pid: record.agent.pid, frozen: record.frozen }));
-  }
-
-  /** What each slot's disk, and the volumes that it can write to, take on the host. A frozen one writes nothing. */
-  footprints(): Record<string, number> {
-    const bytesOf = (path: string): number => (statSync(path, { throwIfNoEntry: false })?.blocks ?? 0) * 512;
-    return Object.fromEntries(
-      [...this.#live]
-        .filter(([, { record }]) => !record.frozen)
-        .map(([slot, { record }]) => [
-          slot,
-          [this.#builder.diskPath(slot), ...record.volumes].reduce((sum, path) => sum + bytesOf(path), 0),
-        ]),
-    );
+    return [
+      ...this.all().map(({ id, record }) => ({ slot: id, alive: isAlive(record.agent) })),
+      ...this.#parts.shelf.epitaphs.slots().map((slot) => ({ slot, alive: false })),
+    ];
   }
 
   async settle(): Promise<undefined> {
     while (this.#inFlight.size > 0) await Promise.allSettled(this.#inFlight);
   }
 
-  /** Ends or freezes slots that are past their deadline and, with no server, ends those that nobody will come back for. */
-  sweep({ abandoned }: { abandoned: boolean }): void {
-    for (const [slot, live] of this.#live) {
-      const { deadlineMs, freezeAtDeadline, frozen, agent, limits } = live.record;
-      const expired = Date.now() > (deadlineMs ?? Infinity) + DEADLINE_GRACE_MS;
-      if ((expired && !freezeAtDeadline) || (abandoned && (deadlineMs === undefined || !isAlive(agent)))) {
-        this.#dismantle(slot);
-      } else if (expired) {
-        this.claim({ slot, limits, deadlineMs: null, freezeAtDeadline: true, frozen: true });
-        this.rest({ slot }).catch((error) => this.#log(`the disk of slot ${slot} was not synced`, error));
-      } else if (Date.now() > (live.reclaimAt ?? Infinity)) {
-        live.reclaimAt = undefined;
-        if (frozen) void this.#cleanUps.run(() => this.#cgroups.reclaim(slot));
-      }
-    }
-  }
-
-  #dismantle(slot: string, { urgent = false } = {}): void {
-    const disk = this.#live.get(slot)?.disk;
-    this.#cgroups.giveWay(slot);
-    this.#cgroups.kill(slot);
-    this.#live.delete(slot);
-    const report = (error: unknown): void => this.#log(`slot ${slot} was not cleaned up`, error);
-    const cleanUp = (): Promise<void> => this.#builder.dismantle(slot, disk);
-    // A slot that would not halt waits apart too, so that it holds up no other.
-    const halted = this.#builder.halt(slot, disk).then(() => true, report);
-    this.#track(halted.then((done) => (done && !urgent ? this.#cleanUps.run(cleanUp) : cleanUp())).catch(report));
-  }
-
-  #track<T>(work: Promise<T>): Promise<T> {
+  /** A jailer that is asked to leave waits for this first. */
+  track<T>(work: Promise<T>): Promise<T> {
     const forget = (): boolean => this.#inFlight.delete(work);
     this.#inFlight.add(work);
     work.then(forget, forget);
     return work;
   }
 
-  #find(slot: string): LiveSlot {
-    const live = this.#live.get(slot);
-    if (!live) throw new StockadeError('sandbox_gone', 'The sandbox has ended');
-    return live;
+  /** Ends or freezes slots that are past their deadline and, with no server, ends those that nobody will come back for. */
+  sweep({ abandoned }: { abandoned: boolean }): void {
+    const { cgroups, log } = this.#parts;
+    for (const [slot, live] of this.#live) {
+      const { deadlineMs, freezeAtDeadline, frozen, agent, limits } = live.record;
+      const expired = Date.now() > (deadlineMs ?? Infinity) + DEADLINE_GRACE_MS;
+      if ((expired && !freezeAtDeadline) || (abandoned && (deadlineMs === undefined || !isAlive(agent)))) {
+        this.#bury(slot, live.record);
+        continue;
+      }
+      live.checkTime();
+      this.#release(live);
+      if (expired) {
+        this.claim({ slot, limits, deadlineMs: null, freezeAtDeadline: true, frozen: true })
+          .then(() => this.rest({ slot }))
+          .catch((error) => log(`the disk of slot ${slot} was not synced`, error));
+      } else if (Date.now() > (live.reclaimAt ?? Infinity)) {
+        live.reclaimAt = undefined;
+        if (frozen) void this.#cleanUps.run(() => cgroups.reclaim(slot));
+      }
+    }
   }
 
-  #diskOf(slot: string): Disk {
+  #release(live: LiveSlot): void {
+    this.#saves.release(live)?.catch((error) => this.#parts.log(`slot ${live.id} has not yet carried on`, error));
+  }
+
+  /** In a container the kernel kills a command, and the sandbox lives on. */
+  #causeOfDeath(slot: string, record: SlotRecord | undefined): Cause | undefined {
+    const { instance, meter } = this.#parts;
+    const limit =
+      record?.makings && tolerating(['ENOENT', 'ENODEV'], () => meter.killingLimit(groupOf(instance, slot)));
+    return limit && (limit === 'own' ? 'memory' : 'host-memory');
+  }
+
+  /** For an end that no server has asked for. */
+  #bury(slot: string, record: SlotRecord | undefined, eviction?: Cause): void {
+    const cause = eviction ?? this.#causeOfDeath(slot, record);
+    if (cause && record?.deadlineMs !== undefined) this.#parts.shelf.epitaphs.write(slot, cause);
+    this.#dismantle(slot, { urgent: eviction !== undefined });
+  }
+
+  #dismantle(slot: string, { urgent = false } = {}): void {
+    const { builder, cgroups, log } = this.#parts;
+    const live = this.#live.get(slot);
+    cgroups.giveWay(slot);
+    cgroups.kill(slot);
+    live?.end();
+    this.#live.delete(slot);
+    const report = (error: unknown): void => log(`slot ${slot} was not cleaned up`, error);
+    const cleanUp = (): Promise<void> => builder.dismantle(slot, live?.filesystem);
+    // A slot that would not halt waits apart too, so that it holds up no other.
+    const halted = builder.halt(slot, live?.filesystem).then(() => true, report);
+    this.track(halted.then((done) => (done && !urgent ? this.#cleanUps.run(cleanUp) : cleanUp())).catch(report));
+  }
+
+  #placeOf(id: string): SlotPlace {
+    const { instance, builder, cgroups } = this.#parts;
     return {
-      path: this.#builder.diskPath(slot),
-      filesystem: this.#find(slot).disk,
-      whileStopped: (task) => this.#whileStopped(slot, task),
+      id,
+      cgroups,
+      recordPath: `${instancePaths(instance).slots}/${id}/record.json`,
+      diskPath: builder.diskPath(id),
     };
-  }
-
-  async #whileStopped(slot: string, task: () => Promise<void>): Promise<boolean> {
-    const live = this.#live.get(slot);
-    if (!live || live.record.hasPeers) return false;
-    live.copying = true;
-    try {
-      this.#cgroups.setFrozen(slot, true);
-      if (!(await this.#hasFrozen(slot, FREEZE_PATIENCE_MS.forCopy))) return false;
-      await task();
-      // A process that is killed closes its files, which can change the disk.
-      return this.#live.has(slot) && this.#cgroups.hasFrozen(slot);
-    } finally {
-      live.copying = false;
-      if (this.#live.has(slot)) this.#cgroups.setFrozen(slot, live.record.frozen ?? false);
-    }
-  }
-
-  async #hasFrozen(slot: string, patienceMs: number): Promise<boolean> {
-    for (const giveUpAt = Date.now() + patienceMs; this.#live.has(slot) && Date.now() < giveUpAt; await sleep(1)) {
-      if (this.#cgroups.hasFrozen(slot)) return true;
-    }
-    return false;
-  }
-
-  #recordPath(slot: string): string {
-    return `${this.#dir}/${slot}/record.json`;
   }
 }

@@ -1,6 +1,7 @@
 import { freemem, totalmem } from 'node:os';
 import type { HostSettings } from '../config/config.ts';
 import { hostPaths } from '../core/host-paths.ts';
+import type { Tier } from '../core/tiers.ts';
 import { formatBytes, MiB } from '../core/units.ts';
 import { groupOf, TOP_GROUP } from '../jailer/cgroup-layout.ts';
 import type { CgroupMeter } from '../jailer/cgroup-meter.ts';
@@ -8,7 +9,7 @@ import { freeDiskBytes } from '../jailer/disk-guard.ts';
 import { SHED_AT } from '../jailer/requests.ts';
 
 /** About what a new sandbox takes to boot and run something small. */
-const ENTRY_MEMORY_BYTES = 32 * MiB;
+export const ENTRY_MEMORY_BYTES: Record<Tier, number> = { container: 32 * MiB, gvisor: 64 * MiB, microvm: 256 * MiB };
 const ENTRY_PROCESSES = 32;
 /** Well short of where the jailer steps in, so that those who were admitted can still grow. */
 const ADMIT_UNTIL = SHED_AT - 0.1;
@@ -28,6 +29,8 @@ export class Capacity {
   readonly #settings: HostSettings;
   readonly #meter: CgroupMeter;
   readonly #group: string;
+  /** Those that are booting are not yet in the kernel's figures. */
+  readonly #booting = { slots: 0, bytes: 0 };
   #sample: Sample = { at: 0, usedBytes: 0, hostFreeBytes: 0, diskFreeBytes: 0, freePids: 0 };
 
   constructor(settings: HostSettings, meter: CgroupMeter, instance: string) {
@@ -36,17 +39,20 @@ export class Capacity {
     this.#group = groupOf(instance);
     this.budgetBytes = Math.max(
       Math.min(settings.memoryBytes ?? Infinity, totalmem() - settings.reserve.memoryBytes),
-      ENTRY_MEMORY_BYTES,
+      ENTRY_MEMORY_BYTES.container,
     );
   }
 
-  /** Why one more does not fit, if it does not. `booting` ones are not yet in the kernel's figures. */
-  shortage({ sandboxes, booting }: { sandboxes: number; booting: number }): string | undefined {
+  /**
+   * Why one more, which takes `bytes` of memory, does not fit beside so many `sandboxes`, if it does not. A `brief` one
+   * will not grow, and so may come closer to the limit.
+   */
+  shortage({ sandboxes, bytes, brief }: { sandboxes: number; bytes: number; brief?: boolean }): string | undefined {
     const { maxSandboxes, reserve } = this.#settings;
     if (sandboxes >= maxSandboxes) return `it runs ${sandboxes} sandboxes, which is its host.maxSandboxes`;
     const { usedBytes, hostFreeBytes, diskFreeBytes, freePids } = this.#measure();
-    const neededBytes = (booting + 1) * ENTRY_MEMORY_BYTES;
-    if (usedBytes + neededBytes > ADMIT_UNTIL * this.budgetBytes) {
+    const neededBytes = this.#booting.bytes + bytes;
+    if (usedBytes + neededBytes > (brief ? SHED_AT : ADMIT_UNTIL) * this.budgetBytes) {
       return `its sandboxes use ${formatBytes(usedBytes)} of the ${formatBytes(this.budgetBytes)} of memory that they may (host.memory)`;
     }
     if (hostFreeBytes - neededBytes < reserve.memoryBytes) {
@@ -55,12 +61,20 @@ export class Capacity {
     if (diskFreeBytes < reserve.diskBytes) {
       return `it has ${formatBytes(diskFreeBytes)} free under ${hostPaths.lib}, and keeps ${formatBytes(reserve.diskBytes)} (host.reserve.disk)`;
     }
-    return freePids < (booting + 1) * ENTRY_PROCESSES ? 'its process ids are nearly used up' : undefined;
+    return freePids < (this.#booting.slots + 1) * ENTRY_PROCESSES ? 'its process ids are nearly used up' : undefined;
   }
 
-  /** Call when a boot has ended, and so has moved from the estimate into the figures. */
-  invalidate(): void {
-    this.#sample.at = 0;
+  /** Counts a slot by its estimate until it is up, and so in the figures. */
+  async whileBooting<T>(bytes: number, task: () => Promise<T>): Promise<T> {
+    this.#booting.slots++;
+    this.#booting.bytes += bytes;
+    try {
+      return await task();
+    } finally {
+      this.#booting.slots--;
+      this.#booting.bytes -= bytes;
+      this.#sample.at = 0;
+    }
   }
 
   #measure(): Sample {

@@ -41,7 +41,8 @@ export class Gates {
     this.#dialer.configure(settings);
   }
 
-  open(spec: SandboxSpec, slot: Slot): SandboxGate {
+  /** A guest that is `restored` has the settings of its source, which must be replaced even by none. */
+  open(spec: SandboxSpec, slot: Slot, { restored = false } = {}): SandboxGate {
     const control = this.#control;
     const ref = { id: spec.id, epoch: spec.epoch };
     const offered = new Map<number, Duplex>();
@@ -60,7 +61,7 @@ export class Gates {
     };
     const gate = new Gate(this.#dialer, this.#log, outside, spec.sealed);
     let terms: Terms = spec;
-    let given = NOTHING;
+    let given = restored ? '' : NOTHING;
     const setTerms = (changed: Terms): void => {
       terms = changed;
       gate.setTerms(terms.frozen ? undefined : terms);

@@ -1,14 +1,18 @@
+import type { Tier } from '../core/tiers.ts';
+
 const LOOKS_PER_PERIOD = 4;
-/** Of one processor. Timers and garbage collection in a waiting server stay below it. */
-const BUSY_SHARE = 0.01;
+/** Of one processor. Timers and garbage collection in a waiting server stay below it, and so does the tick of a guest's kernel. */
+const BUSY_SHARE: Record<Tier, number> = { container: 0.01, gvisor: 0.03, microvm: 0.05 };
 
 /** Tells when one sandbox has had no call, no connection and next to no processor time for a while. */
 export class IdleWatch {
   readonly #cpuMs: () => number;
+  readonly #busyShare: number;
   #look: { atMs: number; cpuMs: number } | undefined;
   #busyAtMs = 0;
 
-  constructor(cpuMs: () => number) {
+  constructor(tier: Tier, cpuMs: () => number) {
+    this.#busyShare = BUSY_SHARE[tier];
     this.#cpuMs = cpuMs;
   }
 
@@ -16,7 +20,7 @@ export class IdleWatch {
     const last = this.#look;
     if (last && now - last.atMs < idleMs / LOOKS_PER_PERIOD) return false;
     this.#look = { atMs: now, cpuMs: this.#cpuMs() };
-    if (!last || this.#look.cpuMs - last.cpuMs > BUSY_SHARE * (now - last.atMs)) this.#busyAtMs = now;
+    if (!last || this.#look.cpuMs - last.cpuMs > this.#busyShare * (now - last.atMs)) this.#busyAtMs = now;
     return now - Math.max(this.#busyAtMs, usedAtMs) >= idleMs;
   }
 

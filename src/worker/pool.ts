@@ -1,6 +1,5 @@
 import type { Logger } from '../core/logger.ts';
-import type { SlotShape } from '../jailer/requests.ts';
-import type { Limits } from '../policy/policy.ts';
+import type { BootRequest } from './boots.ts';
 import type { PoolSpec, WorkerStatus } from './seam.ts';
 import type { Slot } from './slot.ts';
 
@@ -8,21 +7,23 @@ import type { Slot } from './slot.ts';
 const LULL_MS = 40;
 const PATIENCE_MS = 1500;
 const RETRY_MS = 2000;
+const MAX_RETRY_MS = 60_000;
 
 interface Shelf {
   project?: string;
   template: string;
   policy: string;
-  shape: SlotShape;
-  limits: Limits;
+  boot: BootRequest;
   size: number;
   ready: Slot[];
+  /** One whose slots do not start waits ever longer, and keeps no other waiting. */
+  retry?: { atMs: number; afterMs: number };
 }
 
 export interface PoolHost {
-  shapeOf(pool: PoolSpec): SlotShape;
-  hasRoom(): boolean;
-  boot(shape: SlotShape, limits: Limits): Promise<Slot>;
+  requestFor(pool: PoolSpec): BootRequest;
+  /** Gives nothing if there is no room. */
+  boot(request: BootRequest): Promise<Slot | undefined>;
   discard(slot: Slot): void;
 }
 
@@ -34,6 +35,7 @@ export class Pool {
   #lastRequestAt = 0;
   #dueAt = Infinity;
   #timer: NodeJS.Timeout | undefined;
+  #timerAt = 0;
   #refilling: Promise<void> | undefined;
 
   constructor(host: PoolHost, log: Logger) {
@@ -50,16 +52,16 @@ export class Pool {
     const old = this.#shelves;
     this.#shelves = new Map();
     for (const pool of pools) {
-      const { project, template, policy, limits, size } = pool;
-      const shape = this.#host.shapeOf(pool);
-      const shelf = this.#shelves.get(keyOf(shape)) ?? {
-        ...{ project, template, shape, limits },
+      const { project, template, policy, size } = pool;
+      const boot = this.#host.requestFor(pool);
+      const shelf = this.#shelves.get(keyOf(boot)) ?? {
+        ...{ project, template, boot },
         policy: policy.name,
         size: 0,
         ready: [],
       };
       shelf.size += size;
-      this.#shelves.set(keyOf(shape), shelf);
+      this.#shelves.set(keyOf(boot), shelf);
     }
     await this.#refilling;
     for (const [key, { ready }] of old) {
@@ -70,8 +72,12 @@ export class Pool {
     this.#refillIn(LULL_MS);
   }
 
-  take(shape: SlotShape): Slot | undefined {
-    const shelf = this.#shelves.get(keyOf(shape));
+  has(boot: BootRequest): boolean {
+    return Boolean(this.#shelves.get(keyOf(boot))?.ready.length);
+  }
+
+  take(boot: BootRequest): Slot | undefined {
+    const shelf = this.#shelves.get(keyOf(boot));
     const slot = shelf?.ready.shift();
     this.noteRequest();
     // Once a create has missed, waiting for a lull only makes more miss.
@@ -95,7 +101,9 @@ export class Pool {
   }
 
   #refillIn(delayMs: number): void {
-    if (this.#timer || this.#refilling) return;
+    if (this.#refilling || (this.#timer && this.#timerAt <= Date.now() + delayMs)) return;
+    clearTimeout(this.#timer);
+    this.#timerAt = Date.now() + delayMs;
     this.#timer = setTimeout(() => {
       this.#timer = undefined;
       this.#refill();
@@ -104,41 +112,47 @@ export class Pool {
 
   #refill(): void {
     const short = [...this.#shelves.values()].filter(({ ready, size }) => ready.length < size);
-    const shelf = short.sort((a, b) => a.ready.length - b.ready.length)[0];
     const now = Date.now();
-    if (!shelf) this.#dueAt = Infinity;
+    const due = short.filter(({ retry }) => now >= (retry?.atMs ?? 0));
+    const shelf = due.sort((a, b) => a.ready.length - b.ready.length)[0];
+    if (short.length === 0) this.#dueAt = Infinity;
+    else if (!shelf) this.#refillIn(RETRY_MS);
     else if (now - this.#lastRequestAt < LULL_MS && now < this.#dueAt) this.#refillIn(LULL_MS);
-    else if (!this.#host.hasRoom()) this.#refillIn(RETRY_MS);
     else {
-      this.#refilling = this.#stock(shelf).then((stocked) => {
+      this.#refilling = this.#stock(shelf).then((afterMs) => {
+        shelf.retry = afterMs > 0 ? { atMs: Date.now() + afterMs, afterMs } : undefined;
         this.#refilling = undefined;
-        this.#refillIn(stocked ? 0 : RETRY_MS);
+        this.#refillIn(0);
       });
     }
   }
 
-  async #stock({ shape, limits, ready }: Shelf): Promise<boolean> {
+  /** Gives how long the shelf is to wait for its next slot. */
+  async #stock(shelf: Shelf): Promise<number> {
+    const { boot, ready } = shelf;
     let slot: Slot | undefined;
     try {
-      const booted = await this.#host.boot(shape, limits);
+      const booted = await this.#host.boot(boot);
+      if (!booted) return RETRY_MS;
       slot = booted;
-      await booted.warmUp(shape.image);
+      await booted.warmUp(boot.shape.image);
       booted.onFault = (): void => {
         if (!ready.includes(booted)) return;
         ready.splice(ready.indexOf(booted), 1);
         this.#host.discard(booted);
+        shelf.retry = { atMs: Date.now() + RETRY_MS, afterMs: RETRY_MS };
         this.#refillIn(RETRY_MS);
       };
       ready.push(booted);
-      return true;
+      return 0;
     } catch (error) {
       if (slot) this.#host.discard(slot);
       this.#log('a slot for the warm pool did not start', error);
-      return false;
+      return Math.min(2 * (shelf.retry?.afterMs ?? RETRY_MS / 2), MAX_RETRY_MS);
     }
   }
 }
 
-function keyOf(shape: SlotShape): string {
-  return JSON.stringify(shape);
+function keyOf({ shape, memory }: BootRequest): string {
+  return JSON.stringify([shape, memory]);
 }

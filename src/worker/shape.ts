@@ -15,9 +15,7 @@ export function shapeOf(
   const emulated = tier === 'microvm' && host.emulateMicrovms;
   return {
     tier,
-    machine: hasOwnKernel(tier)
-      ? { cpus: Math.ceil(limits.cpus), memoryBytes: limits.memoryBytes, emulated }
-      : undefined,
+    machine: hasOwnKernel(tier) ? { ...slotLimits(limits), cpus: Math.ceil(limits.cpus), emulated } : undefined,
     image: { base: image.base, layers: image.layers },
     volumes: volumes.map(({ volume, path, readOnly }) => ({ volume, path, readOnly })),
     shown,
