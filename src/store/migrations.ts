@@ -70,6 +70,10 @@ export const MIGRATIONS: Migration[] = [
     await createObjectTables(schema);
     await createToolTables(schema);
   },
+  async ({ schema }) => {
+    for (const table of ['projects', 'keys'])
+      await schema.alterTable(table).addColumn('minimum_tier', 'text').execute();
+  },
 ];
 
 /** Brings the database up to date in one transaction, so that a crash leaves the old format or the new. */

@@ -1,3 +1,4 @@
+import type { Tier } from '../core/tiers.ts';
 import type { AuditTables } from './audit-tables.ts';
 import type { BuildTables } from './build-tables.ts';
 import type { ColdTables } from './cold-tables.ts';
@@ -32,6 +33,7 @@ export interface Tables
   projects: {
     id: string;
     default_policy: string | null;
+    minimum_tier?: Tier | null;
     max_sandboxes: number | null;
     max_memory_bytes: number | null;
     max_cpus: number | null;
@@ -51,6 +53,7 @@ export interface Tables
     /** JSON: a list of names, in which `*` stands for all. */
     policies: string;
     default_policy: string | null;
+    minimum_tier?: Tier | null;
     created_at: number;
     expires_at: number | null;
     revoked_at: number | null;
