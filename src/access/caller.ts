@@ -1,5 +1,6 @@
 import { StockadeError } from '../core/errors.ts';
 import { FIRST_PROJECT, isOperator, type Role } from '../core/roles.ts';
+import type { Tier } from '../core/tiers.ts';
 
 export const ALL_POLICIES = '*';
 
@@ -11,6 +12,8 @@ export interface Caller {
   role: Role;
   policies: string[];
   defaultPolicy: string | null;
+  /** It can neither start nor reach a sandbox of a weaker tier. */
+  minimumTier: Tier | null;
   createdAtMs: number;
   expiresAtMs: number | null;
   revokedAtMs: number | null;

@@ -3,6 +3,7 @@ import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
 import { newApiKey, randomHex, sha256 } from '../core/ids.ts';
 import { FIRST_PROJECT, isOperator, type Role } from '../core/roles.ts';
+import { isAtLeast, type Tier } from '../core/tiers.ts';
 import type { Store } from '../store/store.ts';
 import { ALL_POLICIES, adminScope, type Caller, mayPick } from './caller.ts';
 import { defaultPolicyOf, findPolicy } from './policy-choice.ts';
@@ -14,6 +15,8 @@ export interface KeyRequest {
   project?: string;
   /** The first is the key's default. */
   policies?: string[];
+  /** Unset: its maker's. */
+  minimumTier?: Tier;
   expiresInMs?: number;
 }
 
@@ -44,6 +47,7 @@ export class Keys {
         role: row.role as Role,
         policies: JSON.parse(row.policies),
         defaultPolicy: row.default_policy,
+        minimumTier: row.minimum_tier ?? null,
         createdAtMs: row.created_at,
         expiresAtMs: row.expires_at,
         revokedAtMs: row.revoked_at,
@@ -52,7 +56,7 @@ export class Keys {
     const operator = { project: FIRST_PROJECT, name: 'operator', role: 'admin' as const, policies: [ALL_POLICIES] };
     for (const hash of operatorHashes) {
       if (!this.#byHash.has(hash))
-        await this.#add(hash, { ...operator, defaultPolicy: null, expiresAtMs: null }, undefined);
+        await this.#add(hash, { ...operator, defaultPolicy: null, minimumTier: null, expiresAtMs: null }, undefined);
     }
   }
 
@@ -79,9 +83,9 @@ export class Keys {
     return [...this.#byHash.values()].filter(({ project }) => (scope ?? project) === project);
   }
 
-  /** A key never gets a policy or a lifetime that its maker lacks. */
+  /** A key never gets a policy, a tier or a lifetime that its maker lacks. */
   async create(caller: Caller, request: KeyRequest): Promise<{ key: Caller; secret: string }> {
-    const { name, role, project = caller.project, expiresInMs } = request;
+    const { name, role, project = caller.project, minimumTier = caller.minimumTier, expiresInMs } = request;
     if ((adminScope(caller) ?? project) !== project) {
       throw new StockadeError('denied', `This key can make keys only for the project "${caller.project}"`);
     }
@@ -92,13 +96,20 @@ export class Keys {
       if (!mayGrant(policy))
         throw new StockadeError('denied', `This key may not use the policy "${policy}", so it cannot grant it`);
     }
+    if (minimumTier && caller.minimumTier && !isAtLeast(minimumTier, caller.minimumTier)) {
+      throw new StockadeError(
+        'denied',
+        `This key's minimum tier is ${caller.minimumTier}, so it cannot make a key with a lower one`,
+      );
+    }
     if (isOperator(caller) && !this.#projects.has(project)) await this.#projects.set(caller, project, {});
     const isPeer = role === 'admin' && project === caller.project;
     const policies = request.policies ?? (isPeer ? caller.policies : USUAL_POLICIES.filter(mayGrant));
     const defaultPolicy = request.policies?.find((policy) => policy !== ALL_POLICIES) ?? caller.defaultPolicy;
     const expiry = Math.min(Date.now() + (expiresInMs ?? Infinity), caller.expiresAtMs ?? Infinity);
     const secret = newApiKey();
-    const fields = { project, name, role, policies, defaultPolicy, expiresAtMs: expiry === Infinity ? null : expiry };
+    const expiresAtMs = expiry === Infinity ? null : expiry;
+    const fields = { project, name, role, policies, defaultPolicy, minimumTier, expiresAtMs };
     return { key: await this.#add(sha256(secret), fields, caller.id), secret };
   }
 
@@ -147,6 +158,7 @@ export class Keys {
         ...{ id, hash, project, name, role },
         policies: JSON.stringify(key.policies),
         default_policy: key.defaultPolicy,
+        minimum_tier: key.minimumTier,
         created_at: key.createdAtMs,
         expires_at: key.expiresAtMs,
       })

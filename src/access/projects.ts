@@ -1,6 +1,7 @@
 import type { AuditLog } from '../audit/audit-log.ts';
 import { StockadeError } from '../core/errors.ts';
 import { FIRST_PROJECT } from '../core/roles.ts';
+import type { Tier } from '../core/tiers.ts';
 import type { Store } from '../store/store.ts';
 import { adminScope, type Caller, requireOperator } from './caller.ts';
 
@@ -10,6 +11,7 @@ export type BudgetPeriod = (typeof BUDGET_PERIODS)[number];
 /** Null is no bound. Memory and processors are the sums of the limits of running sandboxes. */
 export interface ProjectSettings {
   defaultPolicy: string | null;
+  minimumTier: Tier | null;
   maxSandboxes: number | null;
   maxMemoryBytes: number | null;
   maxCpus: number | null;
@@ -27,6 +29,7 @@ export interface Project extends ProjectSettings {
 
 const UNSET: ProjectSettings = {
   defaultPolicy: null,
+  minimumTier: null,
   maxSandboxes: null,
   maxMemoryBytes: null,
   maxCpus: null,
@@ -40,6 +43,7 @@ export class Projects {
   readonly #store: Store;
   readonly #audit: AuditLog;
   readonly #byId = new Map<string, Project>();
+  readonly #followers: ((project: Project) => unknown)[] = [];
 
   constructor(store: Store, audit: AuditLog) {
     this.#store = store;
@@ -51,6 +55,7 @@ export class Projects {
       this.#byId.set(row.id, {
         id: row.id,
         defaultPolicy: row.default_policy,
+        minimumTier: row.minimum_tier ?? null,
         maxSandboxes: row.max_sandboxes,
         maxMemoryBytes: row.max_memory_bytes,
         maxCpus: row.max_cpus,
@@ -62,6 +67,11 @@ export class Projects {
       });
     }
     if (!this.#byId.has(FIRST_PROJECT)) await this.#save(FIRST_PROJECT, {}, undefined);
+  }
+
+  /** For a part that must act on a new minimum tier. The change is acknowledged when it has. */
+  onMinimumTier(follower: (project: Project) => unknown): void {
+    this.#followers.push(follower);
   }
 
   has(id: string): boolean {
@@ -102,6 +112,7 @@ export class Projects {
     const project = { id, ...UNSET, createdAtMs: Date.now(), ...this.#byId.get(id), ...changes };
     const columns = {
       default_policy: project.defaultPolicy,
+      minimum_tier: project.minimumTier,
       max_sandboxes: project.maxSandboxes,
       max_memory_bytes: project.maxMemoryBytes,
       max_cpus: project.maxCpus,
@@ -117,6 +128,7 @@ export class Projects {
       .execute();
     this.#byId.set(id, project);
     await this.#store.sync();
+    if (changes.minimumTier !== undefined) await Promise.all(this.#followers.map((follower) => follower(project)));
     return project;
   }
 }

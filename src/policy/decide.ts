@@ -7,6 +7,7 @@ import { decideModel, type ModelAction } from './model-rules.ts';
 import type { NetworkAction } from './network.ts';
 import type { Decision, Limits, Policy } from './policy.ts';
 import { decideStorage, type StorageAction } from './storage-rules.ts';
+import { decideTier, type TierAction } from './tier-rules.ts';
 import { decideTool, type ToolAction } from './tool-rules.ts';
 import { decideVolume, type VolumeAction } from './volume-rules.ts';
 
@@ -17,6 +18,7 @@ export type Action =
   | { type: 'act-as'; user: string }
   /** To look the broker up or, with a port, to connect to it. */
   | { type: 'reach-broker'; hasSession: boolean; port?: number }
+  | TierAction
   | ImageAction
   | ModelAction
   | ToolAction
@@ -70,6 +72,8 @@ export function decide(policy: Policy, action: Action): Decision {
         'models',
         `This sandbox has no session: policy "${policy.name}" granted no models, tools or storage when it was made`,
       );
+    case 'run-code':
+      return decideTier(policy, action);
     case 'use-image':
       return decideImage(policy, action);
     case 'use-model':

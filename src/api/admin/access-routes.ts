@@ -5,10 +5,13 @@ import { BUDGET_PERIODS, type Project } from '../../access/projects.ts';
 import type { Spend } from '../../broker/ledger/reservation.ts';
 import { parseInput } from '../../core/parse.ts';
 import { ROLES } from '../../core/roles.ts';
+import { TIERS } from '../../core/tiers.ts';
 import { name } from '../../policy/schema.ts';
 import { isoTime } from '../rest-context.ts';
 import type { Services } from '../services.ts';
 import { type Route, route, time } from './route.ts';
+
+const tier = z.enum(TIERS, { error: 'expected container, gvisor or microvm' });
 
 export const keySchema = z.object({
   id: z.string(),
@@ -17,12 +20,15 @@ export const keySchema = z.object({
   role: z.enum(ROLES),
   policies: z.array(z.string()),
   defaultPolicy: z.string().nullable(),
+  minimumTier: tier.nullable(),
   createdAt: time,
   expiresAt: time.nullable(),
   revokedAt: time.nullable(),
 });
 
-export function keyJson({ createdAtMs, expiresAtMs, revokedAtMs, ...key }: Caller): z.infer<typeof keySchema> {
+export type KeyJson = z.infer<typeof keySchema>;
+
+export function keyJson({ createdAtMs, expiresAtMs, revokedAtMs, ...key }: Caller): KeyJson {
   const optional = (ms: number | null): string | null => (ms === null ? null : isoTime(ms));
   return {
     ...key,
@@ -34,6 +40,7 @@ export function keyJson({ createdAtMs, expiresAtMs, revokedAtMs, ...key }: Calle
 
 const projectSettings = z.strictObject({
   defaultPolicy: name.nullable(),
+  minimumTier: tier.nullable(),
   maxSandboxes: z.int32().min(0).nullable(),
   maxMemoryBytes: z.int().min(0).nullable(),
   maxCpus: z.number().min(0).nullable(),
@@ -51,10 +58,9 @@ const projectSchema = projectSettings.extend({
   spent: z.object({ usd: z.number(), tokens: z.number() }),
 });
 
-async function projectsJson(
-  { sandboxes, usage, ledger }: Services,
-  projects: Project[],
-): Promise<z.infer<typeof projectSchema>[]> {
+export type ProjectJson = z.infer<typeof projectSchema>;
+
+async function projectsJson({ sandboxes, usage, ledger }: Services, projects: Project[]): Promise<ProjectJson[]> {
   const storedBy = await usage.stored();
   const spent = await Promise.all(projects.map(({ id }) => ledger.spendOfProject(id)));
   return projects.map(({ createdAtMs, ...project }, index) => ({
@@ -86,6 +92,7 @@ export const ACCESS_ROUTES: Route[] = [
         .min(1)
         .max(100)
         .optional(),
+      minimumTier: tier.optional(),
       expiresInMs: z
         .int()
         .positive()
@@ -123,7 +130,7 @@ export const ACCESS_ROUTES: Route[] = [
       requireOperator(caller);
       if (body.defaultPolicy) findPolicy(services.config.current, body.defaultPolicy);
       const project = await services.projects.set(caller, parseInput(name, id, "The project's name"), body);
-      return (await projectsJson(services, [project]))[0] as z.infer<typeof projectSchema>;
+      return (await projectsJson(services, [project]))[0] as ProjectJson;
     },
   }),
 ];

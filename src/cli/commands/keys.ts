@@ -11,6 +11,7 @@ export interface KeyRow {
   name: string;
   role: string;
   policies: string[];
+  minimumTier: string | null;
   expiresAt: string | null;
   revokedAt: string | null;
 }
@@ -20,6 +21,7 @@ interface CreateOptions extends ServerOptions {
   role?: string;
   project?: string;
   policy?: string[];
+  minimumTier?: string;
   expires?: number;
   json?: boolean;
 }
@@ -47,6 +49,7 @@ export function addKeys(program: Command): void {
           PROJECT: (key) => key.project,
           ROLE: (key) => key.role,
           POLICIES: (key) => key.policies.join(','),
+          'MINIMUM TIER': (key) => key.minimumTier ?? '',
           STATUS: statusOf,
           NAME: (key) => key.name,
         },
@@ -63,11 +66,12 @@ export function addKeys(program: Command): void {
       'a policy that it may use, the first being its default; repeatable (default: default, strict)',
       collect,
     )
+    .option('--minimum-tier <tier>', "the weakest tier that it may use: gvisor or microvm (default: this key's)")
     .option('--expires <duration>', 'how long it lasts, such as 30d (default: until revoked)', parsePeriod)
     .option('--json', 'as JSON')
     .action(async (options: CreateOptions) => {
       const { name, role, project, policy: policies, expires: expiresInMs } = options;
-      const json = { name, role, project, policies, expiresInMs };
+      const json = { name, role, project, policies, minimumTier: options.minimumTier?.toLowerCase(), expiresInMs };
       const made = await (await connect(options)).call<KeyRow & { key: string }>('POST', `${ADMIN}/keys`, { json });
       if (options.json) return printJson(made);
       say(`made the ${made.role} key ${made.id} in the project ${made.project}. It is shown only this once:`);

@@ -1,23 +1,10 @@
 import { type Command, InvalidArgumentError } from 'commander';
+import type { ProjectJson } from '../../api/admin/access-routes.ts';
 import { ADMIN } from '../../client/api-client.ts';
 import { formatBytes } from '../../core/units.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
 import { parseCount, parseDollars, parseNumber, parseSize } from '../option-values.ts';
 import { printList } from '../output.ts';
-
-interface ProjectRow {
-  id: string;
-  defaultPolicy: string | null;
-  maxSandboxes: number | null;
-  maxMemoryBytes: number | null;
-  maxCpus: number | null;
-  maxStorageBytes: number | null;
-  budgetUsd: number | null;
-  budgetTokens: number | null;
-  budgetPeriod: string;
-  spent: { usd: number; tokens: number };
-  inUse: { sandboxes: number; memoryBytes: number; cpus: number; storageBytes: number };
-}
 
 const NONE = 'none';
 type Setting<T> = T | typeof NONE | undefined;
@@ -31,6 +18,7 @@ interface SetOptions extends ServerOptions {
   budgetTokens: Setting<number>;
   budgetPeriod: string | undefined;
   defaultPolicy: Setting<string>;
+  minimumTier: Setting<string>;
   json?: boolean;
 }
 
@@ -45,13 +33,13 @@ function parseBudgetPeriod(text: string): string {
   throw new InvalidArgumentError('Expected day, month or total.');
 }
 
-function describeSpend({ spent, budgetUsd, budgetTokens, budgetPeriod }: ProjectRow): string {
+function describeSpend({ spent, budgetUsd, budgetTokens, budgetPeriod }: ProjectJson): string {
   const usd = `$${Number(spent.usd.toFixed(4))}${budgetUsd === null ? '' : ` of $${budgetUsd}`}`;
   const tokens = budgetTokens === null ? '' : `, ${spent.tokens} of ${budgetTokens} tokens`;
-  return `${usd}${tokens} ${{ day: 'today', month: 'this month' }[budgetPeriod] ?? 'in all'}`;
+  return `${usd}${tokens} ${{ day: 'today', month: 'this month', total: 'in all' }[budgetPeriod]}`;
 }
 
-function printProjects(rows: ProjectRow[], json: boolean | undefined): void {
+function printProjects(rows: ProjectJson[], json: boolean | undefined): void {
   const share = (used: number, quota: number | null, format: (value: number) => string = String): string =>
     quota === null ? format(used) : `${format(used)} of ${format(quota)}`;
   printList(rows, json, 'There is no project.', {
@@ -62,6 +50,7 @@ function printProjects(rows: ProjectRow[], json: boolean | undefined): void {
     STORAGE: (row) => share(row.inUse.storageBytes, row.maxStorageBytes, formatBytes),
     SPEND: describeSpend,
     'DEFAULT POLICY': (row) => row.defaultPolicy ?? '',
+    'MINIMUM TIER': (row) => row.minimumTier ?? '',
   });
 }
 
@@ -91,6 +80,7 @@ export function addProjects(program: Command): void {
     .option('--budget-tokens <count>', 'the most tokens that they may use in each period', orNone(parseCount))
     .option('--budget-period <period>', 'day or month, in UTC, or total; month until it is set', parseBudgetPeriod)
     .option('--default-policy <name>', 'for callers that name no policy')
+    .option('--minimum-tier <tier>', 'the weakest tier that its code may run in; sandboxes below it are frozen')
     .option('--json', 'as JSON')
     .action(async (name: string, options: SetOptions) => {
       const json = {
@@ -102,6 +92,7 @@ export function addProjects(program: Command): void {
         budgetTokens: orNull(options.budgetTokens),
         budgetPeriod: options.budgetPeriod,
         defaultPolicy: orNull(options.defaultPolicy),
+        minimumTier: orNull(options.minimumTier?.toLowerCase()),
       };
       printProjects(
         [await (await connect(options)).call('PUT', `${ADMIN}/projects/${encodeURIComponent(name)}`, { json })],
