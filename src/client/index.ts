@@ -1,4 +1,5 @@
 import { StockadeError } from '../core/errors.ts';
+import { keysOn, projectsOn } from './access.ts';
 import { ApiClient } from './api-client.ts';
 import { historyOn, objectsOn, usageOn } from './records.ts';
 import { Sessions } from './sessions.ts';
@@ -22,6 +23,8 @@ export class Stockade {
   readonly usage: ReturnType<typeof usageOn>;
   readonly history: ReturnType<typeof historyOn>;
   readonly objects: ReturnType<typeof objectsOn>;
+  readonly keys: ReturnType<typeof keysOn>;
+  readonly projects: ReturnType<typeof projectsOn>;
 
   constructor({
     url = process.env.STOCKADE_API_URL || process.env.E2B_API_URL,
@@ -37,5 +40,7 @@ export class Stockade {
     this.usage = usageOn(api);
     this.history = historyOn(api);
     this.objects = objectsOn(api);
+    this.keys = keysOn(api);
+    this.projects = projectsOn(api);
   }
 }

@@ -1,4 +1,5 @@
 import { type Caller, requireRole } from '../access/caller.ts';
+import { requireMinimumTier } from '../access/minimum-tier.ts';
 import { choosePolicy } from '../access/policy-choice.ts';
 import type { Environment, Found } from '../catalogue/template.ts';
 import { StockadeError } from '../core/errors.ts';
@@ -79,6 +80,7 @@ export class Creation {
   ): Promise<Sandbox> {
     const { project } = caller;
     const policy = this.policyFor(caller, request.policy);
+    requireMinimumTier(policy, { project: this.#parts.projects.get(project), key: caller });
     const usual = limitsFor(policy, origin.environment);
     const {
       metadata,

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type Caller, requireRole } from '../access/caller.ts';
+import { meetsMinimumTier, requireMinimumTier } from '../access/minimum-tier.ts';
 import { choosePolicy } from '../access/policy-choice.ts';
 import { nameOf, parseReference } from '../catalogue/names.ts';
 import { DEFAULT_TAG, type Found, type Version } from '../catalogue/template.ts';
@@ -30,6 +31,7 @@ export class Pools {
     const follow = async (): Promise<void> => (this.#applied ? this.#turns.run(() => this.#apply()) : undefined);
     parts.config.onChange(follow);
     parts.catalogue.onChange(follow);
+    parts.projects.onMinimumTier(follow);
   }
 
   fill(): Promise<void> {
@@ -68,6 +70,7 @@ export class Pools {
       caller,
       request.policy ?? version.snapshot?.policy,
     );
+    if (size > 0) requireMinimumTier(policy, { project: projects.get(project), key: caller });
     if (size > 0) enforce(policy, { type: 'use-image', origins: version.environment.origins });
     if (size > 0) await catalogue.ready(found);
     const key = {
@@ -116,7 +119,7 @@ export class Pools {
 
   /** A pool waits, empty, for as long as its template or its policy is not there. */
   async #apply(): Promise<void> {
-    const { catalogue, config, store, worker } = this.#parts;
+    const { catalogue, config, projects, store, worker } = this.#parts;
     for (const wish of this.#stored.filter(
       ({ project, template, size }) => size === 0 || !catalogue.find(project, template),
     )) {
@@ -134,6 +137,7 @@ export class Pools {
       if (decide(policy, { type: 'use-image', origins: environment.origins }).verdict !== 'allow') return [];
       const template = nameOf(found.template) + (wish.tag === DEFAULT_TAG ? '' : `:${wish.tag}`);
       const project = found.template.builtIn ? undefined : wish.project;
+      if (project && !meetsMinimumTier(policy, { project: projects.get(project) })) return [];
       return [
         {
           project,

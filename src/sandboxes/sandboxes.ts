@@ -1,4 +1,5 @@
 import { type Caller, requireRole } from '../access/caller.ts';
+import { meetsMinimumTier, requireMinimumTier } from '../access/minimum-tier.ts';
 import type { Projects } from '../access/projects.ts';
 import type { Approvals } from '../approvals/approvals.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
@@ -59,6 +60,8 @@ export interface Boot {
 const LAST_RECORDS_MS = 5000;
 /** The name of the policy of a workbench that was given none. No operator's policy can have it. */
 export const ERRAND_POLICY = '(errand)';
+/** Only Stockade's own code runs in one. */
+const isErrand = ({ purpose, policy }: Draft): boolean => purpose !== undefined && policy.name === ERRAND_POLICY;
 const KILLED: Ending = { reason: 'killed', detail: 'it was killed' };
 const LOST: Ending = { reason: 'lost', detail: 'it was lost while the server was down' };
 
@@ -72,6 +75,8 @@ export class Sandboxes {
     () => [];
   /** Why it may no longer have what it has mounted, if it may not. */
   revokedMount: (record: SandboxRecord) => string | undefined = () => undefined;
+  /** Throws if another sandbox holds a volume that it cannot share. */
+  admitMounts: (draft: Draft) => void = () => {};
   readonly #parts: SandboxesParts;
   readonly #turns = new Turns<Sandbox>();
   readonly #admission: Admission;
@@ -79,6 +84,7 @@ export class Sandboxes {
   readonly #ending = new Map<string, Sandbox>();
   readonly #live = new Map<string, Sandbox>();
   readonly #starting = new Set<Draft>();
+  readonly #halting = new Set<Draft>();
   readonly #launches = new Set<Promise<Sandbox>>();
   readonly #counted = new WeakSet<Sandbox>();
 
@@ -87,6 +93,9 @@ export class Sandboxes {
     this.rows = new SandboxRows(parts.store, parts.secrets);
     this.#changes = new Changes(parts, this.rows, this.#turns);
     parts.config.onChange(() => Promise.all(this.all().map((sandbox) => this.#followConfig(sandbox))));
+    parts.projects.onMinimumTier(({ id }) =>
+      Promise.all(this.all().map((sandbox) => sandbox.record.project === id && this.#followConfig(sandbox))),
+    );
     this.#admission = new Admission(parts.config.current.host.queue);
     parts.storage.addRoots(() => this.records().flatMap(storedFor));
     parts.catalogue.users = () => this.records();
@@ -121,14 +130,17 @@ export class Sandboxes {
     await this.#freezeIfRevoked(sandbox);
   }
 
-  /** A mount cannot be taken from a process, so the processes are stopped. */
+  /** A process can neither lose a mount nor change its tier, so the processes are stopped. */
   async #freezeIfRevoked({ record }: Sandbox): Promise<void> {
     const why = this.#revokedFrom(record);
     if (why) await this.freeze(record.id, why);
   }
 
   #revokedFrom(record: SandboxRecord): string | undefined {
-    return record.slot && !record.purpose ? this.revokedMount(record) : undefined;
+    if (!record.slot || record.purpose) return undefined;
+    const project = this.#parts.projects.get(record.project);
+    if (meetsMinimumTier(record.policy, { project })) return this.revokedMount(record);
+    return `it is in the ${record.policy.tier} tier, and its project now requires the ${project.minimumTier} tier`;
   }
 
   /** Starts a sandbox that its policy has allowed. `details` go in the record of that. */
@@ -147,9 +159,12 @@ export class Sandboxes {
     const { audit, config, projects, storage, worker } = this.#parts;
     const { id, project, template, alias, version, environment, policy, limits, metadata, purpose, lifecycle } = draft;
     const configured = config.current;
+    const { minimumTier } = projects.get(project);
     // The server's own errands, such as reading a volume, must work when a project is at its quota.
     const counts = !purpose || (policy.name !== ERRAND_POLICY && !draft.sealed);
     return withUndo(async (undo) => {
+      // Before it is a holder itself, so that the first of two that race is let in.
+      this.#admit(draft);
       this.#starting.add(draft);
       undo(() => storage.release(storedFor(draft)));
       undo(() => this.#starting.delete(draft));
@@ -180,7 +195,8 @@ export class Sandboxes {
       this.#starting.delete(draft);
       undo(() => this.#live.delete(id));
       await this.rows.insert(sandbox);
-      if (config.current !== configured) await this.#followConfig(sandbox);
+      if (config.current !== configured || projects.get(project).minimumTier !== minimumTier)
+        await this.#followConfig(sandbox);
       if (counts) this.#counted.add(sandbox);
       return sandbox;
     });
@@ -189,6 +205,7 @@ export class Sandboxes {
   /** Starts the processes of one epoch, when the host has room. The caller stops them if it then fails. */
   async boot(draft: Draft, { timeoutMs, signal, fromDisk }: Boot): Promise<Started> {
     const { id, project, template, environment, policy } = draft;
+    this.#admit(draft);
     enforce(policy, { type: 'use-image', origins: environment.origins });
     const e2bVariables = { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: id, E2B_TEMPLATE_ID: template };
     const request = {
@@ -198,6 +215,17 @@ export class Sandboxes {
       env: { ...environment.env, ...e2bVariables, ...(draft.session && sessionVariables(draft.session)), ...draft.env },
     };
     return this.#admission.run(project, () => this.#parts.worker.start(request), signal);
+  }
+
+  #admit(draft: Draft): void {
+    if (!isErrand(draft)) requireMinimumTier(draft.policy, { project: this.#parts.projects.get(draft.project) });
+    if (draft.volumes.length > 0) this.admitMounts(draft);
+  }
+
+  /** Those that may have files open: starting, running, ending, or paused with their memory. */
+  holders(): Draft[] {
+    const live = this.all().filter(({ record, reboot }) => record.slot || reboot || record.paused?.memory === 'kept');
+    return [...this.#starting, ...this.#halting, ...live.map(({ record }) => record)];
   }
 
   /** All that changes a sandbox takes its turn. Only its end does not wait, and what it cuts short fails with that. */
@@ -247,7 +275,11 @@ export class Sandboxes {
   get(caller: Caller, id: string): Sandbox {
     requireRole(caller, 'runner', 'admin');
     const sandbox = this.#live.get(id);
-    if (sandbox?.record.project === caller.project && !sandbox.record.purpose) return sandbox;
+    if (sandbox?.record.project === caller.project && !sandbox.record.purpose) {
+      // Even a look at it gives the token with which commands are run.
+      if (caller.minimumTier) requireMinimumTier(sandbox.record.policy, { key: caller });
+      return sandbox;
+    }
     // Under no project, so that only operators learn that the id exists.
     const attempt = {
       type: 'refusal' as const,
@@ -336,7 +368,10 @@ export class Sandboxes {
     approvals.withdraw(id);
     this.#ending.set(id, sandbox);
     setTimeout(() => this.#ending.delete(id), LAST_RECORDS_MS).unref();
-    await Promise.all([slot && this.halt(sandbox.ref), this.rows.delete(id)]);
+    this.#halting.add(sandbox.record);
+    await Promise.all([slot && this.halt(sandbox.ref), this.rows.delete(id)]).finally(() =>
+      this.#halting.delete(sandbox.record),
+    );
     // Or a power cut could bring back a paused sandbox without its files.
     if (disk) await store.sync();
     await release();

@@ -1,4 +1,5 @@
 import type { Caller } from '../access/caller.ts';
+import { requireMinimumTier } from '../access/minimum-tier.ts';
 import type { HeldLayer } from '../catalogue/storage.ts';
 import type { GuestCall } from '../channel/guest-call.ts';
 import type { Operation, Requests } from '../channel/protocol.ts';
@@ -101,6 +102,7 @@ export class Workbenches {
 
   async open(request: WorkbenchRequest): Promise<Workbench> {
     const { project, actor, purpose, image, network = {}, env = {}, origins = [], volumes = [], signal } = request;
+    if (request.policy) requireMinimumTier(request.policy, { key: actor });
     const given = request.policy ?? ERRAND;
     const limits = { ...given.limits, diskBytes: request.diskBytes ?? given.limits.diskBytes };
     const policy = request.policy ?? { ...ERRAND, limits };

@@ -2,6 +2,7 @@ import { type Caller, mayPick, requireRole } from '../access/caller.ts';
 import { StockadeError } from '../core/errors.ts';
 import { randomHex } from '../core/ids.ts';
 import type { SessionRequest } from '../core/session-shapes.ts';
+import { isAtLeast } from '../core/tiers.ts';
 import { enforce } from '../policy/decide.ts';
 import { grantsBroker, type Policy } from '../policy/policy.ts';
 import { defaultUserOf, type Sandbox } from '../sandboxes/sandbox.ts';
@@ -13,7 +14,7 @@ import type { SessionsParts } from './sessions.ts';
 const AGENT_POLICY = 'agent';
 const USUAL_RESTARTS = 3;
 
-/** An agent wants a model, so a default policy that grants nothing of the broker's gives way to the built-in one. */
+/** An agent wants a model, so a default policy that grants nothing of the broker's gives way to the built-in one, unless that has a weaker tier. */
 export function policyFor(
   { creation }: SessionsParts,
   caller: Caller,
@@ -22,7 +23,9 @@ export function policyFor(
 ): Policy {
   if (wanted !== undefined) return creation.policyFor(caller, wanted);
   const usual = creation.policyFor(caller, inherited);
-  return grantsBroker(usual) || !mayPick(caller, AGENT_POLICY) ? usual : creation.policyFor(caller, AGENT_POLICY);
+  if (grantsBroker(usual) || !mayPick(caller, AGENT_POLICY)) return usual;
+  const agent = creation.policyFor(caller, AGENT_POLICY);
+  return isAtLeast(agent.tier, usual.tier) ? agent : usual;
 }
 
 export function requireProviders({ config }: SessionsParts, keys: Record<string, string> = {}): void {
@@ -82,6 +85,7 @@ export async function firstSandbox(
     ...{ tty, stdin, restartOnFailure, timeoutMs, cpus, memoryBytes, budget },
     owner: caller.id,
     policy: policy.name,
+    tier: policy.tier,
     filesystem: policy.filesystem,
     volumes: volumes.map(({ name, path, readOnly }) => ({ name, path, readOnly })),
     user: request.user ?? defaultUserOf(sandbox.record),

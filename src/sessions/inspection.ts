@@ -1,5 +1,8 @@
 import type { Caller } from '../access/caller.ts';
+import { tierRequiredBy } from '../access/minimum-tier.ts';
+import type { Projects } from '../access/projects.ts';
 import type { Storage } from '../catalogue/storage.ts';
+import { isAtLeast } from '../core/tiers.ts';
 import { DEFAULT_POLICY, NO_GRANTS, type Policy } from '../policy/policy.ts';
 import { newIdentity } from '../sandboxes/creation.ts';
 import { type Draft, KILL_ON_TIMEOUT, type Sandbox } from '../sandboxes/sandbox.ts';
@@ -10,17 +13,21 @@ const LIFETIME_MS = 3_600_000;
 
 /**
  * A held sandbox on a copy of a session's files. What runs in it may be the agent's doing, such as a git hook, so it has
- * no grant, no token, no volume and none of the session's variables, and nothing that it writes is kept.
+ * no grant, no token, no volume and none of the session's variables, and nothing that it writes is kept. Its tier is no
+ * weaker than the session's.
  */
 export async function openInspection(
-  { storage, sandboxes }: { storage: Storage; sandboxes: Sandboxes },
+  { projects, storage, sandboxes }: { projects: Projects; storage: Storage; sandboxes: Sandboxes },
   caller: Caller,
   record: SessionRecord,
   signal: AbortSignal,
 ): Promise<Sandbox> {
   const { id, project, template, alias, version, environment, disk, user, workdir, filesystem } = record;
   const limits = { ...record.limits, lifetimeMs: LIFETIME_MS };
-  const policy: Policy = { ...DEFAULT_POLICY, ...NO_GRANTS, name: ERRAND_POLICY, previews: 'none', limits, filesystem };
+  const { minimum } = tierRequiredBy({ project: projects.get(project), key: caller });
+  const tier = record.tier && isAtLeast(record.tier, minimum) ? record.tier : minimum;
+  const own = { name: ERRAND_POLICY, tier, limits, filesystem };
+  const policy: Policy = { ...DEFAULT_POLICY, ...NO_GRANTS, ...own, previews: 'none' };
   const layer = storage.newId();
   const release = storage.hold([...storedForSession(record), layer]);
   try {

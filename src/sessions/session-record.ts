@@ -1,5 +1,6 @@
 import { partsOf } from '../core/image.ts';
 import type { SessionBudget, SessionEnding, SessionRequest } from '../core/session-shapes.ts';
+import type { Tier } from '../core/tiers.ts';
 import type { WantedMount } from '../sandboxes/create-request.ts';
 import type { Origin } from '../sandboxes/creation.ts';
 import type { SandboxRecord } from '../sandboxes/sandbox.ts';
@@ -23,6 +24,8 @@ export interface SessionRecord
   /** The key that last started it, with whose rights each new sandbox is made. */
   owner: string;
   policy: string;
+  /** Of its latest sandbox. Unset: container. */
+  tier?: Tier;
   filesystem: SandboxRecord['policy']['filesystem'];
   volumes: WantedMount[];
   user: string;

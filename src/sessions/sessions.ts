@@ -1,4 +1,6 @@
 import { type Caller, requireRole } from '../access/caller.ts';
+import { requireMinimumTier } from '../access/minimum-tier.ts';
+import type { Projects } from '../access/projects.ts';
 import type { History } from '../broker/history/history.ts';
 import type { Objects } from '../broker/objects/objects.ts';
 import type { Catalogue } from '../catalogue/catalogue.ts';
@@ -20,6 +22,7 @@ import { SessionRows } from './session-rows.ts';
 import { Supervisor, type SupervisorParts } from './supervisor.ts';
 
 export interface SessionsParts extends Omit<SupervisorParts, 'rows'>, LogParts {
+  projects: Projects;
   secrets: Secrets;
   catalogue: Catalogue;
   history: History;
@@ -145,12 +148,13 @@ export class Sessions {
 
   /** It gets its restarts and its timeout anew, and the caller's rights in place of its first owner's. */
   async resume(caller: Caller, id: string, request: ResumeRequest, signal: AbortSignal): Promise<HostedSession> {
-    const { audit, creation, storage } = this.#parts;
+    const { audit, creation, projects, storage } = this.#parts;
     const session = await this.#inTurn(caller, id, async (session) => {
       const { record } = session;
       requireEnded(record);
       requireUnfrozen(caller, record);
-      creation.policyFor(caller, record.policy);
+      const minimums = { project: projects.get(record.project), key: caller };
+      requireMinimumTier(creation.policyFor(caller, record.policy), minimums);
       requireProviders(this.#parts, request.providerKeys);
       await storage.requireRoom(record.project, 0);
       const { timeoutMs = record.timeoutMs, stdin = record.stdin, command: once } = request;
@@ -169,7 +173,9 @@ export class Sessions {
   }
 
   input(caller: Caller, id: string, input: AgentInput, signal: AbortSignal): Promise<void> {
-    return sendInput(this.#parts, this.get(caller, id), input, { actor: caller.id, signal });
+    const session = this.get(caller, id);
+    if (session.sandbox) requireMinimumTier(session.sandbox.record.policy, { key: caller });
+    return sendInput(this.#parts, session, input, { actor: caller.id, signal });
   }
 
   inspect(caller: Caller, id: string, signal: AbortSignal): Promise<Sandbox> {

@@ -197,6 +197,7 @@ export class Supervisor {
     const { record, log } = session;
     session.sandbox = sandbox;
     record.sandbox = sandbox.record.id;
+    record.tier = sandbox.record.policy.tier;
     record.disk ??= sandbox.record.disk;
     record.frozen = sandbox.frozen;
     sandbox.onEnd(() => session.changed());

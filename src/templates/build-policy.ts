@@ -1,4 +1,5 @@
 import { type Caller, mayPick } from '../access/caller.ts';
+import { meetsMinimumTier, requireMinimumTier } from '../access/minimum-tier.ts';
 import { choosePolicy, defaultPolicyOf, findPolicy } from '../access/policy-choice.ts';
 import type { Project } from '../access/projects.ts';
 import type { Config } from '../config/config.ts';
@@ -25,7 +26,7 @@ const presetsOf = ({ network }: Policy): string[] =>
   [...new Set(network.map(({ label }) => label))].filter((label) => label.startsWith('preset:'));
 
 /** The key's own policy, with as many of the build policy's presets as the key could add to it in any sandbox. */
-function standInFor(usual: Policy, config: Config, project: Project, caller: Caller): BuildTerms {
+function standInFor(usual: Policy, config: Config, project: Project, caller: Caller, note: string): BuildTerms {
   const names = [defaultPolicyOf(config, project, caller), ...(mayPick(caller, 'default') ? ['default'] : [])];
   const candidates = names.map((name) => {
     const policy = findPolicy(config, name);
@@ -33,10 +34,11 @@ function standInFor(usual: Policy, config: Config, project: Project, caller: Cal
       decide(policy, { type: 'set-network', caller: { allowOut: [preset] } }).verdict === 'allow';
     return { policy, allowOut: presetsOf(usual).filter(mayAdd) };
   });
-  const worth = ({ policy, allowOut }: BuildTerms): number => (canBuild(policy) ? allowOut.length : -1);
+  const worth = ({ policy, allowOut }: BuildTerms): number =>
+    canBuild(policy) && meetsMinimumTier(policy, { project, key: caller }) ? allowOut.length : -1;
   return {
     ...candidates.reduce((best, next) => (worth(next) > worth(best) ? next : best)),
-    note: `This key may not use the policy "${usual.name}"`,
+    note,
   };
 }
 
@@ -44,15 +46,22 @@ function standInFor(usual: Policy, config: Config, project: Project, caller: Cal
 export function chooseBuildTerms(config: Config, project: Project, caller: Caller, wish: PolicyWish): BuildTerms {
   const usual = findPolicy(config, config.build.policy);
   const mayUseUsual = mayPick(caller, usual.name) || usual.name === defaultPolicyOf(config, project, caller);
+  const minimums = { project, key: caller };
+  const isTooWeak = !meetsMinimumTier(usual, minimums);
+  const why = mayUseUsual
+    ? `The tier of the policy "${usual.name}" is below this key's or its project's minimum`
+    : `This key may not use the policy "${usual.name}"`;
   const { policy, allowOut, note }: BuildTerms =
-    wish.policy === undefined && !mayUseUsual
-      ? standInFor(usual, config, project, caller)
+    wish.policy === undefined && (!mayUseUsual || isTooWeak)
+      ? standInFor(usual, config, project, caller, why)
       : { policy: choosePolicy(config, project, caller, wish.policy ?? usual.name), allowOut: [] };
+  requireMinimumTier(policy, minimums);
   if (!canBuild(policy)) {
     throw new StockadeError('denied', `A build changes files as root, which policy "${policy.name}" does not allow`, {
-      hint: note
-        ? `An admin can make a key that may build: stockade keys create --policy ${policy.name} --policy ${usual.name}`
-        : 'Use a policy with:  filesystem: { root: writable, sudo: true }',
+      hint:
+        note && !isTooWeak
+          ? `An admin can make a key that may build: stockade keys create --policy ${policy.name} --policy ${usual.name}`
+          : 'Use a policy with:  filesystem: { root: writable, sudo: true }',
     });
   }
   const terms = { policy, allowOut: [...new Set([...allowOut, ...(wish.allowOut ?? [])])].sort(), note };

@@ -3,6 +3,8 @@ import type { GuestCall } from '../channel/guest-call.ts';
 import type { Requests } from '../channel/protocol.ts';
 import type { VolumeRequests } from '../channel/volume-calls.ts';
 import type { Guests } from '../sandboxes/guests.ts';
+import type { Sandboxes } from '../sandboxes/sandboxes.ts';
+import { requireNoStoredMemory } from './holders.ts';
 import type { Volume } from './volume.ts';
 import { MOUNT_PATH, type VolumeBenches } from './volume-benches.ts';
 import type { Volumes } from './volumes.ts';
@@ -22,11 +24,13 @@ export class VolumeContent {
   readonly #volumes: Volumes;
   readonly #benches: VolumeBenches;
   readonly #guests: Guests;
+  readonly #sandboxes: Sandboxes;
 
-  constructor(volumes: Volumes, benches: VolumeBenches, guests: Guests) {
+  constructor(volumes: Volumes, benches: VolumeBenches, guests: Guests, sandboxes: Sandboxes) {
     this.#volumes = volumes;
     this.#benches = benches;
     this.#guests = guests;
+    this.#sandboxes = sandboxes;
   }
 
   use(
@@ -38,8 +42,10 @@ export class VolumeContent {
     const permitted = (writable = false): Volume => this.#volumes.get(caller, id, { writable });
     return this.#benches.use(permitted, signal, (sandbox) => {
       const call: VolumeCall = (operation, request) => {
-        const { name } = permitted(!ONLY_READS.has(operation));
-        const whole = { ...request, volume: { id, name }, root: MOUNT_PATH } as Requests[typeof operation];
+        const writes = !ONLY_READS.has(operation);
+        const volume = permitted(writes);
+        if (writes) requireNoStoredMemory(volume, this.#sandboxes.holders());
+        const whole = { ...request, volume: { id, name: volume.name }, root: MOUNT_PATH } as Requests[typeof operation];
         return this.#guests.call({ sandbox, actor: caller.id, signal }, operation, whole);
       };
       return work(call, permitted());
