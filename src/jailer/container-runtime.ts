@@ -1,5 +1,6 @@
 import * as fs from 'node:fs';
-import { captureRules, openCapture } from './capture.ffi.ts';
+import { openCapture } from '../core/capture.ffi.ts';
+import { captureRules } from './capture.ffi.ts';
 import { listenFor } from './listener.ffi.ts';
 import { ociSpec } from './oci-spec.ts';
 import { inNewNamespaces } from './process.ffi.ts';

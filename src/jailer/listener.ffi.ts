@@ -1,12 +1,6 @@
 import { chmodSync, chownSync, closeSync } from 'node:fs';
-import { libcCall, O_CLOEXEC } from '../core/libc.ffi.ts';
-
-export const socket = libcCall('socket', 'int', 'int, int, int');
-export const bind = libcCall('bind', 'int', 'int, void*, int');
-export const listen = libcCall('listen', 'int', 'int, int');
-
-export const AF = { UNIX: 1, INET: 2, INET6: 10, NETLINK: 16 };
-export const SOCK = { STREAM: 1, DGRAM: 2, TYPE_MASK: 0xf };
+import { O_CLOEXEC } from '../core/libc.ffi.ts';
+import { AF, bind, listen, SOCK, socket } from '../core/sockets.ffi.ts';
 
 export function unixAddress(path: string): Buffer {
   const address = Buffer.alloc(110);

@@ -1,14 +1,11 @@
+import { ROOT_CAPABILITIES as CAPABILITY_NUMBERS } from '../core/capabilities.ts';
 import { GUEST_BUNDLE, GUEST_USER } from '../core/host-paths.ts';
 import { IDS_PER_RANGE } from './process.ffi.ts';
 import type { SlotShape } from './requests.ts';
 import { SECCOMP_PROFILE } from './seccomp.ts';
 
-/** Enough to own files, change user and install packages. They count inside the sandbox's user namespace only. */
-export const ROOT_CAPABILITIES = [
-  ...['CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'SETGID', 'SETUID', 'SETFCAP'],
-  // It does nothing in the host's network namespaces, but a server that an image has marked with it cannot start without.
-  'NET_BIND_SERVICE',
-];
+/** They count inside the sandbox's user namespace only. */
+export const ROOT_CAPABILITIES = Object.keys(CAPABILITY_NUMBERS);
 
 /** These describe the host, or what other sandboxes are doing. */
 const MASKED_IN_PROC = `acpi asound bus cmdline config.gz diskstats driver fs interrupts iomem ioports irq kallsyms kcore
@@ -28,16 +25,21 @@ export interface SpecInput {
   sysDir: string;
 }
 
-export function agentProcess({ sudo }: SlotShape, ...args: string[]): object {
+/** Runs a script of the guest bundle with the bundle's own Node, which needs nothing of the root. */
+export function bundledProcess(script: string, ...args: string[]): { args: string[]; env: string[]; cwd: string } {
   return {
     args: [
       ...[`${GUEST_BUNDLE}/lib/ld.so`, '--library-path', `${GUEST_BUNDLE}/lib`, `${GUEST_BUNDLE}/bin/node`],
-      ...['--v8-pool-size=1', '--openssl-config=/dev/null', `${GUEST_BUNDLE}/agent.cjs`, ...args],
+      ...['--v8-pool-size=1', '--openssl-config=/dev/null', `${GUEST_BUNDLE}/${script}`, ...args],
     ],
     env: ['UV_THREADPOOL_SIZE=1', 'UV_USE_IO_URING=0', 'MALLOC_ARENA_MAX=1', 'HOME=/'],
     cwd: '/',
-    user: sudo ? { uid: 0, gid: 0 } : { uid: GUEST_USER.uid, gid: GUEST_USER.gid },
   };
+}
+
+export function agentProcess({ sudo }: SlotShape, ...args: string[]): object {
+  const user = sudo ? { uid: 0, gid: 0 } : { uid: GUEST_USER.uid, gid: GUEST_USER.gid };
+  return { ...bundledProcess('agent.cjs', ...args), user };
 }
 
 export function ociSpec({ shape, idBase, ...input }: SpecInput): object {

@@ -1,4 +1,4 @@
-import { closeSync, openSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { closeSync, openSync, readFileSync, writeFileSync } from 'node:fs';
 import { constants } from 'node:os';
 import koffi from 'koffi';
 import { tolerating } from '../core/errors.ts';
@@ -28,7 +28,6 @@ const CLONE = {
 const SIG_SETMASK = 2;
 const WALL = 0x4000_0000;
 const CAPABILITY_VERSION_3 = 0x2008_0522;
-const SCHED_FLAG_RESET_ON_FORK = 1n;
 
 export const IDS_PER_RANGE = 65_536;
 
@@ -119,16 +118,4 @@ export function killIf(pid: number, isMeant: () => boolean): void {
       closeSync(pidfd);
     }
   });
-}
-
-/**
- * Puts a process ahead of the rest of its cgroup, so that it runs during a fork bomb. Its children get no such lead.
- * All its threads do, since V8's main thread spins while it waits for a helper to collect garbage.
- */
-export function favour(pid: number): void {
-  const attributes = Buffer.alloc(48);
-  attributes.writeUInt32LE(attributes.length, 0);
-  attributes.writeBigUInt64LE(SCHED_FLAG_RESET_ON_FORK, 8);
-  attributes.writeInt32LE(-20, 16);
-  for (const thread of readdirSync(`/proc/${pid}/task`)) syscall('sched_setattr', Number(thread), attributes);
 }

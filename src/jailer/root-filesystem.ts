@@ -9,7 +9,7 @@ import { actingAs } from './process.ffi.ts';
 import type { SlotShape } from './requests.ts';
 import type { Shelf } from './shelf.ts';
 
-const WRITABLE_UNDER_READ_ONLY = [GUEST_USER.home, '/tmp', '/var/tmp'];
+export const WRITABLE_UNDER_READ_ONLY = [GUEST_USER.home, '/tmp', '/var/tmp'];
 
 export interface RootRequest {
   /** It has the slot's disk at `disk`. The caller unmounts it, with all under it, once the container holds its own copy. */
@@ -76,13 +76,15 @@ function mountThrowAway(request: RootRequest, tree: number, name: string, target
 }
 
 function overlay(
-  { stage, idBase }: RootRequest,
+  { stage, idBase, shape }: RootRequest,
   { lower, writes, target, flags }: { lower: string; writes: string; target: string; flags: number },
 ): void {
   const options = [
     `lowerdir=${lower},upperdir=${writes}/upper,workdir=${writes}/work`,
     // Deletions are then marked where a sandbox that packs the layer can see them, and a layer refers to no other.
     'userxattr,index=off',
+    // Through virtiofs all layers are one device, on which no two files may have the same number.
+    ...(shape.tier === 'microvm' ? ['xino=on'] : []),
   ];
   process.chdir(stage);
   try {

@@ -1,5 +1,5 @@
 import { constants } from 'node:os';
-import { AF, SOCK } from './listener.ffi.ts';
+import { AF, SOCK } from '../core/sockets.ffi.ts';
 
 /**
  * The system calls that ordinary programs need. All else fails with EPERM: among them mounts, namespaces, `bpf`,

@@ -4,11 +4,11 @@ import { tolerating } from '../core/errors.ts';
 import { instancePaths } from '../core/host-paths.ts';
 import { randomHex } from '../core/ids.ts';
 import { readJsonFile } from '../core/json-file.ts';
+import { favour } from '../core/priority.ffi.ts';
 import { identify, isAlive } from '../core/process-identity.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import { groupOf } from './cgroup-layout.ts';
 import { ended, LiveSlot, type SlotPlace, type SlotRecord } from './live-slot.ts';
-import { favour } from './process.ffi.ts';
 import type { Cause, JailerReplies, JailerRequest } from './requests.ts';
 import { Saves, type SavesParts } from './saves.ts';
 

@@ -2,8 +2,9 @@ import { closeSync } from 'node:fs';
 import koffi from 'koffi';
 import { tolerating } from '../../core/errors.ts';
 import { fcntl, libcCall, O_CLOEXEC } from '../../core/libc.ffi.ts';
+import { AF, SOCK, socket } from '../../core/sockets.ffi.ts';
 import { MiB } from '../../core/units.ts';
-import { AF, SOCK, socket, unixAddress } from '../listener.ffi.ts';
+import { unixAddress } from '../listener.ffi.ts';
 
 const connect = libcCall('connect', 'int', 'int, void*, int');
 const sendmsg = libcCall('sendmsg', 'long', 'int, void*, int');
