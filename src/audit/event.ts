@@ -12,6 +12,8 @@ export const EVENT_TYPES = [
   'sandbox.pause',
   'sandbox.resume',
   'sandbox.reset',
+  'memory.store',
+  'memory.refuse',
   'snapshot.create',
   'snapshot.archive',
   'snapshot.fetch',

@@ -11,6 +11,8 @@ export interface SessionRequest {
   /** Runs in place of `command` in every sandbox but the first. */
   resume?: string[];
   template?: string;
+  /** It takes no memory from its snapshot or template. */
+  filesOnly?: boolean;
   policy?: string;
   env?: Record<string, string>;
   user?: string;
