@@ -11,6 +11,7 @@ export const ROOT_CAPABILITIES = Object.keys(CAPABILITY_NUMBERS);
 const MASKED_IN_PROC = `acpi asound bus cmdline config.gz diskstats driver fs interrupts iomem ioports irq kallsyms kcore
   key-users keys kmsg latency_stats mdstat modules partitions pressure sched_debug schedstat scsi slabinfo softirqs swaps
   sysrq-trigger timer_list timer_stats vmallocinfo`;
+export const MASKED_PATHS = MASKED_IN_PROC.split(/\s+/).map((name) => `/proc/${name}`);
 
 export const SEALED = ['nosuid', 'nodev', 'noexec'];
 
@@ -94,7 +95,7 @@ export function ociSpec({ shape, idBase, ...input }: SpecInput): object {
       uidMappings: idMappings,
       gidMappings: idMappings,
       cgroupsPath: input.cgroup,
-      maskedPaths: MASKED_IN_PROC.split(/\s+/).map((name) => `/proc/${name}`),
+      maskedPaths: MASKED_PATHS,
       // Under cgroup v1 the second is a tmpfs of any size.
       readonlyPaths: ['/proc/sys', '/sys/fs/cgroup'],
       seccomp: SECCOMP_PROFILE,
