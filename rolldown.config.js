@@ -25,6 +25,7 @@ const shared = {
 export default defineConfig([
   // `build --tools` runs this in a sandbox.
   { ...shared, input: 'src/guest/gather/main.ts', output: { file: 'dist/gather.cjs', format: 'cjs' } },
+  { ...shared, input: 'src/jailer/microvm/monitor/main.ts', output: { file: 'dist/monitor.cjs', format: 'cjs' } },
   { ...shared, input: 'src/client/index.ts', output: { file: 'dist/client.mjs' } },
   {
     ...shared,
