@@ -1,3 +1,81 @@
-import type { Prepare } from '../platform.ts';
+import { openSync, writeSync } from 'node:fs';
+import { openCapture } from '../../core/capture.ffi.ts';
+import { BOOTED, type Briefing, PORTS } from '../../core/microvm-briefing.ts';
+import { favour } from '../../core/priority.ffi.ts';
+import { KiB } from '../../core/units.ts';
+import { captureFrom } from '../capture.ts';
+import { LOCK_MARKS } from '../marks.ffi.ts';
+import { listenOnPipes } from '../pipe-listener.ts';
+import type { Platform } from '../platform.ts';
+import { Inlet } from '../ports.ffi.ts';
+import { Kernel } from './kernel.ffi.ts';
+import { dropPrivileges } from './privileges.ffi.ts';
+import { enterRoot } from './root.ffi.ts';
 
-export const prepare: Prepare = () => Promise.reject(new Error('This agent cannot run in the microvm tier'));
+const MONITOR_FD = 0;
+const INODE_PATROL_MS = 200;
+
+const say = (word: string): void => void writeSync(MONITOR_FD, `${word}\n`);
+
+function onBriefings(follow: (briefing: Briefing) => void): void {
+  let rest = '';
+  new Inlet(MONITOR_FD, 4 * KiB, (chunk) => {
+    const lines = (rest + chunk.toString('latin1')).split('\n');
+    rest = lines.pop() as string;
+    for (const line of lines) follow(JSON.parse(Buffer.from(line, 'latin1').toString()));
+  });
+}
+
+/** It boots, is stored while it waits here, and gets its root in each copy. */
+export async function prepare(): Promise<Platform> {
+  const kernel = new Kernel();
+  const [channel, attention] = [PORTS.channel, PORTS.attention].map((port) => openSync(`/dev/port${port}`, 'r+')) as [
+    number,
+    number,
+  ];
+  const [tcp, dns] = openCapture((fd) => fd) as [number, number];
+  let privileged = (task: () => void): void => task();
+  let cachedFiles = Infinity;
+  const refresh = (nowMs: number, entropy: Buffer): void => {
+    kernel.setTime(nowMs);
+    kernel.reseed(entropy);
+  };
+
+  kernel.flush();
+  kernel.joinCgroup();
+  favour(process.pid);
+  await new Promise<void>((resolve) => {
+    onBriefings(({ id, nowMs, entropy, processes, root, ...terms }) => {
+      ({ cachedFiles } = terms);
+      privileged(() => {
+        refresh(nowMs, Buffer.from(entropy, 'hex'));
+        if (processes) kernel.limitProcesses(processes);
+      });
+      if (root) {
+        enterRoot(root);
+        privileged = dropPrivileges(root.sudo);
+        resolve();
+      }
+      say(id);
+    });
+    say(BOOTED);
+  });
+
+  // virtiofsd holds a descriptor for each inode in the guest's cache, and has only so many.
+  let inUse = kernel.countInodes();
+  setInterval(() => {
+    const count = kernel.countInodes();
+    inUse = Math.min(inUse, count);
+    if (count < inUse + cachedFiles) return;
+    privileged(() => kernel.dropInodes());
+    inUse = kernel.countInodes();
+  }, INODE_PATROL_MS);
+
+  return {
+    listen: (serve) => listenOnPipes({ input: channel, output: channel, attention }, serve),
+    capture: (traffic) => captureFrom({ tcp, dns }, traffic),
+    marks: LOCK_MARKS,
+    settle: () => privileged(() => kernel.flush()),
+    revive: ({ nowMs, entropy }) => privileged(() => refresh(nowMs, entropy)),
+  };
+}

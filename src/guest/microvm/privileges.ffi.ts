@@ -1,0 +1,47 @@
+import { ROOT_CAPABILITIES } from '../../core/capabilities.ts';
+import { GUEST_USER } from '../../core/host-paths.ts';
+import { libcCall, syscall } from '../../core/libc.ffi.ts';
+
+const capget = libcCall('capget', 'int', 'void*, void*');
+const capset = libcCall('capset', 'int', 'void*, void*');
+const prctl = libcCall('prctl', 'int', 'int, long, long, long, long');
+const setresuid = libcCall('setresuid', 'int', 'int, int, int');
+
+const HEADER = Uint32Array.of(0x2008_0522, 0);
+const PR = { CAPBSET_DROP: 24, SET_NO_NEW_PRIVS: 38 };
+const LAST_CAPABILITY = 40;
+
+/** Sets this thread's effective capabilities: those of the list, or all that it may have. */
+function use(capabilities?: number[]): void {
+  const sets = new Uint32Array(6);
+  capget(HEADER, sets);
+  sets[0] = capabilities?.reduce((mask, bit) => mask | (1 << bit), 0) ?? (sets[1] as number);
+  sets[3] = capabilities ? 0 : (sets[4] as number);
+  capset(HEADER, sets);
+}
+
+/**
+ * Makes the agent, and all that it starts, what they are in a container. The agent alone keeps a way back, through its
+ * saved user id and its permitted set, neither of which survives an exec. The result runs a task with everything.
+ */
+export function dropPrivileges(sudo: boolean): (task: () => void) => void {
+  const kept = sudo ? Object.values(ROOT_CAPABILITIES) : [];
+  const uid = sudo ? 0 : GUEST_USER.uid;
+  for (let bit = 0; bit <= LAST_CAPABILITY; bit++) if (!kept.includes(bit)) prctl(PR.CAPBSET_DROP, bit, 0, 0, 0);
+  if (!sudo) {
+    prctl(PR.SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    process.setgid?.(GUEST_USER.gid);
+    setresuid(uid, uid, 0);
+  }
+  use(kept);
+  return (task) => {
+    syscall('setresuid', -1, 0, -1);
+    use();
+    try {
+      task();
+    } finally {
+      syscall('setresuid', -1, uid, -1);
+      use(kept);
+    }
+  };
+}
