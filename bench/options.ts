@@ -6,6 +6,7 @@ import { cold, coldBurst, warm, warmBurst, warmPolicy } from './sections/create.
 import { decisions } from './sections/decisions.ts';
 import { download } from './sections/download.ts';
 import { files } from './sections/files.ts';
+import { gvisor, gvisorMemory } from './sections/gvisor.ts';
 import { live, output } from './sections/live.ts';
 import { memory } from './sections/memory.ts';
 import { models } from './sections/models.ts';
@@ -19,15 +20,16 @@ const SECTIONS = [
   ...[resume, snapshot, templates],
   builds,
   models,
+  ...[gvisor, gvisorMemory],
 ];
 
 export const USAGE = [
   'Usage: npm run bench -- [--quick] [section...]',
   '',
-  '  --quick     few and small samples, which only prove that it runs',
+  '  --quick        few and small samples, which only prove that it runs',
   '',
   ...SECTIONS.map(
-    ({ name, summary, needs }) => `  ${name.padEnd(12)}${summary}${needs.length > 0 ? ` (${needs.join(', ')})` : ''}`,
+    ({ name, summary, needs }) => `  ${name.padEnd(15)}${summary}${needs.length > 0 ? ` (${needs.join(', ')})` : ''}`,
   ),
 ].join('\n');
 

@@ -26,7 +26,16 @@ export interface SdkBox extends Box {
 }
 
 export async function createThroughSdk(connection: SandboxOpts): Promise<SdkBox> {
-  const sandbox = await Sandbox.create({ ...connection, timeoutMs: LIFETIME_MS });
+  return boxOf(await Sandbox.create({ ...connection, timeoutMs: LIFETIME_MS }));
+}
+
+export async function forkThroughSdk({ sandbox }: SdkBox): Promise<SdkBox> {
+  const [copy] = await sandbox.fork();
+  if (!(copy instanceof Sandbox)) throw copy;
+  return boxOf(copy);
+}
+
+function boxOf(sandbox: Sandbox): SdkBox {
   return {
     sandbox,
     id: sandbox.sandboxId,
@@ -42,7 +51,7 @@ export function expectSame(what: string, actual: string, expected: string): void
 }
 
 /** Gives the milliseconds that the command took. Checking its output is not counted. */
-export async function runChecked(box: Box, { text, prints }: Command): Promise<number> {
+export async function runChecked(box: Pick<Box, 'run'>, { text, prints }: Command): Promise<number> {
   const startedAt = performance.now();
   const { stdout, stderr } = await box.run(text);
   const elapsedMs = performance.now() - startedAt;

@@ -5,7 +5,7 @@ import { STOCKADE, TestServer } from '#test-server';
 import { instancePaths } from '../src/core/host-paths.ts';
 import { execute } from './program.ts';
 import type { Defer } from './scope.ts';
-import { type Box, createThroughSdk, type SdkBox, type Side } from './side.ts';
+import { type Box, createThroughSdk, forkThroughSdk, type SdkBox, type Side } from './side.ts';
 
 export const DEFAULT_POOL_SIZE = 4;
 const WAIT_TIMEOUT_MS = 180_000;
@@ -63,6 +63,14 @@ export class Stockade implements Side {
       template,
       metadata: policy ? { 'stockade.policy': policy } : {},
     });
+    return this.#counted(box);
+  }
+
+  async fork(source: SdkBox): Promise<SdkBox> {
+    return this.#counted(await forkThroughSdk(source));
+  }
+
+  #counted(box: SdkBox): SdkBox {
     this.#sandboxes++;
     const destroy = async (): Promise<void> => {
       if (!(await box.destroy())) throw new Error(`Sandbox ${box.id} had already gone`);

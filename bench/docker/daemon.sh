@@ -1,6 +1,6 @@
 #!/bin/sh
 # Usage, as pid 1 of new pid, mount, network, IPC and UTS namespaces: daemon.sh DIR DATA GROUP
-# Runs a Docker daemon that writes only under DIR and DATA, and makes cgroups only under GROUP, which exists.
+# Runs a Docker daemon, with DIR/daemon.json, that writes only under DIR and DATA, and makes cgroups only under GROUP, which exists.
 set -eu
 dir=$1 data=$2
 [ $$ = 1 ]
@@ -37,7 +37,6 @@ mkdir /run/etc /run/etc-work
 mount -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc-work overlay /etc
 
 ip link set lo up
-echo '{}' >"$dir/daemon.json"
 # The shell stays as pid 1, to reap the shims that containerd lets go of.
 dockerd --config-file "$dir/daemon.json" --host "unix://$dir/docker.sock" --group root \
   --data-root "$data" --exec-root /run/docker --pidfile /run/docker.pid --storage-driver overlay2 \

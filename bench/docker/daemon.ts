@@ -5,6 +5,7 @@ import { until } from '#test-server';
 import { randomHex } from '../../src/core/ids.ts';
 import { findCgroupLayout } from '../../src/jailer/cgroup-layout.ts';
 import { PACKAGE_PATH } from '../installation.ts';
+import { RUNSC_FLAGS, runscPath } from '../runtimes.ts';
 import type { Defer } from '../scope.ts';
 import { request } from './engine-api.ts';
 
@@ -52,6 +53,10 @@ export async function startDaemon(
   defer: Defer,
 ): Promise<string> {
   fs.mkdirSync(dir);
+  // The daemon does not see /var/lib.
+  fs.copyFileSync(runscPath(), `${dir}/runsc`);
+  const runtimes = { runsc: { path: `${dir}/runsc`, runtimeArgs: RUNSC_FLAGS } };
+  fs.writeFileSync(`${dir}/daemon.json`, JSON.stringify({ runtimes }));
   const namespaces = ['--mount', '--propagation=private', '--net', '--ipc', '--uts', '--pid', '--mount-proc'];
   const script = [`${import.meta.dirname}/daemon.sh`, dir, inMemory ? DATA_IN_MEMORY : `${dir}/data`, makeGroup(defer)];
   const log = fs.openSync(`${dir}/log`, 'w');

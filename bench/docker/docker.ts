@@ -37,14 +37,18 @@ export class Docker implements Side {
     return { create: () => this.create(image), remove: () => request(this.#engine, 'DELETE', `/images/${image}`) };
   }
 
-  async create(image = DOCKER_IMAGE): Promise<Box> {
+  withRunsc(): Side {
+    return { create: () => this.create(DOCKER_IMAGE, 'runsc') };
+  }
+
+  async create(image = DOCKER_IMAGE, runtime = 'runc'): Promise<Box> {
     const { Id: id } = await requestJson<{ Id: string }>(this.#engine, 'POST', '/containers/create', {
       Image: image,
       Cmd: ['sleep', 'infinity'],
       User: GUEST_USER.name,
       WorkingDir: GUEST_USER.home,
       Env: ENVIRONMENT,
-      HostConfig: { NetworkMode: 'none' },
+      HostConfig: { NetworkMode: 'none', Runtime: runtime },
     });
     await request(this.#engine, 'POST', `/containers/${id}/start`);
     return {

@@ -17,21 +17,22 @@ interface Contest {
 }
 
 /** Each sample runs from the call that creates a sandbox to the result of its first command. */
-async function measureCreates(bench: Bench, defer: Defer, { poolSize, together, ...plan }: Contest): Promise<Row[]> {
+export function createSampler(stockade: Stockade, side: Side, together = 1): Sampler {
   const command = nodeVersionCommand();
+  return async () => {
+    await stockade.settle();
+    const created = await atOnce(together, () => createAndRun(side, command));
+    await Promise.all(created.map(({ box }) => box.destroy()));
+    return created.map(({ elapsedMs }) => elapsedMs);
+  };
+}
+
+async function measureCreates(bench: Bench, defer: Defer, { poolSize, together, ...plan }: Contest): Promise<Row[]> {
   const baseline = await (poolSize > 0 ? bench.floor() : bench.docker());
   const stockade = await Stockade.start(poolSize, bench.signal, defer);
-  const sampler =
-    (side: Side): Sampler =>
-    async () => {
-      await stockade.settle();
-      const created = await atOnce(together, () => createAndRun(side, command));
-      await Promise.all(created.map(({ box }) => box.destroy()));
-      return created.map(({ elapsedMs }) => elapsedMs);
-    };
   const { ours, theirs } = await interleave(
     { ...plan, signal: bench.signal },
-    { theirs: sampler(baseline), ours: sampler(stockade) },
+    { theirs: createSampler(stockade, baseline, together), ours: createSampler(stockade, stockade, together) },
   );
   const what = `Create and first \`node -v\`${together > 1 ? `, ${together} at once` : ''}`;
   return [
