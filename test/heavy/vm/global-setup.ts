@@ -1,13 +1,14 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { chmodSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import type { TestProject } from 'vitest/node';
+import { findRuntime, runtimeRecordPath } from '../../../src/core/tier-runtimes.ts';
 import { hostCommand } from '../../../src/setup/host-command.ts';
 import { run, until } from '../../support/server.ts';
 import { CHECKOUT, copyCheckout } from '../checkout.ts';
 import { copyNode } from '../nvm.ts';
-import { GUEST_DIR, PORT_IS_OPEN, USER } from './guest-recipe.ts';
+import { GUEST_DIR, PORT_IS_OPEN, SPARE_TIERS, USER } from './guest-recipe.ts';
 import { API_PORT, sshOptions } from './logins.ts';
 
 const BOOT_TIMEOUT_MS = 300_000;
@@ -21,6 +22,9 @@ async function makeHomeDisk(work: string): Promise<void> {
   // Copied last, the build is newer than its sources.
   await hostCommand(['cp', '-r', `${CHECKOUT}/dist`, `${home}/stockade/`]);
   await copyNode(home, { withNpm: false });
+  // The guest has no mirror to set a tier up from.
+  mkdirSync(`${home}/${SPARE_TIERS}`);
+  await hostCommand(['cp', '-a', runtimeRecordPath('gvisor'), findRuntime('gvisor').root, `${home}/${SPARE_TIERS}`]);
   const owner = `${USER.uid}:${USER.uid}`;
   await hostCommand(['chown', '-R', owner, home]);
   chmodSync(home, 0o700);

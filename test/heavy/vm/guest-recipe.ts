@@ -4,6 +4,9 @@ import { BASE_IMAGE } from '../../../src/setup/base-recipe.ts';
 /** An ordinary user with sudo. Her home is a second disk, made for each run. */
 export const USER = { name: 'ada', uid: 1000, home: '/home/ada' };
 
+/** In her home: this host's gVisor, for a test to put in its place. */
+export const SPARE_TIERS = 'tiers';
+
 /** Printed on the console, with the port's name, once a port is open. The kernel drops what arrives before that. */
 export const PORT_IS_OPEN = 'login port open:';
 

@@ -18,6 +18,11 @@ Environment=PATH=${USER.home}/${NVM_BIN}:/usr/bin STOCKADE_API_KEY=${apiKey}
 ExecStart=${USER.home}/stockade/stockade serve --data-dir /srv/stockade --config /etc/stockade.yaml
 `;
 
+export function api(method: string, path: string, body?: object): Promise<Response> {
+  const headers = { 'X-API-Key': apiKey, 'Content-Type': 'application/json' };
+  return fetch(url + path, { method, headers, body: JSON.stringify(body) });
+}
+
 export function create(policy = 'default', options: SandboxOpts = {}): Promise<Sandbox> {
   return Sandbox.create({ ...sdk, timeoutMs: 3_600_000, metadata: { 'stockade.policy': policy }, ...options });
 }
@@ -43,8 +48,7 @@ export function useService(config: string): void {
     await untilReady();
   });
   afterAll(async () => {
-    const headers = { 'X-API-Key': apiKey, 'Content-Type': 'application/json' };
-    await fetch(`${url}/stockade/v1/server/stop`, { method: 'POST', headers, body: '{ "killSandboxes": true }' });
+    await api('POST', '/stockade/v1/server/stop', { killSandboxes: true });
     await vi.waitFor(async () => expect(await leftovers()).toBe(''), PATIENTLY);
   });
 }
