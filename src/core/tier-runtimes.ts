@@ -2,7 +2,9 @@ import { existsSync } from 'node:fs';
 import { StockadeError } from './errors.ts';
 import { hostPaths } from './host-paths.ts';
 import { readJsonFile } from './json-file.ts';
-import { hasOwnKernel, type KernelTier, type Tier } from './tiers.ts';
+import { hasOwnKernel, type KernelTier, TIERS, type Tier } from './tiers.ts';
+
+export const KERNEL_TIERS = TIERS.filter(hasOwnKernel);
 
 /** The programs of one tier, as set-up has unpacked them from Debian's packages. They never change afterwards. */
 export interface InstalledRuntime {
@@ -14,6 +16,7 @@ export interface InstalledRuntime {
   revision: number;
   /** Of the packages that make the boundary, by name. */
   versions: Record<string, string>;
+  /** When set-up last found its packages to be the mirror's newest. */
   installedAtMs: number;
 }
 
@@ -24,6 +27,12 @@ export function runtimeRecordPath(tier: KernelTier): string {
 /** The one that new sandboxes get. */
 export function findRuntime(tier: KernelTier): InstalledRuntime | undefined {
   return readJsonFile<InstalledRuntime>(runtimeRecordPath(tier));
+}
+
+export function describeVersions({ versions }: InstalledRuntime): string {
+  return Object.entries(versions)
+    .map((entry) => entry.join(' '))
+    .join(', ');
 }
 
 /** What decides whether a machine can run a tier. */

@@ -27,8 +27,10 @@ export class DebianPackages {
       fs.mkdirSync(`${dir}/${name}`, { recursive: true, mode: 0o700 });
     const found = await findMirrors();
     const sources = sourcesList(found.main ? found : PUBLIC_MIRRORS);
+    // From a `file:` source apt would download nothing.
+    const signed = sources.replace(/^deb file:/gm, 'deb copy:').replace(/^deb/gm, `deb [signed-by=${DEBIAN_KEYRING}]`);
     // These may hold passwords, so they go in files, and not on a command line.
-    fs.writeFileSync(`${dir}/sources.list`, sources.replace(/^deb/gm, `deb [signed-by=${DEBIAN_KEYRING}]`));
+    fs.writeFileSync(`${dir}/sources.list`, signed);
     const settings = {
       'Dir::State': dir,
       'Dir::State::status': `${dir}/status`,

@@ -7,11 +7,16 @@ import { findCgroupLayout } from '../jailer/cgroup-layout.ts';
 export interface Check {
   id: string;
   ok: boolean;
+  /** Sandboxes run, but are less safe than they could be. */
+  warning?: true;
   found: string;
   fix: string;
 }
 
-const read = (path: string): string => tolerating(['ENOENT'], () => readFileSync(path, 'utf8').trim()) ?? '';
+export const warning = (id: string, found: string, fix: string): Check => ({ id, ok: true, warning: true, found, fix });
+
+export const readHostFile = (path: string): string =>
+  tolerating(['ENOENT'], () => readFileSync(path, 'utf8').trim()) ?? '';
 
 /** By statfs magic number. These can show one image under a different id range to each sandbox. */
 const ID_MAPPING_FILESYSTEMS = new Map([
@@ -40,8 +45,8 @@ export function checkHost(): Check[] {
   const [major = 0, minor = 0] = release()
     .split('.')
     .map((part) => Number.parseInt(part, 10));
-  const userNamespaces = Number(read('/proc/sys/user/max_user_namespaces'));
-  const seccomp = /^Seccomp:/m.test(read('/proc/self/status'));
+  const userNamespaces = Number(readHostFile('/proc/sys/user/max_user_namespaces'));
+  const seccomp = /^Seccomp:/m.test(readHostFile('/proc/self/status'));
   const loop = existsSync('/dev/loop-control');
   const filesystem = ID_MAPPING_FILESYSTEMS.get(libFilesystem().type);
   return [

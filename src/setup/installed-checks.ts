@@ -6,8 +6,8 @@ import { type Check, libFilesystem } from './host-checks.ts';
 import { SYSTEM_PATH } from './host-command.ts';
 import { missingPackages, TO_RUN } from './host-packages.ts';
 
-const DAY_MS = 86_400_000;
-const ADVISE_AFTER_DAYS = 30;
+export const DAY_MS = 86_400_000;
+export const ADVISE_AFTER_DAYS = 30;
 
 /** Old images still run sandboxes, so their age is no failure. */
 function imagesCheck(): Omit<Check, 'fix'> {

@@ -4,8 +4,10 @@ import { hostPaths } from '../core/host-paths.ts';
 import { sha256 } from '../core/ids.ts';
 import { writeJsonFile } from '../core/json-file.ts';
 import {
+  describeVersions,
   findRuntime,
   type InstalledRuntime,
+  KERNEL_TIERS,
   requireTier,
   runtimeRecordPath,
   THIS_HOST,
@@ -14,12 +16,12 @@ import type { KernelTier } from '../core/tiers.ts';
 import { DebianPackages } from './debian-packages.ts';
 import { hostCommand } from './host-command.ts';
 import { installPackages, TO_FETCH_PACKAGES } from './host-packages.ts';
+import { TIER_DRAFT as DRAFT, removeOldTiers } from './old-tiers.ts';
 import { say, showProgress } from './progress.ts';
 import { TIER_RECIPES } from './tier-recipes.ts';
-import { inTurn } from './turns.ts';
+import { ifFree, inTurn } from './turns.ts';
 
 const TIERS_LOCK = `${hostPaths.run}/tiers.lock`;
-const DRAFT = `${hostPaths.tiers}/.draft`;
 
 /** A newer version's tree is left in place, or two versions on one host would undo each other's set-up. */
 function isCurrent(tier: KernelTier): boolean {
@@ -67,16 +69,22 @@ async function install(tier: KernelTier, debian: DebianPackages): Promise<void> 
   if (!fs.existsSync(root)) await makeTree(tier, debian, all.length, root);
   const versions = Object.fromEntries(all.filter(([name]) => recipe.boundary.test(name)));
   const runtime: InstalledRuntime = { id, root, revision: recipe.revision, versions, installedAtMs: Date.now() };
+  const former = findRuntime(tier);
   writeJsonFile(runtimeRecordPath(tier), runtime, { flush: true, mode: 0o644 });
+  await hostCommand(['sync', hostPaths.tiers]);
+  if (former?.id === id) say(`the ${tier} tier has the newest packages`);
+  else if (former) {
+    say(
+      `new ${tier} sandboxes get ${describeVersions(runtime)}, and running ones keep what they have. Memory that another ` +
+        'version has stored, in pauses and snapshots, can no longer be restored; their files can, with --files-only',
+    );
+  }
 }
 
-/** As root: installs those of `tiers` that are missing. */
-export async function ensureTiers(tiers: KernelTier[]): Promise<void> {
-  for (const tier of tiers) requireTier(tier, { emulateMicrovms: true }, { ...THIS_HOST, isInstalled: () => true });
-  if (tiers.every(isCurrent)) return;
-  await inTurn(TIERS_LOCK, async () => {
-    const missing = tiers.filter((tier) => !isCurrent(tier));
-    if (missing.length === 0) return;
+function installAll(wanted: () => KernelTier[]): Promise<void> {
+  return inTurn(TIERS_LOCK, async () => {
+    const tiers = wanted();
+    if (tiers.length === 0) return;
     await installPackages(TO_FETCH_PACKAGES);
     fs.mkdirSync(hostPaths.tiers, { recursive: true });
     fs.rmSync(DRAFT, { recursive: true, force: true });
@@ -84,9 +92,25 @@ export async function ensureTiers(tiers: KernelTier[]): Promise<void> {
     try {
       say("fetching Debian 13's package lists");
       const debian = await DebianPackages.fetchLists(`${DRAFT}/apt`);
-      for (const tier of missing) await install(tier, debian);
+      for (const tier of tiers) await install(tier, debian);
     } finally {
       fs.rmSync(DRAFT, { recursive: true, force: true });
     }
   });
+}
+
+export interface TiersWanted {
+  /** Each is installed if it is missing. */
+  install: KernelTier[];
+  /** Each gets the mirror's newest packages if it is installed. */
+  refresh: KernelTier[];
+}
+
+/** As root. With nothing to fetch it needs no network, and waits for no other set-up. */
+export async function ensureTiers({ install, refresh }: TiersWanted): Promise<void> {
+  for (const tier of install) requireTier(tier, { emulateMicrovms: true }, { ...THIS_HOST, isInstalled: () => true });
+  const isDue = (tier: KernelTier): boolean =>
+    (install.includes(tier) && !isCurrent(tier)) || (refresh.includes(tier) && findRuntime(tier) !== undefined);
+  if (KERNEL_TIERS.some(isDue)) await installAll(() => KERNEL_TIERS.filter(isDue));
+  await ifFree(TIERS_LOCK, async () => removeOldTiers());
 }

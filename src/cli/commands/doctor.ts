@@ -30,20 +30,21 @@ function describeWaysOut({ registries, gate: { proxy } }: Config): Check[] {
 }
 
 async function checkConfig(options: ServerOptions): Promise<Check[]> {
-  const [{ loadConfig }, { configFileOf }] = await Promise.all([
+  const [{ loadConfig }, { configFileOf }, { checkTiers }] = await Promise.all([
     import('../../config/load.ts'),
     import('../../config/reloading.ts'),
+    import('../../setup/tier-checks.ts'),
   ]);
-  let waysOut: Check[] = [];
+  let following: Check[] = [];
   const check = await attempt('config', 'Correct the file.', async () => {
     const [server] = localServers(options);
     const named = configFile(undefined);
     const file = (!named.required && server && configFileOf(server.login.dataDir)) || named;
     const config = loadConfig(file.path, file);
-    waysOut = describeWaysOut(config);
+    following = [...checkTiers(config), ...describeWaysOut(config)];
     return `policies ${config.policies.map(({ name }) => name).join(', ')}; reads ${file.path}`;
   });
-  return [check, ...waysOut];
+  return [check, ...following];
 }
 
 async function describeServer(options: ServerOptions): Promise<string> {
@@ -60,16 +61,18 @@ export function addDoctor(program: Command): void {
     .action(async (options: ServerOptions & { json?: boolean }) => {
       const { checkHost } = await import('../../setup/host-checks.ts');
       const { checkInstalled } = await import('../../setup/installed-checks.ts');
+      const warnings = (await import('../../setup/host-warnings.ts')).hostWarnings();
       const checks = [
         ...checkHost(),
         ...checkInstalled(),
         ...(await checkConfig(options)),
         await attempt('server', 'Check STOCKADE_API_URL and STOCKADE_API_KEY.', () => describeServer(options)),
+        ...(await warnings),
       ];
       printList(checks, options.json, '', {
         CHECK: ({ id }) => id,
-        STATUS: ({ ok }) => (ok ? 'ok' : 'FAILED'),
-        FOUND: ({ ok, found, fix }) => (ok ? found : `${found}. ${fix}`),
+        STATUS: ({ ok, warning }) => (warning ? 'warning' : ok ? 'ok' : 'FAILED'),
+        FOUND: ({ ok, warning, found, fix }) => (ok && !warning ? found : `${found}. ${fix}`),
       });
       process.exitCode = checks.every(({ ok }) => ok) ? 0 : 1;
     });
