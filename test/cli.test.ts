@@ -370,7 +370,7 @@ describe('the server', () => {
       stdout: '',
       stderr: 'stockade: this host is ready\n',
     });
-    expect((await server.cli(['setup', 'gvisor'])).stderr).toContain('no template or tier "gvisor"');
+    expect((await server.cli(['setup', 'xen'])).stderr).toContain('no template or tier "xen"');
   });
 
   test('an address with no server is a clear error, and starts none', async () => {

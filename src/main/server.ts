@@ -9,6 +9,7 @@ import { writeJsonFile } from '../core/json-file.ts';
 import { stderrLogger } from '../core/logger.ts';
 import { identify } from '../core/process-identity.ts';
 import { isReachable } from '../sandboxes/sandbox.ts';
+import { EMULATION_FIX, EMULATION_WARNING } from '../setup/tier-checks.ts';
 import { compose, type ServerSettings } from './compose.ts';
 
 const STOP_TIMEOUT_MS = 30_000;
@@ -86,6 +87,7 @@ async function main(settings: ServerSettings): Promise<void> {
     configStamp,
     exitsWhenIdle: idleExitMs !== undefined,
   } satisfies ServerNotice);
+  if (settings.config.host.emulateMicrovms) log(`warning: ${EMULATION_WARNING}. ${EMULATION_FIX}`);
   log(greeting(services.address));
   if (idleExitMs !== undefined)
     whenIdle(

@@ -4,7 +4,7 @@ import { instancePaths } from '../core/host-paths.ts';
 import type { SandboxId } from '../core/ids.ts';
 import type { Stored } from '../core/image.ts';
 import type { Logger } from '../core/logger.ts';
-import { requireTier } from '../core/tier-runtimes.ts';
+import { tierProblem } from '../core/tier-runtimes.ts';
 import { MiB } from '../core/units.ts';
 import { findCgroupLayout, groupOf } from '../jailer/cgroup-layout.ts';
 import { CgroupMeter } from '../jailer/cgroup-meter.ts';
@@ -75,6 +75,7 @@ export class LocalWorker implements Worker {
           spare: true,
           memory,
         }),
+        problemWith: (tier) => tierProblem(tier, settings),
         boot: (request) => this.#bootSpare(request),
         discard: (slot) => void this.#boots.discard(slot),
       },
@@ -236,7 +237,6 @@ export class LocalWorker implements Worker {
   /** A warm slot never takes the last of the room. */
   async #bootSpare(request: BootRequest): Promise<Slot | undefined> {
     const { tier } = request.shape;
-    requireTier(tier, this.#settings);
     const bytes = (await this.#boots.weigh(request)) + ENTRY_MEMORY_BYTES[tier];
     if (this.#capacity.shortage({ sandboxes: this.#holdings.size + this.#pool.size, bytes })) return undefined;
     return this.#boots.boot(request);

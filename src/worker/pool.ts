@@ -1,4 +1,6 @@
 import type { Logger } from '../core/logger.ts';
+import { findRuntime, type TierProblem } from '../core/tier-runtimes.ts';
+import { hasOwnKernel, type Tier } from '../core/tiers.ts';
 import type { BootRequest } from './boots.ts';
 import type { PoolSpec, WorkerStatus } from './seam.ts';
 import type { Slot } from './slot.ts';
@@ -16,12 +18,17 @@ interface Shelf {
   boot: BootRequest;
   size: number;
   ready: Slot[];
+  /** The runtime that its slots were started on. */
+  runtime?: string;
+  /** Why its tier cannot be had, as it was last logged. */
+  problem?: string;
   /** One whose slots do not start waits ever longer, and keeps no other waiting. */
   retry?: { atMs: number; afterMs: number };
 }
 
 export interface PoolHost {
   requestFor(pool: PoolSpec): BootRequest;
+  problemWith(tier: Tier): TierProblem | undefined;
   /** Gives nothing if there is no room. */
   boot(request: BootRequest): Promise<Slot | undefined>;
   discard(slot: Slot): void;
@@ -64,10 +71,10 @@ export class Pool {
       this.#shelves.set(keyOf(boot), shelf);
     }
     await this.#refilling;
-    for (const [key, { ready }] of old) {
+    for (const [key, { ready, runtime, problem }] of old) {
       const shelf = this.#shelves.get(key);
       for (const slot of ready.splice(shelf?.size ?? 0)) this.#host.discard(slot);
-      if (shelf) shelf.ready = ready;
+      if (shelf) Object.assign(shelf, { ready, runtime, problem });
     }
     this.#refillIn(LULL_MS);
   }
@@ -78,6 +85,7 @@ export class Pool {
 
   take(boot: BootRequest): Slot | undefined {
     const shelf = this.#shelves.get(keyOf(boot));
+    if (shelf) this.#followRuntime(shelf);
     const slot = shelf?.ready.shift();
     this.noteRequest();
     // Once a create has missed, waiting for a lull only makes more miss.
@@ -98,6 +106,25 @@ export class Pool {
       size,
       ready: ready.length,
     }));
+  }
+
+  /** After a refresh, no new sandbox gets the runtime that was replaced. */
+  #followRuntime(shelf: Shelf): void {
+    const { tier } = shelf.boot.shape;
+    const runtime = hasOwnKernel(tier) ? findRuntime(tier)?.id : undefined;
+    if (runtime !== shelf.runtime) for (const slot of shelf.ready.splice(0)) this.#host.discard(slot);
+    shelf.runtime = runtime;
+  }
+
+  #isAvailable(shelf: Shelf): boolean {
+    const { tier } = shelf.boot.shape;
+    const problem = this.#host.problemWith(tier);
+    if (problem && problem.cause !== shelf.problem) {
+      const pool = `the pool of ${shelf.template} under the policy ${shelf.policy}`;
+      this.#log(`${pool} stays empty, since the ${tier} tier is not available: ${problem.cause}. ${problem.fix}`);
+    }
+    shelf.problem = problem?.cause;
+    return !problem;
   }
 
   #refillIn(delayMs: number): void {
@@ -132,6 +159,8 @@ export class Pool {
     const { boot, ready } = shelf;
     let slot: Slot | undefined;
     try {
+      if (!this.#isAvailable(shelf)) return RETRY_MS;
+      this.#followRuntime(shelf);
       const booted = await this.#host.boot(boot);
       if (!booted) return RETRY_MS;
       slot = booted;
