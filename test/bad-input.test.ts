@@ -29,7 +29,7 @@ test.each([
   [{ ...base, envVars: { A: 'x'.repeat(140_000) } }, 400, '128KiB'],
   [{ ...base, metadata: { A: 'x'.repeat(2_000_000) } }, 413, 'larger than 1MiB'],
   [{ ...base, metadata: { 'stockade.policy': 'nope' } }, 400, 'There is no policy "nope"'],
-  [{ ...base, metadata: { 'stockade.polcy': 'strict' } }, 400, 'only key is "stockade.policy"'],
+  [{ ...base, metadata: { 'stockade.polcy': 'strict' } }, 400, 'keys are stockade.policy, '],
 ])('create with bad body %# gets a clear error', async (body, code, message) => {
   expect(await server.api('POST', '/v2/sandboxes', { body })).toMatchObject({
     status: code,

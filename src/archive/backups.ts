@@ -36,6 +36,8 @@ export interface BackupSummary {
   counts: Record<string, number>;
   /** Cold snapshots in a store outside the data directory. */
   leftOut: number;
+  /** Snapshots and paused sandboxes whose memory is on disk. A backup has only their files. */
+  memories: number;
   isKeyOutside: boolean;
 }
 
@@ -45,7 +47,7 @@ function countsOf({
   sessions,
   volumes,
   copies,
-}: Rows): Pick<BackupSummary, 'counts' | 'leftOut'> {
+}: Rows): Pick<BackupSummary, 'counts' | 'leftOut' | 'memories'> {
   const versions = templates.flatMap((template) => template.versions);
   const leftOut = versions.filter(({ id, cold }) => cold && copies.get(id)?.place !== null).length;
   const counts = {
@@ -55,7 +57,8 @@ function countsOf({
     volumes: volumes.length,
     sessions: sessions.length,
   };
-  return { counts, leftOut };
+  const memories = [...versions.filter(({ memory }) => memory), ...sandboxes.filter(({ paused }) => paused?.stored)];
+  return { counts, leftOut, memories: memories.length };
 }
 
 export class Backups {

@@ -78,7 +78,8 @@ export class ColdSnapshots {
     const { template, version } = found;
     return this.#job(version, async (signal) => {
       if (version.cold || !isWanted()) return;
-      await this.#record('snapshot.archive', found, actor, 'Moving the snapshot # to cold storage');
+      const what = version.memory ? ', which keeps its files and not its memory' : '';
+      await this.#record('snapshot.archive', found, actor, `Moving the snapshot # to cold storage${what}`);
       await this.#writes.run(() => this.#copy(found, signal));
       signal.throwIfAborted();
       if (isWanted()) await catalogue.setCold(template, version, true);

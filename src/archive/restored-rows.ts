@@ -1,5 +1,5 @@
 import type { AuditLog } from '../audit/audit-log.ts';
-import type { Version } from '../catalogue/template.ts';
+import { loseMemory, type Version } from '../catalogue/template.ts';
 import type { SandboxRecord } from '../sandboxes/sandbox.ts';
 import { endEvent } from '../sandboxes/sandbox-events.ts';
 import { stopped } from '../sessions/outcomes.ts';
@@ -17,11 +17,17 @@ const LOST = {
   detail: 'it was running when the backup was made that this server was restored from',
 } as const;
 
+const LOST_MEMORY = { memory: 'lost', lostBecause: 'the server was restored from a backup' } as const;
+
 function movedVersion(version: Version, rebuilt: Rebuilder): Version {
   const { environment, snapshot } = version;
   const image = rebuilt.imageFor(environment.image);
   const layer = image.layers.at(-1) as string;
-  return { ...version, environment: { ...environment, image }, snapshot: snapshot && { ...snapshot, layer } };
+  return {
+    ...loseMemory(version, 'the server was restored from a backup'),
+    environment: { ...environment, image },
+    snapshot: snapshot && { ...snapshot, layer },
+  };
 }
 
 /** Its disk has become a layer, and its processes are on another machine or gone. */
@@ -35,7 +41,7 @@ function movedSandbox(
     disk: undefined,
     slot: undefined,
     environment: { ...record.environment, image: rebuilt.imageFor(filesOf(record)) },
-    paused: { ...paused, memory: paused.memory === 'kept' ? 'lost' : paused.memory },
+    paused: paused.memory === 'kept' ? { ...LOST_MEMORY, atMs: paused.atMs, cause: paused.cause } : paused,
     volumes: record.volumes.map((mount) =>
       'stored' in mount.volume ? { ...mount, volume: { stored: rebuilt.volumeFor(mount.volume.stored) } } : mount,
     ),

@@ -8,7 +8,15 @@ import { Turns } from '../core/turns.ts';
 import type { BuiltIns } from './built-ins.ts';
 import { checkName, checkTags, MAX_TAGS, nameOf, newTemplateId, parseReference } from './names.ts';
 import type { Storage } from './storage.ts';
-import { DEFAULT_TAG, type Environment, type Found, type Template, type Version } from './template.ts';
+import {
+  DEFAULT_TAG,
+  type Environment,
+  type Found,
+  loseMemory,
+  storedOf,
+  type Template,
+  type Version,
+} from './template.ts';
 import type { TemplateRows } from './template-rows.ts';
 
 /** With no `id`, it is the server itself. */
@@ -32,7 +40,7 @@ export interface User {
   version: string;
 }
 
-export type NewVersion = Partial<Pick<Version, 'id' | 'snapshot'>> & { environment: Environment };
+export type NewVersion = Partial<Pick<Version, 'id' | 'snapshot' | 'memory'>> & { environment: Environment };
 
 type VersionListener = (template: Template, version: Version) => Promise<void>;
 
@@ -42,8 +50,8 @@ const USE_GRAIN_MS = 60_000;
 /** Python's client parses this as a UUID. Built-in templates have no builds. */
 const NO_BUILD = '00000000-0000-0000-0000-000000000000';
 
-function partsOfVersion({ cold, environment: { image } }: Version): string[] {
-  return partsOf(cold ? { ...image, layers: [] } : image);
+function partsOfVersion(version: Version): string[] {
+  return partsOf({ base: version.environment.image.base, layers: storedOf(version) });
 }
 
 /** Each project's templates and snapshots. A change is recorded, stored and synced before it resolves. */
@@ -155,11 +163,12 @@ export class Catalogue {
   async publish(
     actor: Actor,
     template: Template,
-    { id = randomUUID(), environment, snapshot }: NewVersion,
+    { id = randomUUID(), environment, snapshot, memory }: NewVersion,
     wanted: string[],
   ): Promise<Version> {
     const tags = checkTags(wanted.length > 0 ? wanted : [DEFAULT_TAG]);
-    const version: Version = { id, createdAtMs: Date.now(), usedAtMs: Date.now(), tags: [], environment, snapshot };
+    const now = Date.now();
+    const version: Version = { id, createdAtMs: now, usedAtMs: now, tags: [], environment, snapshot, memory };
     const message = `Publishing ${nameOf(template)}:${tags.join(', ')}`;
     const details = { version: id, tags, image: environment.image, origins: environment.origins };
     await this.#change(
@@ -232,13 +241,14 @@ export class Catalogue {
     return this.users().some(({ version }) => version === id);
   }
 
+  /** Cold storage keeps files only. */
   setCold(template: Template, version: Version, cold: boolean, environment = version.environment): Promise<void> {
     return this.#change(
       template,
       async () => {},
       () => {
         this.#require(template, version);
-        Object.assign(version, { cold, environment });
+        Object.assign(version, cold && loseMemory(version, 'the snapshot went to cold storage'), { cold, environment });
       },
     );
   }
@@ -292,7 +302,9 @@ export class Catalogue {
     const commit = async (): Promise<Version[]> => {
       this.#require(template);
       await record();
-      const before = template.versions.map((version) => [version, { cold: undefined, ...version }] as const);
+      const before = template.versions.map(
+        (version) => [version, { cold: undefined, lostMemory: undefined, ...version }] as const,
+      );
       const letGo = storage.hold(template.versions.flatMap(partsOfVersion));
       try {
         mutate();

@@ -2,7 +2,7 @@ import { randomHex } from '../core/ids.ts';
 import { MAX_NAMED_FILES, type Stored } from '../core/image.ts';
 import type { Logger } from '../core/logger.ts';
 import type { Store } from '../store/store.ts';
-import type { CaptureSource, Worker } from '../worker/seam.ts';
+import type { CaptureSource, CheckpointRequest, Worker } from '../worker/seam.ts';
 
 /** A new layer, which is kept until `release`, and after that only if a root names it. */
 export interface HeldLayer {
@@ -35,7 +35,7 @@ const TAG_DIGITS = 6;
 const ID_DIGITS = 24;
 
 /**
- * The layers, disks and volumes that the worker keeps. A file is made before any row names it, and deleted after the
+ * The layers, disks, memories and volumes that the worker keeps. A file is made before any row names it, and deleted after the
  * last has gone, so a crash can only leave one that nothing names. Those are swept up.
  */
 export class Storage {
@@ -48,8 +48,8 @@ export class Storage {
   readonly #roots: (() => Iterable<string>)[] = [];
   readonly #holds = new Map<string, number>();
   readonly #removals = new Set<Promise<void>>();
-  /** A layer never changes, so it is measured once. */
-  readonly #layerBytes = new Map<string, number>();
+  /** A layer or a memory never changes, so it is measured once. */
+  readonly #fixedBytes = new Map<string, number>();
 
   static async open(store: Store, worker: Worker, log: Logger): Promise<Storage> {
     const stored = await store.db.selectFrom('storage_owner').select('tag').executeTakeFirst();
@@ -107,7 +107,7 @@ export class Storage {
       .catch((error) => this.#log('a stored file was not deleted', error))
       .finally(() => {
         this.#removals.delete(removal);
-        this.#layerBytes.delete(id);
+        this.#fixedBytes.delete(id);
       });
     this.#removals.add(removal);
     return removal;
@@ -123,6 +123,12 @@ export class Storage {
     }
   }
 
+  /** Hold the ids first. It fails if what is to last does not fit the project's quota. */
+  async checkpoint(project: string, request: CheckpointRequest): Promise<void> {
+    const { memoryBytes, layerBytes } = await this.#worker.checkpoint(request);
+    await this.requireRoom(project, layerBytes + (request.fleeting ? 0 : memoryBytes));
+  }
+
   /** Hold the id first. */
   createVolume(id: string, sizeBytes: number): Promise<void> {
     return this.#worker.createVolume({ id, diskBytes: sizeBytes });
@@ -133,14 +139,14 @@ export class Storage {
     const sizes = new Map<string, number>();
     const unknown: string[] = [];
     for (const id of new Set(named)) {
-      const bytes = this.#layerBytes.get(id);
+      const bytes = this.#fixedBytes.get(id);
       if (bytes === undefined) unknown.push(id);
       else sizes.set(id, bytes);
     }
     while (unknown.length > 0) {
       for (const { kind, id, bytes } of await this.#worker.stored(unknown.splice(-MAX_NAMED_FILES))) {
         sizes.set(id, bytes);
-        if (kind === 'layer') this.#layerBytes.set(id, bytes);
+        if (kind === 'layer' || kind === 'memory') this.#fixedBytes.set(id, bytes);
       }
     }
     return sizes;

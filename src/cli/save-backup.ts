@@ -77,6 +77,8 @@ export async function saveBackup(file: string, options: ServerOptions): Promise<
   say(`backed up ${dataDir ?? 'the server'} in ${formatBytes(done.bytes)} (${counts.join(', ')})`);
   if (done.leftOut > 0)
     say(`cold snapshots that it does not hold, and that a restore needs their store for: ${done.leftOut}`);
+  if (done.memories > 0)
+    say(`snapshots and paused sandboxes of which it holds the files, and not the memory: ${done.memories}`);
   const key = done.isKeyOutside
     ? 'the one in secrets.masterKeyFile or STOCKADE_MASTER_KEY'
     : `in ${dataDir ?? "the server's data directory, as "}${dataDir ? '/' : ''}state/master.key`;

@@ -1,6 +1,6 @@
 import type { BuildServices } from '../api/admin/build-routes.ts';
 import type { CoreServices } from '../api/services.ts';
-import { BuildCache } from '../templates/build-cache.ts';
+import { BuildCache } from '../catalogue/build-cache.ts';
 import { BuildHistory } from '../templates/build-history.ts';
 import { Builds } from '../templates/builds.ts';
 import { GateNotes } from '../templates/gate-notes.ts';

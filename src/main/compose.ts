@@ -135,6 +135,7 @@ export async function compose(
   const features = [volumes, builds, agents, archive, retention];
   await sandboxes.recover();
   for (const feature of features) await feature.start?.();
+  await inner.started.dropOrphans();
   await storage.sweep();
   return {
     services: { ...lower, ...archive.services, ...retention.services },
@@ -144,6 +145,7 @@ export async function compose(
       metrics.close();
       lives.close();
       approvals.close();
+      await inner.started.close();
       await sandboxes.settle();
       const ending = { reason: 'killed', detail: 'the server was stopped' } as const;
       if (killSandboxes) await Promise.all(sandboxes.all().map(({ ref }) => sandboxes.ended(ref, ending)));

@@ -2,10 +2,10 @@ import type { Shelves } from '../broker/shelves.ts';
 import type { BuiltIns } from '../catalogue/built-ins.ts';
 import type { Catalogue } from '../catalogue/catalogue.ts';
 import type { Storage } from '../catalogue/storage.ts';
-import type { Template, Version } from '../catalogue/template.ts';
+import { storedOf, type Template, type Version } from '../catalogue/template.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import type { Pools } from '../sandboxes/pools.ts';
-import type { Pause, Sandbox, SandboxRecord } from '../sandboxes/sandbox.ts';
+import { ownStoredOf, type Pause, type Sandbox, type SandboxRecord } from '../sandboxes/sandbox.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
 import type { Sessions } from '../sessions/sessions.ts';
 import { imageSizes } from '../setup/image-sizes.ts';
@@ -215,13 +215,13 @@ export class Inventory {
       (inUse ??= new Set(catalogue.users().map(({ version }) => version))).has(id);
     return (template, version) => {
       const { id, project, name } = template;
-      const { usedAtMs, tags, environment, cold } = version;
+      const { usedAtMs, tags, environment } = version;
       return {
         kind,
         id: `${id}:${tags[0]}`,
         name,
         project,
-        parts: cold ? [] : environment.image.layers,
+        parts: storedOf(version),
         base: environment.image.base,
         usedAtMs,
         isNeeded: () =>
@@ -238,13 +238,13 @@ export class Inventory {
   #ofSandbox(sandbox: Sandbox, periods: Map<string, Period | undefined>): Item {
     const { sandboxes } = this.#parts;
     const { record } = sandbox;
-    const { id, project, metadata, policy, environment, disk, purpose: name } = record;
+    const { id, project, metadata, policy, environment, purpose: name } = record;
     const paused = pauseOf(record);
     const item = {
       id,
       name,
       project,
-      parts: [...environment.image.layers, ...(disk ? [disk] : [])],
+      parts: [...environment.image.layers, ...ownStoredOf(record)],
       base: environment.image.base,
       sandbox: { id, metadata },
     };

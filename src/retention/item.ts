@@ -29,7 +29,7 @@ export interface Item {
   name?: string;
   /** Unset for what is the server's. */
   project?: string;
-  /** The layers, disks and volumes that it keeps, which other items may share. */
+  /** The layers, disks, memories and volumes that it keeps, which other items may share. */
   parts: string[];
   /** The built-in image under its layers, which is the server's. */
   base?: string;

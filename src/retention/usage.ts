@@ -74,7 +74,8 @@ export class Usage {
   async stored(only?: string): Promise<(project: string) => number> {
     const { sandboxes, storage, volumes } = this.#parts;
     const items = this.#inventory.owned(only);
-    const live = new Set(items.map(({ kind, id }) => kind === 'running' && sandboxes.find(id)?.record.disk));
+    const records = items.map(({ kind, id }) => (kind === 'running' ? sandboxes.find(id)?.record : undefined));
+    const live = new Set(records.map((record) => record?.slot && record.disk));
     const measured = items.flatMap(({ kind, parts }) => (kind === 'volumes' ? [] : parts));
     const counted = await storage.sizesOf(measured.filter((id) => !live.has(id)));
     for (const { stored, sizeBytes } of volumes.all()) counted.set(stored, sizeBytes);

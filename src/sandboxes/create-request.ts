@@ -17,6 +17,8 @@ export interface CreateRequest {
   /** Refuse unless the policy allows at least this long. */
   minTimeoutMs?: number;
   held?: boolean;
+  /** It boots, and takes no memory from its snapshot or template. */
+  filesOnly?: boolean;
   env: Record<string, string>;
   metadata: Record<string, string>;
   /** Of these three, a snapshot has its own, which apply unless they are given. */
@@ -70,6 +72,16 @@ export const environment = z
     error: 'the variables may take 512KiB in all; put larger values in a file',
   });
 
+/** E2B's SDKs have no option for files only, so `files` under these keys says it of a sandbox's start, and of its copies. */
+export const MEMORY_KEYS = { start: 'stockade.start', copies: 'stockade.copies' } as const;
+
+export function asksFilesOnly(pairs: Record<string, string>, of: keyof typeof MEMORY_KEYS): boolean {
+  return pairs[MEMORY_KEYS[of]] === 'files';
+}
+
 export const metadata = z
   .record(z.string(), z.string())
-  .refine((pairs) => jsonBytes(pairs) <= 64 * KiB, { error: 'metadata may take 64KiB in all' });
+  .refine((pairs) => jsonBytes(pairs) <= 64 * KiB, { error: 'metadata may take 64KiB in all' })
+  .refine((pairs) => Object.values(MEMORY_KEYS).every((key) => ['files', 'memory', undefined].includes(pairs[key])), {
+    error: `${MEMORY_KEYS.start} and ${MEMORY_KEYS.copies} may be "files" or "memory"`,
+  });

@@ -1,25 +1,20 @@
 import { type Caller, requireRole } from '../access/caller.ts';
 import { requireMinimumTier } from '../access/minimum-tier.ts';
 import { choosePolicy } from '../access/policy-choice.ts';
-import type { Environment, Found } from '../catalogue/template.ts';
+import type { Environment } from '../catalogue/template.ts';
 import { StockadeError } from '../core/errors.ts';
 import { newSandboxId, randomHex } from '../core/ids.ts';
 import { enforce } from '../policy/decide.ts';
 import type { CallerNetwork } from '../policy/network.ts';
 import { grantsBroker, type Limits, type Policy } from '../policy/policy.ts';
-import type { CreateRequest } from './create-request.ts';
+import { asksFilesOnly, type CreateRequest } from './create-request.ts';
+import { WAYS_OUT, withWayOut } from './memory.ts';
 import { requireNetwork } from './network-request.ts';
-import { type Draft, KILL_ON_TIMEOUT, type Sandbox, type SandboxRecord } from './sandbox.ts';
+import type { Origins, Start } from './origins.ts';
+import { type Draft, KILL_ON_TIMEOUT, type Sandbox } from './sandbox.ts';
 import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
 import { grantSession } from './session-grant.ts';
 import type { StartCommands } from './start-command.ts';
-
-/** What a sandbox is made from. */
-export type Origin = Pick<SandboxRecord, 'template' | 'alias' | 'version' | 'environment'>;
-
-export function originOf({ template, version }: Found): Origin {
-  return { template: template.id, alias: template.name, version: version.id, environment: version.environment };
-}
 
 /** No two sandboxes share any of this, whatever else one has from the other. */
 export function newIdentity(): Pick<Draft, 'id' | 'epoch' | 'accessToken' | 'trafficToken'> {
@@ -28,6 +23,15 @@ export function newIdentity(): Pick<Draft, 'id' | 'epoch' | 'accessToken' | 'tra
 
 export function limitsFor({ limits }: Policy, { cpus = Infinity, memoryBytes = Infinity }: Environment): Limits {
   return { ...limits, cpus: Math.min(cpus, limits.cpus), memoryBytes: Math.min(memoryBytes, limits.memoryBytes) };
+}
+
+function limitsAsked(
+  policy: Policy,
+  environment: Environment,
+  asked: Pick<CreateRequest, 'cpus' | 'memoryBytes'>,
+): Limits {
+  const usual = limitsFor(policy, environment);
+  return { ...usual, cpus: asked.cpus ?? usual.cpus, memoryBytes: asked.memoryBytes ?? usual.memoryBytes };
 }
 
 /** Older SDKs always send `allowInternetAccess: true`, which must not undo a snapshot's own rule. */
@@ -43,11 +47,13 @@ export class Creation {
   readonly #parts: SandboxesParts;
   readonly #sandboxes: Sandboxes;
   readonly #startCommands: StartCommands;
+  readonly #origins: Origins;
 
-  constructor(parts: SandboxesParts, sandboxes: Sandboxes, startCommands: StartCommands) {
+  constructor(parts: SandboxesParts, sandboxes: Sandboxes, startCommands: StartCommands, origins: Origins) {
     this.#parts = parts;
     this.#sandboxes = sandboxes;
     this.#startCommands = startCommands;
+    this.#origins = origins;
   }
 
   /** A snapshot brings its sandbox's settings, each of which the caller must be allowed as if it had asked for it. */
@@ -60,11 +66,16 @@ export class Creation {
       policy: request.policy ?? snapshot?.policy,
       network: { ...snapshot?.network, ...(snapshot ? whatIsAsked(request.network) : request.network) },
       tokens: request.tokens ?? snapshot?.tokens,
-      volumes: request.volumes ?? snapshot?.volumes,
+      volumes: request.volumes ?? snapshot?.volumes ?? [],
     };
-    this.policyFor(caller, inherited.policy);
-    await catalogue.ready(found);
-    return this.createFrom(caller, originOf(found), { ...request, ...inherited }, signal);
+    const policy = this.policyFor(caller, inherited.policy);
+    const limits = limitsAsked(policy, found.version.environment, request);
+    const filesOnly = request.filesOnly || asksFilesOnly(request.metadata, 'start');
+    const begin = (start: Start): Promise<Sandbox> =>
+      this.createFrom(caller, start, { ...request, ...inherited }, signal);
+    return this.#origins
+      .use(found, { ...inherited, policy, limits, filesOnly }, begin)
+      .catch(withWayOut(WAYS_OUT.create));
   }
 
   policyFor(caller: Caller, wanted: string | undefined): Policy {
@@ -73,7 +84,7 @@ export class Creation {
 
   async createFrom(
     caller: Caller,
-    origin: Origin,
+    { memory, ...origin }: Start,
     request: Omit<CreateRequest, 'template'>,
     signal: AbortSignal,
     details: object = {},
@@ -81,7 +92,6 @@ export class Creation {
     const { project } = caller;
     const policy = this.policyFor(caller, request.policy);
     requireMinimumTier(policy, { project: this.#parts.projects.get(project), key: caller });
-    const usual = limitsFor(policy, origin.environment);
     const {
       metadata,
       env,
@@ -91,11 +101,7 @@ export class Creation {
       lifecycle = KILL_ON_TIMEOUT,
       held = false,
     } = request;
-    const limits = {
-      ...usual,
-      cpus: request.cpus ?? usual.cpus,
-      memoryBytes: request.memoryBytes ?? usual.memoryBytes,
-    };
+    const limits = limitsAsked(policy, origin.environment, request);
     const timeoutMs = request.timeoutMs ?? Math.min(request.defaultTimeoutMs, limits.lifetimeMs);
     const decision = enforce(policy, {
       type: 'use',
@@ -105,7 +111,8 @@ export class Creation {
     const session = request.session ?? (grantsBroker(policy) ? { id: identity.id } : undefined);
     const draft: Draft = {
       ...identity,
-      session: session && grantSession(session),
+      session: session && grantSession(session, memory?.tokenHashes),
+      carriesOn: memory && true,
       ...origin,
       ...{ project, policy, limits, metadata, env, network, tokens, lifecycle, held },
       owner: { id: caller.id, role: caller.role },
@@ -117,9 +124,10 @@ export class Creation {
     const sandbox = await this.#sandboxes.launch(
       draft,
       caller.id,
-      { timeoutMs, signal, fromDisk: request.disk?.isNew === false },
+      { timeoutMs, signal, fromDisk: request.disk?.isNew === false, memory: memory?.id },
       { decision, ...details },
     );
+    if (memory) return sandbox;
     await this.#startCommands.run(sandbox, caller.id, signal).catch(async (error: unknown) => {
       await this.#sandboxes.ended(sandbox.ref, { reason: 'failed', detail: 'it did not become ready' });
       throw StockadeError.from(error);

@@ -36,7 +36,14 @@ export function gateControl(parts: () => ControlParts): Control {
     if (record.sealed) throw sealedOff();
     return record;
   };
-  return {
+  /** For the calls about an epoch that may not be the sandbox's yet. */
+  const arrived =
+    <Request extends SandboxRef, Reply>(answer: (request: Request) => Promise<Reply>) =>
+    (request: Request): Promise<Reply> =>
+      parts()
+        .sandboxes.arrival(request)
+        ?.then(() => answer(request)) ?? answer(request);
+  const control: Control = {
     ended: ({ id, epoch, ...ending }) => parts().sandboxes.ended({ id, epoch }, ending),
     expired: (ref) => parts().lives.expired(ref),
     idle: (ref) => parts().lives.idle(ref),
@@ -57,5 +64,14 @@ export function gateControl(parts: () => ControlParts): Control {
       broker.accept(sandbox, await worker.take(offer));
     },
     authority: async () => parts().secrets.gateAuthority.root(),
+  };
+  return {
+    ...control,
+    ended: arrived(control.ended),
+    record: arrived(control.record),
+    ask: arrived(control.ask),
+    credential: arrived(control.credential),
+    certificate: arrived(control.certificate),
+    broker: arrived(control.broker),
   };
 }

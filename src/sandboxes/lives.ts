@@ -1,14 +1,17 @@
 import type { Caller } from '../access/caller.ts';
 import { StockadeError } from '../core/errors.ts';
-import { withUndo } from '../core/undo-stack.ts';
 import { type Decision, enforce } from '../policy/decide.ts';
 import { type SandboxRef, TIMED_OUT } from '../worker/seam.ts';
 import type { Visit } from './guests.ts';
+import { WAYS_OUT, withWayOut } from './memory.ts';
+import { Pauses, pauseEvent } from './pauses.ts';
 import type { Reboots } from './reboots.ts';
 import {
   hasDeadline,
+  hasProcesses,
   isReachable,
   lifeOf,
+  memoryPlaceOf,
   type Pause,
   pausedError,
   requireThawed,
@@ -37,24 +40,19 @@ const WOKEN_TIMEOUT: Timeout = { ms: 300_000, isDefault: true };
 const CALL_LEAD_MS = 500;
 const PATROL_INTERVAL_MS = 1000;
 
-const WHY: Record<Pause['cause'], string> = {
-  request: '',
-  timeout: ' at its timeout',
-  idle: ' because it is idle',
-  lost: '',
-};
-
 /** Whether each sandbox runs, and until when: deadlines, pausing, resuming and waking. */
 export class Lives {
   readonly #parts: SandboxesParts;
   readonly #sandboxes: Sandboxes;
   readonly #reboots: Reboots;
-  readonly #patrol = setInterval(() => this.#expireThoseWithNoWorker(), PATROL_INTERVAL_MS).unref();
+  readonly #pauses: Pauses;
+  readonly #patrol = setInterval(() => this.#makeRound(), PATROL_INTERVAL_MS).unref();
 
   constructor(parts: SandboxesParts, sandboxes: Sandboxes, reboots: Reboots) {
     this.#parts = parts;
     this.#sandboxes = sandboxes;
     this.#reboots = reboots;
+    this.#pauses = new Pauses(parts, sandboxes);
   }
 
   close(): void {
@@ -91,10 +89,10 @@ export class Lives {
     await this.#parts.storage.requireRoom(caller.project, 0);
     await this.#inTurn(sandbox, async ({ record }) => {
       requireThawed(record);
-      if (!hasDeadline(record) && (memory || !record.slot))
+      if (!hasDeadline(record) && (memory || !hasProcesses(record)))
         throw new StockadeError('conflict', 'The sandbox is already paused');
       await this.#parts.audit.record(pauseEvent(record, 'request', memory, caller.id));
-      await this.#pause(sandbox, 'request', memory);
+      await this.#pauses.pause(sandbox, 'request', memory);
     });
     return sandbox;
   }
@@ -115,10 +113,11 @@ export class Lives {
     await this.#ifCurrent(ref, async (sandbox) => {
       const { record, deadlineMs } = sandbox;
       if (!hasDeadline(record)) return;
-      if (deadlineMs > Date.now()) return this.#parts.worker.setLife(lifeOf(sandbox));
+      if (deadlineMs > Date.now()) return record.slot ? this.#parts.worker.setLife(lifeOf(sandbox)) : undefined;
       const memory = record.lifecycle.onTimeout === 'pause';
       this.#parts.audit.note(pauseEvent(record, 'timeout', memory));
-      await this.#pause(sandbox, 'timeout', memory);
+      await this.#pauses.pause(sandbox, 'timeout', memory);
+      this.#pauses.storeIfDue(sandbox);
     });
   }
 
@@ -127,7 +126,7 @@ export class Lives {
       const { paused, frozen, purpose } = sandbox.record;
       if (paused || frozen || purpose || sandbox.usedAtMs > Date.now() - CALL_LEAD_MS) return;
       this.#parts.audit.noteRepeatable(pauseEvent(sandbox.record, 'idle', true), 'idle', 100);
-      await this.#pause(sandbox, 'idle', true);
+      await this.#pauses.pause(sandbox, 'idle', true);
     });
   }
 
@@ -145,28 +144,10 @@ export class Lives {
     });
   }
 
-  async #pause(sandbox: Sandbox, cause: Pause['cause'], keepMemory: boolean): Promise<void> {
-    const { worker, store, storage } = this.#parts;
-    const { record, ref } = sandbox;
-    const { paused: before, slot } = record;
-    const memory = !slot ? 'lost' : keepMemory ? 'kept' : 'dropped';
-    const after = { paused: { atMs: Date.now(), cause, memory }, slot: keepMemory ? slot : undefined } as const;
-    const deadlineMs = cause === 'request' ? Date.now() : sandbox.deadlineMs;
-    await withUndo(async (undo) => {
-      sandbox.change({ paused: after.paused, disk: record.disk ?? storage.newId() });
-      // Past its deadline it may not run on, whatever fails. The next server finds it frozen, and does this again.
-      if (cause !== 'timeout') {
-        undo(() => slot && worker.setLife(lifeOf(sandbox)));
-        undo(() => sandbox.change({ paused: before }));
-      } else undo(() => slot && sandbox.change({ paused: { ...after.paused, memory: 'kept' } }));
-      sandbox.interrupt(pausedError(record));
-      if (slot) await worker.setLife(lifeOf(sandbox));
-      await this.#sandboxes.rows.update({ ...record, ...after }, deadlineMs);
-    });
-    sandbox.deadlineMs = deadlineMs;
-    sandbox.change(after);
-    if (!keepMemory) this.#sandboxes.releaseQuota(sandbox);
-    await store.sync().finally(() => slot && !keepMemory && this.#sandboxes.halt(ref));
+  /** To its caller, one that is idle is running. */
+  async wakeIfIdle(visit: Visit): Promise<void> {
+    visit.sandbox.usedAtMs = Date.now();
+    if (visit.sandbox.record.paused?.cause === 'idle') await this.wake(visit);
   }
 
   async #resume(
@@ -175,19 +156,15 @@ export class Lives {
     { timeout, filesOnly, signal }: ResumeRequest,
   ): Promise<void> {
     const { record } = sandbox;
-    const { memory } = record.paused as Pause;
+    const { memory, stored, lostBecause } = record.paused as Pause;
+    const hint = WAYS_OUT.resume(record.id);
     requireThawed(record);
     if (memory === 'lost' && !filesOnly) {
-      throw new StockadeError(
-        'conflict',
-        "The sandbox's files are kept, but its processes were lost, as they are when the host restarts",
-        {
-          hint: `Start it from its files with onResume: 'reboot', or: stockade resume --files-only ${record.id}`,
-        },
-      );
+      const why = lostBecause ? ` because ${lostBecause}` : ', as they are when the host restarts';
+      throw new StockadeError('conflict', `The sandbox's files are kept, but its processes were lost${why}`, { hint });
     }
     // One that only dozed is in the same life as before.
-    const goesOn = hasDeadline(record) && record.slot !== undefined && !filesOnly;
+    const goesOn = hasDeadline(record) && hasProcesses(record) && !filesOnly;
     const now = Date.now();
     const startedAtMs = goesOn ? record.startedAtMs : now;
     const wanted = deadlineFor({ ...record, startedAtMs }, timeout, now);
@@ -195,10 +172,15 @@ export class Lives {
     const decision = allowDeadline({ ...record, startedAtMs }, deadlineMs);
     const keepsMemory = memory === 'kept' && !filesOnly;
     const message = `Resuming the sandbox${keepsMemory ? '' : ' from its files'}`;
-    const event = eventOf(record, 'sandbox.resume', actor, message, { memory: keepsMemory, deadlineMs, decision });
-    await this.#parts.audit.recordRepeatable(event, '', 100);
+    const memoryIn = keepsMemory ? memoryPlaceOf(record) : undefined;
+    const details = { memory: keepsMemory, memoryIn, deadlineMs, decision };
+    await this.#parts.audit.recordRepeatable(eventOf(record, 'sandbox.resume', actor, message, details), '', 100);
+    if (keepsMemory && stored) {
+      const boot = { timeoutMs: goesOn ? record.limits.lifetimeMs : deadlineMs - startedAtMs, signal };
+      return this.#reboots.fromDisk(sandbox, boot, goesOn ? deadlineMs : undefined).catch(withWayOut(hint));
+    }
     if (keepsMemory) return this.#commit(sandbox, { paused: undefined, startedAtMs }, deadlineMs);
-    if (record.slot) await this.#pause(sandbox, 'request', false);
+    if (record.slot) await this.#pauses.pause(sandbox, 'request', false);
     await this.#reboots.fromFiles(sandbox, actor, { timeoutMs: deadlineMs - startedAtMs, signal });
   }
 
@@ -225,12 +207,17 @@ export class Lives {
     sandbox.change(change);
   }
 
-  #expireThoseWithNoWorker(): void {
-    for (const { record, ref, deadlineMs, reboot } of this.#sandboxes.all()) {
-      if (record.slot || reboot || !hasDeadline(record) || deadlineMs > Date.now()) continue;
-      const ending = record.lifecycle.onTimeout === 'kill' ? this.#sandboxes.ended(ref, TIMED_OUT) : this.expired(ref);
-      ending.catch((error) => this.#parts.log(`${ref.id} was not paused at its deadline`, error));
+  #makeRound(): void {
+    for (const sandbox of this.#sandboxes.all()) {
+      if (sandbox.record.slot) this.#pauses.storeIfDue(sandbox);
+      else this.#expireWithNoWorker(sandbox);
     }
+  }
+
+  #expireWithNoWorker({ record, ref, deadlineMs, reboot }: Sandbox): void {
+    if (reboot || !hasDeadline(record) || deadlineMs > Date.now()) return;
+    const ending = record.lifecycle.onTimeout === 'kill' ? this.#sandboxes.ended(ref, TIMED_OUT) : this.expired(ref);
+    ending.catch((error) => this.#parts.log(`${ref.id} was not paused at its deadline`, error));
   }
 
   async #ifCurrent({ id, epoch }: SandboxRef, task: (sandbox: Sandbox) => Promise<void>): Promise<void> {
@@ -244,11 +231,6 @@ export class Lives {
   #inTurn<T>(sandbox: Sandbox, task: (sandbox: Sandbox) => Promise<T>): Promise<T> {
     return this.#sandboxes.change(sandbox, () => task(sandbox));
   }
-}
-
-function pauseEvent(record: SandboxRecord, cause: Pause['cause'], memory: boolean, actor?: string) {
-  const message = `Pausing the sandbox${WHY[cause]}, with its ${memory ? 'processes and files' : 'files only'}`;
-  return eventOf(record, 'sandbox.pause', actor, message, { cause, memory: memory ? 'kept' : 'dropped' });
 }
 
 function deadlineFor({ startedAtMs, limits }: SandboxRecord, { ms, isDefault }: Timeout, now = Date.now()): number {

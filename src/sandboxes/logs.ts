@@ -30,7 +30,12 @@ const PAGE = 500;
 function levelOf({ type, details, erasedBy }: AuditRecord): LogLevel {
   if (type === 'sandbox.end' && !erasedBy)
     return ['killed', 'lifetime'].includes(details.reason as string) ? 'info' : 'error';
-  if (/^(refusal|alert|sandbox\.(limit|freeze)|network\.(deny|violation|limit|close)|approval\.deny)$/.test(type))
+  if (type === 'sandbox.pause' && !erasedBy && details.memory === 'lost') return 'warn';
+  if (
+    /^(refusal|alert|sandbox\.(limit|freeze)|network\.(deny|violation|limit|close)|approval\.deny|memory\.refuse)$/.test(
+      type,
+    )
+  )
     return 'warn';
   return ['file.inspect', 'command.input', 'network.end'].includes(type) ? 'debug' : 'info';
 }

@@ -11,7 +11,10 @@ import { decide, enforce } from '../policy/decide.ts';
 import type { Tables } from '../store/tables.ts';
 import type { PoolSpec, WorkerStatus } from '../worker/seam.ts';
 import { limitsFor } from './creation.ts';
+import { misfitOf } from './memory.ts';
+import { startOf } from './origins.ts';
 import type { SandboxesParts } from './sandboxes.ts';
+import { canStartAhead, type StartedTemplates } from './started-templates.ts';
 
 type Wish = Tables['pools'];
 
@@ -21,17 +24,23 @@ const MAX_WARM_PER_PROJECT = 32;
 /** Keeps the worker's warm pools on whatever the config's, and the run-time, tags now mean. */
 export class Pools {
   readonly #parts: SandboxesParts;
+  readonly #started: StartedTemplates;
   readonly #turns = new Semaphore(1);
   #stored: Wish[] = [];
   #passing: PoolSpec[] = [];
+  /** Those whose template's start command is not ready yet. */
+  #coming: WorkerStatus['pools'] = [];
   #applied: PoolSpec[] | undefined;
 
-  constructor(parts: SandboxesParts) {
+  constructor(parts: SandboxesParts, started: StartedTemplates) {
     this.#parts = parts;
+    this.#started = started;
     const follow = async (): Promise<void> => (this.#applied ? this.#turns.run(() => this.#apply()) : undefined);
     parts.config.onChange(follow);
     parts.catalogue.onChange(follow);
     parts.projects.onMinimumTier(follow);
+    parts.secrets.gateAuthority.onRotate(follow);
+    started.onChange = follow;
   }
 
   fill(): Promise<void> {
@@ -53,7 +62,9 @@ export class Pools {
 
   async status(caller: Caller): Promise<WorkerStatus['pools']> {
     const { pools } = await this.#parts.worker.status();
-    return pools.filter(({ project = caller.project }) => project === caller.project || isOperator(caller));
+    return [...pools, ...this.#coming].filter(
+      ({ project = caller.project }) => project === caller.project || isOperator(caller),
+    );
   }
 
   /** A size of 0 removes it. Those of the config are kept besides. */
@@ -119,7 +130,7 @@ export class Pools {
 
   /** A pool waits, empty, for as long as its template or its policy is not there. */
   async #apply(): Promise<void> {
-    const { catalogue, config, projects, store, worker } = this.#parts;
+    const { catalogue, store, worker } = this.#parts;
     for (const wish of this.#stored.filter(
       ({ project, template, size }) => size === 0 || !catalogue.find(project, template),
     )) {
@@ -129,29 +140,39 @@ export class Pools {
         .execute();
       this.#stored = this.#stored.filter((other) => other !== wish);
     }
-    const specs = this.#wishes().flatMap((wish): PoolSpec[] => {
-      const found = this.#find(wish);
-      const policy = config.current.policies.find(({ name }) => name === wish.policy);
-      if (!found || !policy || found.version.cold) return [];
-      const { environment } = found.version;
-      if (decide(policy, { type: 'use-image', origins: environment.origins }).verdict !== 'allow') return [];
-      const template = nameOf(found.template) + (wish.tag === DEFAULT_TAG ? '' : `:${wish.tag}`);
-      const project = found.template.builtIn ? undefined : wish.project;
-      if (project && !meetsMinimumTier(policy, { project: projects.get(project) })) return [];
-      return [
-        {
-          project,
-          template,
-          policy,
-          image: environment.image,
-          limits: limitsFor(policy, environment),
-          size: wish.size,
-        },
-      ];
-    });
-    specs.push(...this.#passing);
+    const wanted = (await Promise.all(this.#wishes().map((wish) => this.#specOf(wish)))).flatMap((one) => one ?? []);
+    const specs = [...wanted.flatMap(({ spec, isComing }) => (isComing ? [] : spec)), ...this.#passing];
+    this.#coming = wanted.flatMap(({ spec: { project, template, policy, size }, isComing }) =>
+      isComing ? { project, template, policy: policy.name, size, ready: 0 } : [],
+    );
+    this.#started.pooled = new Set(specs.flatMap(({ memory }) => memory ?? []));
     if (isDeepStrictEqual(specs, this.#applied)) return;
     this.#applied = specs;
     await worker.setPools(specs);
+  }
+
+  /** Its slots start as a create that asks for nothing more would. If that is refused its memory, they serve files only. */
+  async #specOf(wish: Wish): Promise<{ spec: PoolSpec; isComing: boolean } | undefined> {
+    const found = this.#find(wish);
+    const policy = this.#parts.config.current.policies.find(({ name }) => name === wish.policy);
+    if (!found || !policy || found.version.cold) return undefined;
+    const { environment, memory: own } = found.version;
+    if (decide(policy, { type: 'use-image', origins: environment.origins }).verdict !== 'allow') return undefined;
+    const project = found.template.builtIn ? undefined : wish.project;
+    if (project && !meetsMinimumTier(policy, { project: this.#parts.projects.get(project) })) return undefined;
+    const setting = { policy, limits: limitsFor(policy, environment), volumes: [] };
+    const startsAhead = wish.size > 0 && canStartAhead(found, setting, {});
+    const started = startsAhead ? await this.#started.peek({ ...found, ...setting }) : undefined;
+    const start = startOf(found, started === 'coming' ? undefined : started);
+    const spec = {
+      project,
+      template: nameOf(found.template) + (wish.tag === DEFAULT_TAG ? '' : `:${wish.tag}`),
+      policy,
+      image: start.environment.image,
+      memory: (own && !misfitOf(own, setting) ? own : start.memory)?.id,
+      limits: setting.limits,
+      size: wish.size,
+    };
+    return { spec, isComing: started === 'coming' };
   }
 }

@@ -1,5 +1,6 @@
 import { type AuditEvent, clip, type EventType } from '../audit/event.ts';
 import type { Operation, ProcessSelector, Requests } from '../channel/protocol.ts';
+import type { StockadeError } from '../core/errors.ts';
 import { sha256 } from '../core/ids.ts';
 import type { Ending } from '../worker/seam.ts';
 import { describeEnding, type SandboxRecord } from './sandbox.ts';
@@ -26,6 +27,10 @@ export function endEvent(
     reason: ending.reason,
     policy: sandbox.policy.name,
   });
+}
+
+export function notStoredEvent(sandbox: Identity, outcome: string, { code, message }: StockadeError): AuditEvent {
+  return eventOf(sandbox, 'memory.refuse', undefined, `${outcome}, as its memory was not stored: ${message}`, { code });
 }
 
 /** How a call to the guest is recorded. With `repeatable`, a flood of it is counted past the first few. */

@@ -14,6 +14,12 @@ export interface Pause {
   /** `lost` is for one whose processes ended while it ran. It and an `idle` one keep their deadlines. */
   cause: 'request' | 'timeout' | 'idle' | 'lost';
   memory: 'kept' | 'dropped' | 'lost';
+  /** The id of its memory, once that is on disk and it has no slot. */
+  stored?: string;
+  /** Why memory that should have gone to disk is still in RAM. */
+  notStored?: string;
+  /** Completes "Its processes were lost because …". */
+  lostBecause?: string;
 }
 
 export interface Lifecycle {
@@ -38,8 +44,12 @@ export interface SandboxRecord {
   env: Record<string, string>;
   volumes: NamedMount[];
   shown?: Shown;
-  /** Unset while it has no processes. */
+  /** Unset while it has no processes, or they are on disk. */
   slot?: string;
+  /** The epoch in which its processes began, if they have been to disk since. */
+  firstEpoch?: number;
+  /** Its processes did not begin with a boot, but carry on from a snapshot, a fork or a started template. */
+  carriesOn?: true;
   /** Set once it has been, or is to be, paused. */
   disk?: string;
   paused?: Pause;
@@ -82,6 +92,21 @@ export function termsOf(record: Draft): Omit<SandboxSpec, 'deadlineMs' | 'paused
   };
 }
 
+export function hasProcesses({ slot, paused }: SandboxRecord): boolean {
+  return (slot ?? paused?.stored) !== undefined;
+}
+
+/** It changes only when its processes are replaced. */
+export function firstEpochOf({ epoch, firstEpoch = epoch }: SandboxRecord): number {
+  return firstEpoch;
+}
+
+/** Unset unless it is paused with its memory. */
+export function memoryPlaceOf({ paused }: SandboxRecord): 'ram' | 'disk' | undefined {
+  if (paused?.memory !== 'kept') return undefined;
+  return paused.stored ? 'disk' : 'ram';
+}
+
 export function hasDeadline({ paused }: SandboxRecord): boolean {
   return !paused || paused.cause === 'idle' || paused.cause === 'lost';
 }
@@ -108,10 +133,16 @@ export function defaultUserOf({ environment, policy }: SandboxRecord): string {
   return (policy.filesystem.sudo && environment.user) || GUEST_USER.name;
 }
 
+/** Its disk, and the memory of its pause. */
+export function ownStoredOf({ disk, paused }: Draft): string[] {
+  return [disk, paused?.stored].filter((id) => id !== undefined);
+}
+
 /** All that it needs kept in storage. */
-export function storedFor({ environment, disk, volumes, shown }: Draft): string[] {
+export function storedFor(draft: Draft): string[] {
+  const { environment, volumes, shown } = draft;
   const mounted = volumes.flatMap(({ volume }) => ('stored' in volume ? volume.stored : []));
-  return [...partsOf(environment.image), ...(disk ? [disk] : []), ...mounted, ...Object.values(shown ?? {})];
+  return [...partsOf(environment.image), ...ownStoredOf(draft), ...mounted, ...Object.values(shown ?? {})];
 }
 
 export const ABANDONED: Ending = { reason: 'killed', detail: 'the client that held it went away' };

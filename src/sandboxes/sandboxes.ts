@@ -20,6 +20,7 @@ import { type Ending, type SandboxRef, type Started, TIMED_OUT, type Worker } fr
 import { Admission } from './admission.ts';
 import { asConfigured, Changes } from './changes.ts';
 import type { WantedMount } from './create-request.ts';
+import { mountsOf } from './memory.ts';
 import { describeNetwork } from './network-request.ts';
 import { Quotas } from './quotas.ts';
 import {
@@ -54,6 +55,8 @@ export interface Boot {
   timeoutMs: number;
   signal: AbortSignal;
   fromDisk?: boolean;
+  /** The stored memory from which it carries on. */
+  memory?: string;
 }
 
 /** How long after a sandbox's end its worker may still send records of it. */
@@ -67,7 +70,7 @@ const LOST: Ending = { reason: 'lost', detail: 'it was lost while the server was
 
 /** The sandboxes that exist, from their launch to their end. Each step is recorded before it is taken, and stored before it is acknowledged. */
 export class Sandboxes {
-  /** A sandbox counts for as long as it has processes, frozen ones too. */
+  /** A sandbox counts for as long as it has a slot, frozen or not. */
   readonly quotas = new Quotas();
   readonly rows: SandboxRows;
   /** Throws unless the policy lets the project mount these. */
@@ -86,6 +89,7 @@ export class Sandboxes {
   readonly #starting = new Set<Draft>();
   readonly #halting = new Set<Draft>();
   readonly #launches = new Set<Promise<Sandbox>>();
+  readonly #expected = new Map<string, Promise<unknown>>();
   readonly #counted = new WeakSet<Sandbox>();
 
   constructor(parts: SandboxesParts) {
@@ -147,7 +151,19 @@ export class Sandboxes {
   launch(draft: Draft, actor: string | undefined, boot: Boot, details: object): Promise<Sandbox> {
     const launching = this.#launch(draft, actor, boot, details);
     this.#launches.add(launching);
+    if (boot.memory) this.expect(draft.id, launching);
     return launching.finally(() => this.#launches.delete(launching));
+  }
+
+  /** Processes that carry on use their gate before their epoch is the sandbox's. `arrival` waits until `switched` settles. */
+  expect(id: string, switched: Promise<unknown>): void {
+    const forget = (): boolean => this.#expected.get(id) === over && this.#expected.delete(id);
+    const over: Promise<unknown> = switched.then(forget, forget);
+    this.#expected.set(id, over);
+  }
+
+  arrival({ id, epoch }: SandboxRef): Promise<unknown> | undefined {
+    return epoch > (this.#live.get(id)?.record.epoch ?? 0) ? this.#expected.get(id) : undefined;
   }
 
   /** Resolves when every launch has either been stored or undone. */
@@ -173,12 +189,14 @@ export class Sandboxes {
       const details = {
         ...{ template, version, limits, metadata, lifecycle, purpose },
         image: environment.image,
+        tier: policy.tier,
+        memory: boot.memory !== undefined,
         timeoutMs: boot.timeoutMs,
         envNames: Object.keys(draft.env),
         network: describeNetwork(draft.network),
         tokens: draft.tokens,
         session: draft.session?.id,
-        volumes: draft.volumes.map(({ name, path, readOnly }) => ({ name, path, readOnly })),
+        volumes: mountsOf(draft),
         ...more,
       };
       const what = purpose ? `for ${purpose}` : `from ${alias ?? template}`;
@@ -203,7 +221,7 @@ export class Sandboxes {
   }
 
   /** Starts the processes of one epoch, when the host has room. The caller stops them if it then fails. */
-  async boot(draft: Draft, { timeoutMs, signal, fromDisk }: Boot): Promise<Started> {
+  async boot(draft: Draft, { timeoutMs, signal, fromDisk, memory }: Boot): Promise<Started> {
     const { id, project, template, environment, policy } = draft;
     this.#admit(draft);
     enforce(policy, { type: 'use-image', origins: environment.origins });
@@ -212,6 +230,7 @@ export class Sandboxes {
       ...termsOf(draft),
       timeoutMs,
       fromDisk,
+      memory,
       env: { ...environment.env, ...e2bVariables, ...(draft.session && sessionVariables(draft.session)), ...draft.env },
     };
     return this.#admission.run(project, () => this.#parts.worker.start(request), signal);
@@ -236,7 +255,7 @@ export class Sandboxes {
     );
   }
 
-  /** For one that is about to boot from its files. */
+  /** For a paused one that is about to get a slot. */
   takeQuota(sandbox: Sandbox): void {
     this.quotas.take(this.#parts.projects.get(sandbox.record.project), sandbox.record.limits);
     this.#counted.add(sandbox);
@@ -338,7 +357,7 @@ export class Sandboxes {
     if (sandbox?.record.epoch !== epoch) return;
     const failed = (error: unknown): void => this.#parts.log(`the end of ${id} was not stored`, error);
     const { disk, held } = sandbox.record;
-    if (disk && !held && ['lost', 'host-memory'].includes(ending.reason)) {
+    if (disk && !held && ['lost', 'memory', 'host-memory'].includes(ending.reason)) {
       return this.#turns.run(sandbox, () => this.#keepFiles(sandbox, epoch, ending)).catch(failed);
     }
     this.#parts.audit.note(endEvent(sandbox.record, ending));
@@ -346,13 +365,15 @@ export class Sandboxes {
   }
 
   /** It has lost its processes, and not its disk. */
-  async #keepFiles(sandbox: Sandbox, epoch: number, { detail }: Ending): Promise<void> {
+  async #keepFiles(sandbox: Sandbox, epoch: number, { reason, detail }: Ending): Promise<void> {
     const { record } = sandbox;
     if (sandbox.gone || !record.slot || record.epoch !== epoch) return;
     const cause = !record.paused || hasDeadline(record) ? 'lost' : record.paused.cause;
     const message = `The sandbox is paused with only its files, because ${detail}`;
-    this.#parts.audit.note(eventOf(record, 'sandbox.pause', undefined, message, { cause, memory: 'lost' }));
-    sandbox.change({ slot: undefined, paused: { atMs: record.paused?.atMs ?? Date.now(), cause, memory: 'lost' } });
+    this.#parts.audit.note(eventOf(record, 'sandbox.pause', undefined, message, { cause, memory: 'lost', reason }));
+    const atMs = record.paused?.atMs ?? Date.now();
+    const lostBecause = detail === LOST.detail ? undefined : detail;
+    sandbox.change({ slot: undefined, paused: { atMs, cause, memory: 'lost', lostBecause } });
     sandbox.interrupt(pausedError(record));
     this.releaseQuota(sandbox);
     await this.rows.update(record);

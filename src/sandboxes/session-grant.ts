@@ -1,5 +1,5 @@
 import { BROKER } from '../core/host-paths.ts';
-import { randomHex } from '../core/ids.ts';
+import { randomHex, sameSecret, sha256 } from '../core/ids.ts';
 
 export interface Budget {
   usd?: number;
@@ -19,10 +19,25 @@ export interface SessionTerms {
 export interface SessionGrant extends SessionTerms {
   /** It is good only on this sandbox's own channel. */
   token: string;
+  /** Of the tokens that processes have brought along in stored memory. On this channel they stand for `token`. */
+  formerHashes?: string[];
 }
 
-export function grantSession(terms: SessionTerms): SessionGrant {
-  return { ...terms, token: `stk_${randomHex(40)}` };
+const MAX_FORMER_TOKENS = 32;
+
+export function grantSession(terms: SessionTerms, formerHashes?: string[]): SessionGrant {
+  return { ...terms, token: `stk_${randomHex(40)}`, formerHashes };
+}
+
+export function acceptsToken({ token, formerHashes }: SessionGrant, given: string): boolean {
+  return sameSecret(given, token) || formerHashes?.includes(sha256(given)) === true;
+}
+
+/** Of the tokens that its processes may hold. The oldest is kept with the newest, since a start command has that one. */
+export function tokenHashesOf(grant: SessionGrant | undefined): string[] {
+  if (!grant) return [];
+  const hashes = [...new Set([...(grant.formerHashes ?? []), sha256(grant.token)])];
+  return hashes.toSpliced(1, Math.max(hashes.length - MAX_FORMER_TOKENS, 0));
 }
 
 /** The three values, and the same again under the names that the providers' clients read. */

@@ -1,36 +1,40 @@
 import { type Caller, requireRole } from '../access/caller.ts';
 import { checkName, checkTags, nameOf, parseReference } from '../catalogue/names.ts';
-import type { HeldLayer } from '../catalogue/storage.ts';
-import { DEFAULT_TAG, type Environment, type Found } from '../catalogue/template.ts';
+import { DEFAULT_TAG, type Found } from '../catalogue/template.ts';
 import { StockadeError } from '../core/errors.ts';
-import { MAX_LAYERS, partsOf } from '../core/image.ts';
+import { partsOf } from '../core/image.ts';
+import { Copies, type CopiesParts, type Copy } from './copies.ts';
 import type { CreateRequest } from './create-request.ts';
-import { type Creation, originOf } from './creation.ts';
-import type { LayerArchives } from './layer-archives.ts';
-import type { Lives } from './lives.ts';
+import { type Creation, newIdentity } from './creation.ts';
+import { mountsOf, WAYS_OUT, withWayOut } from './memory.ts';
+import type { Origins, Start } from './origins.ts';
 import type { Reboots } from './reboots.ts';
-import { hasDeadline, pausedError, requireThawed, type Sandbox, storedFor } from './sandbox.ts';
+import { hasDeadline, pausedError, requireThawed, type Sandbox } from './sandbox.ts';
 import { eventOf } from './sandbox-events.ts';
-import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
 
-export interface SnapshotsParts extends SandboxesParts {
-  sandboxes: Sandboxes;
+export interface SnapshotsParts extends CopiesParts {
   creation: Creation;
-  lives: Lives;
+  origins: Origins;
   reboots: Reboots;
-  layerArchives: LayerArchives;
 }
 
-export interface ForkRequest extends Pick<CreateRequest, 'timeoutMs' | 'defaultTimeoutMs'> {
+export interface ForkRequest extends Pick<CreateRequest, 'timeoutMs' | 'defaultTimeoutMs' | 'filesOnly'> {
   count: number;
 }
 
-/** Copies of a sandbox's files, taken while it runs on. A container's memory is not copied. */
+export interface Forks extends Pick<Copy, 'notKeptBecause'> {
+  copies: (Sandbox | StockadeError)[];
+  memoryKept: boolean;
+}
+
+/** What is made of a copy of a sandbox: snapshots and forks. And resets, which go back to one. */
 export class Snapshots {
   readonly #parts: SnapshotsParts;
+  readonly #copies: Copies;
 
   constructor(parts: SnapshotsParts) {
     this.#parts = parts;
+    this.#copies = new Copies(parts);
   }
 
   /** Newest first. */
@@ -45,8 +49,13 @@ export class Snapshots {
   }
 
   /** A name that is taken gets a new version. */
-  async create(caller: Caller, id: string, reference: string | undefined, signal: AbortSignal): Promise<Found> {
-    const { audit, catalogue, sandboxes } = this.#parts;
+  async create(
+    caller: Caller,
+    id: string,
+    { name: reference, filesOnly }: { name?: string; filesOnly?: boolean },
+    signal: AbortSignal,
+  ): Promise<Found & Pick<Copy, 'notKeptBecause'>> {
+    const { catalogue, sandboxes } = this.#parts;
     const sandbox = sandboxes.get(caller, id);
     const { record } = sandbox;
     // An admin may want the evidence. The key that drives it must not carry on in a copy.
@@ -54,24 +63,20 @@ export class Snapshots {
     const { name, tag = DEFAULT_TAG } = reference === undefined ? {} : parseReference(caller.project, reference);
     const tags = checkTags([tag]);
     if (name !== undefined && !catalogue.find(caller.project, name)) checkName(name);
-    await audit.record(
-      eventOf(record, 'snapshot.create', caller.id, `Taking a snapshot${name ? ` as ${name}` : ''}`, {
-        name,
-        tags,
-        memory: false,
-      }),
-    );
-    return this.#withCopy(sandbox, signal, async (environment) => {
-      const { policy, metadata, network, tokens, volumes, env } = record;
+    const message = `Taking a snapshot${name ? ` as ${name}` : ''}`;
+    const request = { actor: caller.id, message, details: { name, tags }, filesOnly, signal };
+    return this.#copies.with(sandbox, request, async ({ environment, memory, notKeptBecause }) => {
+      const { policy, metadata, network, tokens, env } = record;
       const snapshot = {
         ...{ metadata, network, tokens },
         sandbox: id,
         policy: policy.name,
+        tier: policy.tier,
         layer: environment.image.layers.at(-1) as string,
-        volumes: volumes.map(({ name, path, readOnly }) => ({ name, path, readOnly })),
+        volumes: mountsOf(record),
       };
-      const version = { environment: { ...environment, env: { ...environment.env, ...env } }, snapshot };
-      return catalogue.add(caller, name, version, tags);
+      const version = { environment: { ...environment, env: { ...environment.env, ...env } }, snapshot, memory };
+      return { ...(await catalogue.add(caller, name, version, tags)), notKeptBecause };
     });
   }
 
@@ -89,87 +94,61 @@ export class Snapshots {
   async fork(
     caller: Caller,
     id: string,
-    { count, ...timeouts }: ForkRequest,
+    { count, filesOnly, ...timeouts }: ForkRequest,
     signal: AbortSignal,
-  ): Promise<(Sandbox | StockadeError)[]> {
-    const { audit, creation, sandboxes } = this.#parts;
+  ): Promise<Forks> {
+    const { creation, sandboxes } = this.#parts;
     const sandbox = sandboxes.get(caller, id);
     const { record } = sandbox;
     requireThawed(record);
     if (!hasDeadline(record)) throw pausedError(record, 'conflict');
     const policy = creation.policyFor(caller, record.policy.name).name;
-    await audit.record(
-      eventOf(record, 'snapshot.create', caller.id, `Forking the sandbox into ${count}`, {
-        forks: count,
-        memory: false,
-      }),
-    );
-    return this.#withCopy(sandbox, signal, (environment) => {
+    // As each copy would be, but before the checkpoint.
+    if (record.volumes.length > 0) sandboxes.admitMounts({ ...record, ...newIdentity() });
+    const message = `Forking the sandbox into ${count}`;
+    const wish = { actor: caller.id, message, details: { forks: count }, filesOnly, fleeting: true, signal };
+    return this.#copies.with(sandbox, wish, async ({ environment, memory, notKeptBecause }) => {
+      requireThawed(record);
       const { template, alias, version, metadata, env, network, tokens, volumes, lifecycle } = record;
       const request = { ...timeouts, policy, metadata, env, network, tokens, volumes, lifecycle };
       const copy = (): Promise<Sandbox | StockadeError> =>
         creation
-          .createFrom(caller, { template, alias, version, environment }, request, signal, { forkOf: id })
+          .createFrom(caller, { template, alias, version, environment, memory }, request, signal, { forkOf: id })
+          .catch(withWayOut(WAYS_OUT.copy))
           .catch(StockadeError.from);
-      return Promise.all(Array.from({ length: count }, copy));
+      const copies = await Promise.all(Array.from({ length: count }, copy));
+      return { copies, memoryKept: memory !== undefined, notKeptBecause };
     });
   }
 
   /** Its files and processes are replaced. Its id, tokens, policy, variables, volumes and deadline stay. */
-  async reset(caller: Caller, id: string, reference: string, signal: AbortSignal): Promise<Sandbox> {
-    const { audit, catalogue, lives, reboots, sandboxes, storage } = this.#parts;
+  async reset(
+    caller: Caller,
+    id: string,
+    { snapshot, filesOnly = false }: { snapshot: string; filesOnly?: boolean },
+    signal: AbortSignal,
+  ): Promise<Sandbox> {
+    const { audit, catalogue, lives, origins, reboots, sandboxes, storage } = this.#parts;
     const sandbox = sandboxes.get(caller, id);
     const { record } = sandbox;
-    const { template, version } = await catalogue.ready(catalogue.resolve(caller.project, reference));
-    const origin = originOf({ template, version });
-    const release = storage.hold(partsOf(origin.environment.image));
-    try {
-      if (record.paused?.cause === 'idle') await lives.wake({ sandbox, actor: caller.id, signal });
+    const found = catalogue.resolve(caller.project, snapshot);
+    const message = `Resetting the sandbox to ${nameOf(found.template)}`;
+    const replace = async (start: Start): Promise<void> => {
+      await lives.wakeIfIdle({ sandbox, actor: caller.id, signal });
       await sandboxes.change(sandbox, async () => {
         requireThawed(record);
         if (record.paused) throw pausedError(record, 'conflict');
-        const details = { template: template.id, version: version.id, memory: false };
-        await audit.record(
-          eventOf(record, 'sandbox.reset', caller.id, `Resetting the sandbox to ${nameOf(template)}`, details),
-        );
-        await reboots.fromOrigin(sandbox, caller.id, origin, signal);
+        const details = { template: start.template, version: start.version, memory: start.memory !== undefined };
+        await audit.record(eventOf(record, 'sandbox.reset', caller.id, message, details));
+        await reboots.fromOrigin(sandbox, caller.id, start, signal);
       });
       await sandbox.reboot;
-      return sandbox;
-    } finally {
-      await release();
-    }
-  }
-
-  /** `use` gets an environment whose layers are held until it resolves. */
-  async #withCopy<T>(sandbox: Sandbox, signal: AbortSignal, use: (environment: Environment) => Promise<T>): Promise<T> {
-    const { layerArchives, sandboxes, storage } = this.#parts;
-    const { record } = sandbox;
-    const releases: HeldLayer['release'][] = [];
-    await storage.requireRoom(record.project, 0);
-    try {
-      // The copy begins in the sandbox's turn, and does not keep a freeze or a reload waiting.
-      const { current, capturing } = await sandboxes.change(sandbox, async () => {
-        const { slot, disk, environment } = record;
-        const source = slot ? { sandbox: sandbox.ref } : disk && { stored: disk };
-        releases.push(storage.hold(storedFor(record)));
-        return { current: environment, capturing: source ? storage.capture(source) : undefined };
-      });
-      const own = await capturing;
-      if (own) releases.push(own.release);
-      await storage.requireRoom(record.project, own?.bytes ?? 0);
-      const image = { ...current.image, layers: [...current.image.layers, ...(own ? [own.layer] : [])] };
-      const environment = { ...current, image, cpus: record.limits.cpus, memoryBytes: record.limits.memoryBytes };
-      if (environment.image.layers.length > MAX_LAYERS) {
-        const squashed = await layerArchives.squash(record.project, image, signal);
-        releases.push(squashed.release);
-        environment.image = squashed.image;
-      }
-      // A caller that has hung up will never learn of it.
-      signal.throwIfAborted();
-      return await use(environment);
-    } finally {
-      await Promise.all(releases.map((release) => release()));
-    }
+    };
+    const begin = (start: Start): Promise<void> => {
+      const release = storage.hold(partsOf(start.environment.image));
+      return replace(start).finally(release);
+    };
+    await origins.use(found, { ...record, filesOnly }, begin).catch(withWayOut(WAYS_OUT.reset));
+    return sandbox;
   }
 }

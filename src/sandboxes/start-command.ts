@@ -18,7 +18,7 @@ export interface StartOptions {
   onOutput?(bytes: Buffer): void;
 }
 
-/** Runs a template's start command, and waits for its ready command to pass. A container keeps no memory, so each boot does. */
+/** Runs a template's start command, and waits for its ready command to pass. Each boot does. */
 export class StartCommands {
   readonly #commands: Commands;
 

@@ -8,13 +8,14 @@ import type { Image, Shown, VolumeMount } from '../core/image.ts';
 import { GiB } from '../core/units.ts';
 import { enforce } from '../policy/decide.ts';
 import type { CallerNetwork } from '../policy/network.ts';
-import { DEFAULT_POLICY, NO_GRANTS, type Policy } from '../policy/policy.ts';
+import { DEFAULT_POLICY, type Limits, NO_GRANTS, type Policy } from '../policy/policy.ts';
 import type { CommandEnd, Commands } from './commands.ts';
 import { newIdentity } from './creation.ts';
 import type { Guests, Visit } from './guests.ts';
 import { requireNetwork } from './network-request.ts';
 import { type Draft, KILL_ON_TIMEOUT, type Sandbox } from './sandbox.ts';
 import { ERRAND_POLICY, type Sandboxes, type SandboxesParts } from './sandboxes.ts';
+import { grantSession } from './session-grant.ts';
 
 export interface WorkbenchRequest {
   project: string;
@@ -24,6 +25,10 @@ export interface WorkbenchRequest {
   image: Image;
   /** Unset: root, no network, and no share of the project's quota. Whoever opens many of those must bound them. */
   policy?: Policy;
+  /** Lower than the policy's, which apply otherwise. */
+  limits?: Limits;
+  /** It is a session by itself, as a caller's sandbox would be. */
+  isSession?: boolean;
   network?: CallerNetwork;
   env?: Record<string, string>;
   /** The pulled images in it, which the policy must allow. */
@@ -104,10 +109,12 @@ export class Workbenches {
     const { project, actor, purpose, image, network = {}, env = {}, origins = [], volumes = [], signal } = request;
     if (request.policy) requireMinimumTier(request.policy, { key: actor });
     const given = request.policy ?? ERRAND;
-    const limits = { ...given.limits, diskBytes: request.diskBytes ?? given.limits.diskBytes };
+    const limits = request.limits ?? { ...given.limits, diskBytes: request.diskBytes ?? given.limits.diskBytes };
     const policy = request.policy ?? { ...ERRAND, limits };
+    const identity = newIdentity();
     const draft: Draft = {
-      ...newIdentity(),
+      ...identity,
+      session: request.isSession ? grantSession({ id: identity.id }) : undefined,
       ...{ project, purpose, policy, limits, network, env },
       ...{ template: '', version: '', metadata: {}, tokens: {}, lifecycle: KILL_ON_TIMEOUT, held: true },
       environment: { image, env: {}, origins },

@@ -5,6 +5,7 @@ import type { SessionRequest } from '../core/session-shapes.ts';
 import { isAtLeast } from '../core/tiers.ts';
 import { enforce } from '../policy/decide.ts';
 import { grantsBroker, type Policy } from '../policy/policy.ts';
+import { mountsOf } from '../sandboxes/memory.ts';
 import { defaultUserOf, type Sandbox } from '../sandboxes/sandbox.ts';
 import { newKey } from '../secrets/cipher.ts';
 import { sandboxTerms } from './sandbox-terms.ts';
@@ -74,11 +75,12 @@ export async function firstSandbox(
     {
       ...sandboxTerms({ ...request, id, env, metadata }),
       ...{ template: name, policy: policy.name, network: request.network, volumes: request.volumes },
+      filesOnly: request.filesOnly,
       disk: { id: storage.newId(), isNew: true },
     },
     signal,
   );
-  const { project, template, alias, version, environment, limits, network, tokens, volumes, disk } = sandbox.record;
+  const { project, template, alias, version, environment, limits, network, tokens, disk } = sandbox.record;
   const { workdir, tty, stdin, restartOnFailure, timeoutMs, cpus, memoryBytes, budget } = request;
   const record: SessionRecord = {
     ...{ id, project, template, alias, version, environment, limits, metadata, disk, maxRestarts },
@@ -87,7 +89,7 @@ export async function firstSandbox(
     policy: policy.name,
     tier: policy.tier,
     filesystem: policy.filesystem,
-    volumes: volumes.map(({ name, path, readOnly }) => ({ name, path, readOnly })),
+    volumes: mountsOf(sandbox.record),
     user: request.user ?? defaultUserOf(sandbox.record),
     workdir: workdir ?? environment.workdir,
     secrets: { command, resume, env, network, tokens, providerKeys, logKey: newKey() },

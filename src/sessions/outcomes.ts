@@ -3,7 +3,7 @@ import { ERROR_TABLE, type StockadeError } from '../core/errors.ts';
 import type { SessionEnding } from '../core/session-shapes.ts';
 import { formatDuration } from '../core/units.ts';
 import type { CommandEnd } from '../sandboxes/commands.ts';
-import type { Sandbox } from '../sandboxes/sandbox.ts';
+import { firstEpochOf, hasProcesses, type Sandbox } from '../sandboxes/sandbox.ts';
 import type { SessionRecord } from './session-record.ts';
 
 const { SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGINT, SIGKILL, SIGSEGV, SIGTERM } = constants.signals;
@@ -46,12 +46,15 @@ export function ofExit(record: SessionRecord, end: CommandEnd): SessionEnding {
 }
 
 /** Undefined while it still has the processes that it started with. */
-export function ofLoss({ gone, record: { slot, epoch, paused } }: Sandbox): SessionEnding | undefined {
-  if (!gone && slot && epoch === 1) return undefined;
+export function ofLoss({ gone, record }: Sandbox): SessionEnding | undefined {
+  const { paused } = record;
+  const wasReset = firstEpochOf(record) > 1;
+  if (!gone && hasProcesses(record) && !wasReset) return undefined;
   // Whoever paused it did not want it to run.
   if (paused?.cause === 'request') return stopped('Its sandbox was paused, and has no processes any more');
   if (gone) return died(gone.message);
-  if (epoch > 1) return died('The sandbox was reset');
+  if (wasReset) return died('The sandbox was reset');
+  if (paused?.lostBecause) return died(`The sandbox lost its processes because ${paused.lostBecause}`);
   return died(
     paused?.cause === 'timeout' ? 'The sandbox reached the end of its lifetime' : 'The sandbox lost its processes',
   );

@@ -2,7 +2,7 @@ import { partsOf } from '../core/image.ts';
 import type { SessionBudget, SessionEnding, SessionRequest } from '../core/session-shapes.ts';
 import type { Tier } from '../core/tiers.ts';
 import type { WantedMount } from '../sandboxes/create-request.ts';
-import type { Origin } from '../sandboxes/creation.ts';
+import type { Origin } from '../sandboxes/origins.ts';
 import type { SandboxRecord } from '../sandboxes/sandbox.ts';
 
 /** What may hold a credential or a user's text. It is stored sealed. */

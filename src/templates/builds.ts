@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { type Caller, hasLapsed, requireRole } from '../access/caller.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
+import type { BuildCache } from '../catalogue/build-cache.ts';
 import { parseReference } from '../catalogue/names.ts';
 import { DEFAULT_TAG, type Environment, type Found } from '../catalogue/template.ts';
 import { StockadeError } from '../core/errors.ts';
@@ -9,7 +10,6 @@ import type { RegistryLogin } from '../core/registry-login.ts';
 import { formatDuration } from '../core/units.ts';
 import type { Plan } from '../dockerfile/plan.ts';
 import { Benches } from './benches.ts';
-import type { BuildCache } from './build-cache.ts';
 import { type BuildHistory, type BuildRecord, hasEnded, type Report } from './build-history.ts';
 import { BuildLog } from './build-log.ts';
 import { type BuildTerms, chooseBuildTerms, type PolicyWish } from './build-policy.ts';

@@ -1,5 +1,6 @@
 import type { Caller } from '../access/caller.ts';
 import type { Projects } from '../access/projects.ts';
+import type { BuildCache } from '../catalogue/build-cache.ts';
 import type { Catalogue } from '../catalogue/catalogue.ts';
 import type { Storage } from '../catalogue/storage.ts';
 import type { Environment } from '../catalogue/template.ts';
@@ -10,7 +11,6 @@ import type { LayerArchives } from '../sandboxes/layer-archives.ts';
 import type { StartCommands } from '../sandboxes/start-command.ts';
 import type { Workbenches } from '../sandboxes/workbenches.ts';
 import type { Benches } from './benches.ts';
-import type { BuildCache } from './build-cache.ts';
 import type { BuildLog } from './build-log.ts';
 import type { BuildTerms } from './build-policy.ts';
 import type { GateNotes } from './gate-notes.ts';

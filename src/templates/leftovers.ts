@@ -1,5 +1,5 @@
+import type { BuildCache } from '../catalogue/build-cache.ts';
 import { Semaphore } from '../core/semaphore.ts';
-import type { BuildCache } from './build-cache.ts';
 import type { BuildHistory } from './build-history.ts';
 import type { EngineParts } from './job.ts';
 

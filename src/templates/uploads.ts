@@ -1,12 +1,12 @@
 import { createReadStream, mkdirSync, readdirSync, renameSync } from 'node:fs';
 import { open, rm, statfs } from 'node:fs/promises';
+import { BuildCache, type CacheEntry } from '../catalogue/build-cache.ts';
 import type { Storage } from '../catalogue/storage.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import { errnoOf, StockadeError, tolerating } from '../core/errors.ts';
 import { randomHex, sha256 } from '../core/ids.ts';
 import { formatBytes, MiB } from '../core/units.ts';
 import type { Store } from '../store/store.ts';
-import { BuildCache, type CacheEntry } from './build-cache.ts';
 
 export interface UploadsParts {
   stateDir: string;

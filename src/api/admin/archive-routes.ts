@@ -15,7 +15,7 @@ export interface ArchiveServices {
 /** A backup holds up the removal of what is deleted, so a client that stops reading is cut off. */
 const STALLED_BACKUP_MS = 300_000;
 
-const archived = z.object({ id: z.string(), buildId: z.string(), bytes: z.int() });
+const archived = z.object({ id: z.string(), buildId: z.string(), bytes: z.int(), memoryDropped: z.boolean() });
 export type ArchivedJson = z.output<typeof archived>;
 export type BackupDone = BackupSummary;
 
@@ -23,12 +23,13 @@ export const ARCHIVE_ROUTES: Route[] = [
   route({
     method: 'post',
     path: '/cold-snapshots',
-    summary: 'Move a snapshot to cold storage. Using it brings it back',
+    summary: 'Move a snapshot to cold storage, which keeps its files only. Using it brings it back',
     body: z.strictObject({ snapshot: z.string().min(1).max(512) }),
     reply: archived,
     async handle({ services: { archive }, caller, body }) {
       const { template, version } = await archive.cold.archive(caller, body.snapshot);
-      return { id: template.id, buildId: version.id, bytes: archive.cold.bytesOf(version.id) };
+      const memoryDropped = version.lostMemory !== undefined;
+      return { id: template.id, buildId: version.id, bytes: archive.cold.bytesOf(version.id), memoryDropped };
     },
   }),
   route({

@@ -2,11 +2,13 @@ import type { ServerResponse } from 'node:http';
 import { z } from 'zod';
 import { jsonFrame } from '../../core/frames.ts';
 import { bodyChunks, hangUpSignal } from '../../core/request-body.ts';
+import { TIERS } from '../../core/tiers.ts';
 import { formatBytes } from '../../core/units.ts';
 import { cpus, MIN_MEMORY_BYTES } from '../../policy/schema.ts';
 import { environment, metadata, wantedMounts } from '../../sandboxes/create-request.ts';
 import { LOG_LEVELS, sandboxLogs } from '../../sandboxes/logs.ts';
-import { ABANDONED, defaultUserOf, hasDeadline, type Sandbox } from '../../sandboxes/sandbox.ts';
+import { mountsOf } from '../../sandboxes/memory.ts';
+import { ABANDONED, defaultUserOf, hasDeadline, memoryPlaceOf, type Sandbox } from '../../sandboxes/sandbox.ts';
 import type { Sandboxes } from '../../sandboxes/sandboxes.ts';
 import { userName } from '../envd/envd.ts';
 import { guestPath } from '../envd/filesystem-service.ts';
@@ -20,9 +22,17 @@ export const sandboxSchema = z.object({
   id: z.string(),
   template: z.string(),
   policy: z.string(),
+  tier: z.enum(TIERS),
   state: z.enum(['running', 'paused', 'frozen']),
   paused: z
-    .object({ at: time, cause: z.enum(['request', 'timeout', 'idle', 'lost']), memoryKept: z.boolean() })
+    .object({
+      at: time,
+      cause: z.enum(['request', 'timeout', 'idle', 'lost']),
+      memoryKept: z.boolean(),
+      memoryIn: z.enum(['ram', 'disk']).optional(),
+      notStoredBecause: z.string().optional(),
+      lostBecause: z.string().optional(),
+    })
     .optional(),
   volumes: z.array(z.object({ name: z.string(), path: z.string(), readOnly: z.boolean() })),
   user: z.string(),
@@ -41,14 +51,22 @@ export const sandboxSchema = z.object({
 });
 
 export function sandboxJson({ record, deadlineMs, frozen }: Sandbox): z.infer<typeof sandboxSchema> {
-  const { id, template, alias, policy, limits, startedAtMs, paused, volumes, environment } = record;
+  const { id, template, alias, policy, limits, startedAtMs, paused, environment } = record;
   return {
     id,
     template: alias ?? template,
     policy: policy.name,
+    tier: policy.tier,
     state: frozen !== undefined ? 'frozen' : paused ? 'paused' : 'running',
-    paused: paused && { at: isoTime(paused.atMs), cause: paused.cause, memoryKept: paused.memory === 'kept' },
-    volumes: volumes.map(({ name, path, readOnly }) => ({ name, path, readOnly })),
+    paused: paused && {
+      at: isoTime(paused.atMs),
+      cause: paused.cause,
+      memoryKept: paused.memory === 'kept',
+      memoryIn: memoryPlaceOf(record),
+      notStoredBecause: paused.notStored,
+      lostBecause: paused.lostBecause,
+    },
+    volumes: mountsOf(record),
     user: defaultUserOf(record),
     workdir: environment.workdir,
     frozenBecause: frozen,
@@ -71,6 +89,7 @@ export const sandboxFields = {
   env: environment.default({}),
   metadata: metadata.default({}),
   volumes: wantedMounts.optional(),
+  filesOnly: z.boolean().optional(),
   network: z.strictObject({ allowOut: z.array(z.string().max(300)).max(1000).optional() }).default({}),
 };
 

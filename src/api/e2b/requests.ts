@@ -2,10 +2,17 @@ import { z } from 'zod';
 import { StockadeError } from '../../core/errors.ts';
 import { CAPTURE } from '../../core/host-paths.ts';
 import type { CallerNetwork } from '../../policy/network.ts';
-import { type CreateRequest, environment, metadata, wantedMounts } from '../../sandboxes/create-request.ts';
+import {
+  type CreateRequest,
+  environment,
+  MEMORY_KEYS,
+  metadata,
+  wantedMounts,
+} from '../../sandboxes/create-request.ts';
 import { destinations } from '../../sandboxes/network-request.ts';
 
 export const POLICY_METADATA_KEY = 'stockade.policy';
+const OWN_KEYS: string[] = [POLICY_METADATA_KEY, ...Object.values(MEMORY_KEYS)];
 
 /** Whole seconds, up to ten years. The policy has the last word. */
 export const seconds = z.int().min(0).max(315_360_000);
@@ -136,8 +143,8 @@ export function toCreateRequest(body: z.infer<typeof newSandbox>, defaultTimeout
   }
   const onTimeout = !autoPause ? 'kill' : autoPauseMemory === false ? 'pause-files' : 'pause';
   for (const key of Object.keys(metadata ?? {})) {
-    if (/^stockade\./i.test(key) && key !== POLICY_METADATA_KEY)
-      refuseField(`metadata.${key}`, `Stockade's only key is "${POLICY_METADATA_KEY}"`);
+    if (/^stockade\./i.test(key) && !OWN_KEYS.includes(key))
+      refuseField(`metadata.${key}`, `Stockade's keys are ${OWN_KEYS.join(', ')}`);
   }
   return {
     template: templateID,

@@ -3,9 +3,11 @@ import { z } from 'zod';
 import { StockadeError } from '../../core/errors.ts';
 import { hangUpSignal } from '../../core/request-body.ts';
 import { LOG_LEVELS, type LogFilter, sandboxLogs } from '../../sandboxes/logs.ts';
+import { firstEpochOf } from '../../sandboxes/sandbox.ts';
 import { bodyOf, queryOf, type RestContext, type RestEnv, wholeParameter } from '../rest-context.ts';
 import type { Services } from '../services.ts';
 import { listQuery, matching, pageOf } from './listing.ts';
+import { sayMemoryKept, sayState } from './memory-headers.ts';
 import type { Documented } from './replies.ts';
 import * as reply from './replies.ts';
 import { networkUpdate, newSandbox, refuseExtras, seconds, toCreateRequest } from './requests.ts';
@@ -45,11 +47,13 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes, creation, lives, address 
     refuseExtras(extras);
     // Older SDKs send the default as if it had been asked for.
     const wanted = timeout ?? DEFAULT_TIMEOUT_SECONDS;
+    const before = firstEpochOf(sandboxes.get(c.var.caller, idOf(c)).record);
     const { sandbox, resumed } = await lives.connect(c.var.caller, idOf(c), {
       timeout: { ms: wanted * 1000, isDefault: wanted === DEFAULT_TIMEOUT_SECONDS },
       filesOnly: memory === false,
       signal: hangUpSignal(c.env.outgoing),
     });
+    if (resumed) sayMemoryKept(c, firstEpochOf(sandbox.record) === before);
     const body = reply.connection(sandbox, address.previewDomain(c.env.incoming));
     return c.json(body satisfies Documented<'/v2/sandboxes/{sandboxID}/connect', 'post', 200>, resumed ? 201 : 200);
   };
@@ -60,6 +64,7 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes, creation, lives, address 
     app.post(`${prefix}/sandboxes`, async (c) => {
       const request = toCreateRequest(await bodyOf(c, newSandbox), defaultSeconds * 1000);
       const sandbox = await creation.create(c.var.caller, request, hangUpSignal(c.env.outgoing));
+      if (sandbox.record.carriesOn) sayMemoryKept(c, true);
       return c.json(
         reply.connection(sandbox, address.previewDomain(c.env.incoming)) satisfies Documented<
           '/v2/sandboxes',
@@ -78,7 +83,7 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes, creation, lives, address 
   app.post('/sandboxes/:id/pause', async (c) => {
     const { memory, ...extras } = await bodyOf(c, pauseBody);
     refuseExtras(extras);
-    await lives.pause(c.var.caller, idOf(c), { memory: memory ?? true });
+    sayState(c, await lives.pause(c.var.caller, idOf(c), { memory: memory ?? true }));
     return c.body(null, 204);
   });
   app.post('/sandboxes/:id/timeout', async (c) => {
@@ -127,6 +132,7 @@ function addInspection(app: Hono<RestEnv>, { sandboxes, address, metrics, store,
   });
   app.get('/sandboxes/:id', (c) => {
     const sandbox = sandboxes.get(c.var.caller, idOf(c));
+    sayState(c, sandbox);
     return c.json(
       reply.detail(sandbox, address.previewDomain(c.env.incoming)) satisfies Documented<
         '/sandboxes/{sandboxID}',

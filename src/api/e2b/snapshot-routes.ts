@@ -7,13 +7,12 @@ import { hangUpSignal } from '../../core/request-body.ts';
 import { bodyOf, queryOf, type RestEnv } from '../rest-context.ts';
 import type { Services } from '../services.ts';
 import { listQuery, pageBy } from './listing.ts';
+import { sayMemoryKept } from './memory-headers.ts';
 import { connection, type Documented, type Schemas } from './replies.ts';
 import { seconds } from './requests.ts';
 
 export const MAX_FORKS = 100;
 const DEFAULT_FORK_TIMEOUT_MS = 300_000;
-/** E2B's replies have no field for it, and there it is always so. */
-const MEMORY_HEADER = 'Stockade-Memory-Kept';
 
 const snapshotBody = z.strictObject({ name: z.string().max(300).nullish() });
 const forkBody = z.strictObject({ count: z.int().min(1).max(MAX_FORKS).nullish(), timeout: seconds.nullish() });
@@ -39,10 +38,10 @@ export function addSnapshotRoutes(app: Hono<RestEnv>, { snapshots, catalogue, ad
     const found = await snapshots.create(
       c.var.caller,
       c.req.param('id'),
-      name || undefined,
+      { name: name || undefined },
       hangUpSignal(c.env.outgoing),
     );
-    c.header(MEMORY_HEADER, 'false');
+    sayMemoryKept(c, found.version.memory !== undefined);
     return c.json(snapshotInfo(found) satisfies Documented<'/sandboxes/{sandboxID}/snapshots', 'post', 201>, 201);
   });
   app.get('/snapshots', (c) => {
@@ -68,13 +67,18 @@ export function addSnapshotRoutes(app: Hono<RestEnv>, { snapshots, catalogue, ad
       timeoutMs: timeout == null ? undefined : timeout * 1000,
       defaultTimeoutMs: DEFAULT_FORK_TIMEOUT_MS,
     };
-    const copies = await snapshots.fork(c.var.caller, c.req.param('id'), request, hangUpSignal(c.env.outgoing));
+    const { copies, memoryKept } = await snapshots.fork(
+      c.var.caller,
+      c.req.param('id'),
+      request,
+      hangUpSignal(c.env.outgoing),
+    );
     const body = copies.map((copy) =>
       copy instanceof StockadeError
         ? { error: { code: ERROR_TABLE[copy.code].http, message: copy.message } }
         : { sandbox: connection(copy, address.previewDomain(c.env.incoming)) },
     );
-    c.header(MEMORY_HEADER, 'false');
+    sayMemoryKept(c, memoryKept);
     return c.json(body satisfies Documented<'/sandboxes/{sandboxID}/fork', 'post', 201>, 201);
   });
 }

@@ -32,7 +32,8 @@ export function addArchive(snapshots: Command): void {
     .action(async (snapshot: string, options: ServerOptions & { json?: boolean }) => {
       const client = await connect(options);
       const archived = await client.call<ArchivedJson>('POST', `${ADMIN}/cold-snapshots`, { json: { snapshot } });
+      const note = archived.memoryDropped ? '. Its memory was not kept: use it with --files-only' : '';
       if (options.json) printJson(archived);
-      else print(terminalText(`${snapshot} is in cold storage, where it takes ${formatBytes(archived.bytes)}`));
+      else print(terminalText(`${snapshot} is in cold storage, where it takes ${formatBytes(archived.bytes)}${note}`));
     });
 }

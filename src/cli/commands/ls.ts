@@ -9,12 +9,25 @@ interface Row {
   id: string;
   template: string;
   policy: string;
+  tier: string;
   state: string;
   startedAt: string;
   endAt: string | null;
-  paused?: { cause: string; memoryKept: boolean };
+  paused?: { cause: string; memoryIn?: 'ram' | 'disk'; notStoredBecause?: string; lostBecause?: string };
   limits: { cpus: number; memoryBytes: number };
   metadata: Record<string, string>;
+}
+
+function stateOf({ state, tier, paused }: Row): string {
+  if (state !== 'paused' || !paused) return state;
+  const { cause, memoryIn, notStoredBecause, lostBecause } = paused;
+  if (!memoryIn) return `paused (files${lostBecause ? `: ${lostBecause}` : ''})`;
+  const notes = [
+    cause === 'idle' && 'idle',
+    tier !== 'container' && (memoryIn === 'disk' ? 'disk' : 'RAM'),
+    notStoredBecause && 'not stored: see its logs',
+  ].filter(Boolean);
+  return notes.length > 0 ? `paused (${notes.join(', ')})` : state;
 }
 
 export function addLs(program: Command): void {
@@ -26,16 +39,10 @@ export function addLs(program: Command): void {
       const rows = await (await connect(options)).call<Row[]>('GET', `${ADMIN}/sandboxes`);
       printList(rows, options.json, 'No sandbox is running. Try: stockade run -it', {
         ID: (row) => row.id,
-        STATE: ({ state, paused }) =>
-          state !== 'paused'
-            ? state
-            : !paused?.memoryKept
-              ? 'paused (files)'
-              : paused.cause === 'idle'
-                ? 'paused (idle)'
-                : state,
+        STATE: stateOf,
         TEMPLATE: (row) => row.template,
         POLICY: (row) => row.policy,
+        TIER: (row) => row.tier,
         CPUS: (row) => String(row.limits.cpus),
         MEMORY: (row) => formatBytes(row.limits.memoryBytes),
         STARTED: (row) => shortTime(row.startedAt),

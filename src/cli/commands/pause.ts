@@ -11,17 +11,25 @@ interface Options extends ServerOptions {
   json?: boolean;
 }
 
+export interface Outcome {
+  memoryKept: boolean;
+  memoryIn?: 'ram' | 'disk';
+  notKeptBecause?: string;
+}
+
 /** The ids go to stdout, for scripts, and what became of the memory to stderr. */
 export function printOutcome(
   reply: unknown,
   ids: string[],
   { json }: { json?: boolean },
   did: string,
-  memoryKept: boolean,
+  { memoryKept, memoryIn, notKeptBecause }: Outcome,
 ): void {
+  const kept = `its memory and files${memoryIn === 'disk' ? ' on disk' : ''}`;
+  const notKept = `files only: memory was not kept${notKeptBecause ? `, because ${notKeptBecause}` : ''}`;
   if (json) printJson(reply);
   else for (const id of ids) print(id);
-  if (!json) say(`${did}, with ${memoryKept ? 'its memory and files' : 'files only: memory was not kept'}`);
+  if (!json) say(`${did}, with ${memoryKept ? kept : notKept}`);
 }
 
 export function addPause(program: Command): void {
@@ -29,14 +37,14 @@ export function addPause(program: Command): void {
     .command('pause')
     .description('stop a sandbox and keep it, with no deadline')
     .argument('<sandbox>', 'its id', parseSandboxId)
-    .option('--files-only', 'end its processes, so that it holds no memory')
+    .option('--files-only', 'end its processes, and keep no memory')
     .option('--json', 'as JSON')
     .action(async (id: string, { filesOnly, ...options }: Options) => {
       const client = await connect(options);
-      const reply = await client.call<{ paused?: { memoryKept: boolean } }>('POST', `${ADMIN}/sandboxes/${id}/pause`, {
+      const reply = await client.call<{ paused?: Outcome }>('POST', `${ADMIN}/sandboxes/${id}/pause`, {
         json: { filesOnly },
       });
-      printOutcome(reply, [id], options, 'paused', reply.paused?.memoryKept ?? !filesOnly);
+      printOutcome(reply, [id], options, 'paused', reply.paused ?? { memoryKept: !filesOnly });
     });
   program
     .command('resume')
@@ -48,7 +56,7 @@ export function addPause(program: Command): void {
     .action(async (id: string, { filesOnly, timeout, ...options }: Options) => {
       const client = await connect(options);
       const json = { filesOnly, timeoutMs: timeout };
-      const reply = await client.call<{ memoryKept: boolean }>('POST', `${ADMIN}/sandboxes/${id}/resume`, { json });
-      printOutcome(reply, [id], options, 'running', reply.memoryKept);
+      const reply = await client.call<Outcome>('POST', `${ADMIN}/sandboxes/${id}/resume`, { json });
+      printOutcome(reply, [id], options, 'running', reply);
     });
 }

@@ -16,6 +16,7 @@ export interface SandboxOptions extends CommandOptions, ServerOptions {
   image?: string;
   dockerfile?: string;
   volume?: Volume[];
+  filesOnly?: boolean;
 }
 
 interface Volume {
@@ -66,8 +67,17 @@ export function plannedCopies(
 }
 
 /** The options as the admin API takes them. */
-export function sandboxRequest({ policy, cpus, memory, env, allow, template, volume }: SandboxOptions) {
-  return { template, volumes: volume, policy, cpus, memoryBytes: memory, env, network: allow && { allowOut: allow } };
+export function sandboxRequest({ policy, cpus, memory, env, allow, template, volume, filesOnly }: SandboxOptions) {
+  return {
+    template,
+    volumes: volume,
+    policy,
+    cpus,
+    memoryBytes: memory,
+    env,
+    network: allow && { allowOut: allow },
+    filesOnly,
+  };
 }
 
 /** What `run` and `agent run` share. */
@@ -82,6 +92,7 @@ export function withSandboxOptions(command: Command): Command {
       ),
     )
     .option('--dockerfile <file>', 'build this Dockerfile, in its own directory, and start from that')
+    .option('--files-only', 'boot it, without the memory of its snapshot or template')
     .option('--volume <name:path[:ro]>', 'mount a volume; repeatable', collectVolume)
     .option(
       '--allow <destination>',

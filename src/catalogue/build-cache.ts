@@ -15,7 +15,7 @@ export interface CacheEntry {
 
 const MAX_PER_PROJECT = 10_000;
 
-/** What builds keep for later ones, of one kind. Nothing in it is shared between projects. */
+/** What making a template keeps for the next time, of one kind. Nothing in it is shared between projects. */
 export class BuildCache {
   readonly #store: Store;
   readonly #kind: string;
@@ -25,7 +25,11 @@ export class BuildCache {
   readonly #pins = new Set<{ id: string }>();
 
   /** `discard` deletes what entries stood for, once no crash can bring them back. */
-  constructor(store: Store, kind: 'step' | 'upload' | 'image', discard: (entries: CacheEntry[]) => Promise<void>) {
+  constructor(
+    store: Store,
+    kind: 'step' | 'upload' | 'image' | 'start',
+    discard: (entries: CacheEntry[]) => Promise<void>,
+  ) {
     this.#store = store;
     this.#kind = kind;
     this.#discard = discard;
