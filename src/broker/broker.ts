@@ -4,13 +4,13 @@ import type { Duplex } from 'node:stream';
 import type { AuditLog } from '../audit/audit-log.ts';
 import { clip } from '../audit/event.ts';
 import { StockadeError } from '../core/errors.ts';
-import { sameSecret } from '../core/ids.ts';
 import { sendError } from '../core/json-reply.ts';
 import type { Logger } from '../core/logger.ts';
 import { hangUpSignal } from '../core/request-body.ts';
 import { TokenBucket } from '../core/token-bucket.ts';
 import { KiB } from '../core/units.ts';
 import type { Sandbox } from '../sandboxes/sandbox.ts';
+import { acceptsToken } from '../sandboxes/session-grant.ts';
 import { BrokerCall, type BrokerRoute } from './broker-call.ts';
 
 /** Of one sandbox. Each request is at least one entry in the audit log. */
@@ -102,7 +102,7 @@ export class Broker {
 
 function requireToken({ request: { headers }, session }: BrokerCall): void {
   const given = [headers['x-api-key'], headers.authorization?.replace(/^Bearer /i, '')];
-  if (given.some((token) => typeof token === 'string' && sameSecret(token, session.token))) return;
+  if (given.some((token) => typeof token === 'string' && acceptsToken(session, token))) return;
   throw new StockadeError('unauthenticated', "The request does not have this sandbox's SESSION_TOKEN", {
     hint: 'Send it as a bearer token, or in X-API-Key.',
   });
