@@ -23,7 +23,7 @@ export function unusable(why: string, cause?: unknown): StockadeError {
 /** All that keeps memory from being restored in another setting, for a person to read. */
 export function misfits(made: Setting, wanted: Setting): string[] {
   // One tier's runtime and machine say nothing about another's.
-  if (made.shape.tier !== wanted.shape.tier) return differences({ tier: made.shape.tier }, { tier: wanted.shape.tier });
+  if (made.shape.tier !== wanted.shape.tier) return differences({ 'the tier': made.shape.tier }, { 'the tier': wanted.shape.tier });
   const isSame = (part: (setting: Setting) => unknown): boolean => isDeepStrictEqual(part(made), part(wanted));
   return [
     ...differences(factsOf(made), factsOf(wanted)),
@@ -37,12 +37,12 @@ export function misfits(made: Setting, wanted: Setting): string[] {
 function factsOf({ shape: { machine, readOnlyRoot, sudo }, fingerprint }: Setting): Record<string, string> {
   return {
     ...fingerprint,
-    'number of processors': String(machine?.cpus),
-    'memory limit': formatExactBytes(machine?.memoryBytes ?? 0),
-    'limit on processes': String(machine?.processes),
-    root: readOnlyRoot ? 'read-only' : 'writable',
-    'setting filesystem.sudo': String(sudo),
-    'setting host.emulateMicrovms': String(machine?.emulated),
+    'the number of processors': String(machine?.cpus),
+    'the memory limit': formatExactBytes(machine?.memoryBytes ?? 0),
+    'the limit on processes': String(machine?.processes),
+    'filesystem.root': readOnlyRoot ? 'read-only' : 'writable',
+    'filesystem.sudo': String(sudo),
+    'host.emulateMicrovms': String(machine?.emulated),
   };
 }
 
@@ -52,7 +52,7 @@ function differences(made: Record<string, string>, wanted: Record<string, string
     .filter(({ was, is }) => was !== is)
     .map(({ name, was, is }) =>
       Math.max(was.length, is.length) > MAX_SHOWN_LENGTH
-        ? `the ${name} is not what it was`
-        : `the ${name} was ${was}, and is now ${is}`,
+        ? `${name} changed`
+        : `${name} changed from ${was} to ${is}`,
     );
 }

@@ -1,4 +1,4 @@
-import { StockadeError } from '../core/errors.ts';
+import { StockadeError, tolerating } from '../core/errors.ts';
 import type { Logger } from '../core/logger.ts';
 import type { KernelTier } from '../core/tiers.ts';
 import { within } from '../core/time-limit.ts';
@@ -126,7 +126,8 @@ export class Saves {
     if (stopped.disk) await shelf.seals.break(stopped.disk);
     live.rouseUntil(Date.now() + ROUSED_MS);
     await live.whileAlive(within(RUNTIME_PATIENCE_MS, 'Letting it carry on', runtime.carryOn(live.id)));
-    cgroups.limit(live.id, runtime.hostLimits(live.record.limits));
+    // A guest that has grown into the headroom keeps it, which it can do only once.
+    tolerating(['EBUSY'], () => cgroups.limit(live.id, runtime.hostLimits(live.record.limits)));
     live.update({ stopped: undefined });
   }
 
