@@ -145,7 +145,7 @@ for n in itertools.count():
     await root.call('budget', budget);
     expect(refusal).toMatch(/no room: this needs .*host\.reserve\.disk/);
 
-    const inJailer = (...command) => run('nsenter', ['-mt', String(server.jailerPid), ...command, `${server.storeDir}/drafts`]);
+    const inJailer = (...command) => run('nsenter', ['--mount', '-t', String(server.jailerPid), ...command, `${server.storeDir}/drafts`]);
     await inJailer('mount', '-t', 'tmpfs', '-o', 'size=4m', 'tmpfs');
     onTestFinished(() => inJailer('umount'));
     await expect(sandbox.pause()).rejects.toThrow(/no room: .* is full/);

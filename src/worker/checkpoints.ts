@@ -41,7 +41,8 @@ export class Checkpoints {
       if (code !== 'already_exists') await jailer.call('remove', { id: memory });
       if (PLAIN_FAILURES.includes(code)) throw cause;
       holdings.find(sandbox);
-      throw new StockadeError('conflict', `Its memory cannot be stored: ${message}`, { cause });
+      // Not `conflict`, which E2B's SDKs take to mean that the sandbox is paused already.
+      throw new StockadeError('unsupported', `Its memory cannot be stored: ${message}`, { cause });
     }
   }
 

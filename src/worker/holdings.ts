@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { StockadeError, tolerating } from '../core/errors.ts';
 import type { Logger } from '../core/logger.ts';
 import { hasOwnKernel } from '../core/tiers.ts';
+import { within } from '../core/time-limit.ts';
 import { groupOf } from '../jailer/cgroup-layout.ts';
 import type { CgroupMeter } from '../jailer/cgroup-meter.ts';
 import type { JailerClient } from '../jailer/client.ts';
@@ -14,8 +14,8 @@ import type { Control, Ending, Life, Reading, SandboxRef, SandboxSpec, Terms } f
 import { slotLimits } from './shape.ts';
 import type { Slot } from './slot.ts';
 
-/** A guest that is slow to take the time holds up nothing. */
-const REVIVAL_WAIT_MS = 3000;
+/** What a guest is asked for its own good holds up nothing for long. */
+const FAVOUR_WAIT_MS = 3000;
 
 export interface Held {
   spec: SandboxSpec;
@@ -34,6 +34,7 @@ export interface HoldingsParts {
   log: Logger;
 }
 
+const briefly = (call: Promise<void>): Promise<void> => within(FAVOUR_WAIT_MS, 'It', call).catch(() => {});
 const keyOf = ({ id, epoch }: SandboxRef): string => `${id}.${epoch}`;
 export const isStill = ({ frozen, paused }: SandboxSpec): boolean => frozen || paused;
 /** Nothing passes the gate of a sandbox that is not running. */
@@ -89,15 +90,21 @@ export class Holdings {
   /** For a guest that may have stood still, or been settled for a checkpoint. It neither fails nor waits long. */
   async revive({ slot, spec }: Held): Promise<void> {
     if (!hasOwnKernel(slot.tier) || isStill(spec)) return;
-    const reviving = slot.revive({ restored: false }).catch(() => {});
-    await Promise.race([reviving, sleep(REVIVAL_WAIT_MS, undefined, { ref: false })]);
+    await briefly(slot.revive({ restored: false }));
+  }
+
+  /** Has a guest that runs hand over what it has written. Only a microVM holds any back: pages of files that it has mapped. */
+  async flush({ slot, spec }: Held): Promise<void> {
+    if (slot.tier === 'microvm' && !isStill(spec)) await briefly(slot.settle());
   }
 
   async setLife({ deadlineMs, pauseAtDeadline, paused, disk, ...ref }: SandboxRef & Life): Promise<void> {
     const held = this.find(ref);
     const wasPaused = held.spec.paused;
+    const flushing = paused && this.flush(held);
     held.spec = { ...held.spec, deadlineMs, pauseAtDeadline, paused, disk };
     if (paused !== wasPaused) held.gate.setTerms(gateTerms(held.spec));
+    await flushing;
     await this.apply(held);
     if (paused !== wasPaused && this.#held.has(keyOf(ref))) void this.report([held]);
     if (paused) await this.#parts.jailer.call('rest', { slot: held.slot.id });

@@ -180,8 +180,10 @@ export class LocalWorker implements Worker {
   }
 
   async capture({ source, layer }: { source: CaptureSource; layer: string }): Promise<{ bytes: number }> {
-    const named = 'sandbox' in source ? { slot: this.#holdings.find(source.sandbox).slot.id } : source;
-    return this.#jailer.call('capture', { source: named, layer });
+    if ('stored' in source) return this.#jailer.call('capture', { source, layer });
+    const held = this.#holdings.find(source.sandbox);
+    await this.#holdings.flush(held);
+    return this.#jailer.call('capture', { source: { slot: held.slot.id }, layer });
   }
 
   checkpoint(request: CheckpointRequest): Promise<Checkpointed> {

@@ -1,3 +1,4 @@
+import { StockadeError } from '../core/errors.ts';
 import type { Logger } from '../core/logger.ts';
 import { findRuntime, type TierProblem } from '../core/tier-runtimes.ts';
 import { hasOwnKernel, type Tier } from '../core/tiers.ts';
@@ -22,6 +23,8 @@ interface Shelf {
   runtime?: string;
   /** Why its tier cannot be had, as it was last logged. */
   problem?: string;
+  /** Why its last slot did not start, which is not logged twice running. */
+  failure?: string;
   /** One whose slots do not start waits ever longer, and keeps no other waiting. */
   retry?: { atMs: number; afterMs: number };
 }
@@ -173,10 +176,13 @@ export class Pool {
         this.#refillIn(RETRY_MS);
       };
       ready.push(booted);
+      shelf.failure = undefined;
       return 0;
     } catch (error) {
       if (slot) this.#host.discard(slot);
-      this.#log('a slot for the warm pool did not start', error);
+      const { message } = StockadeError.from(error);
+      if (message !== shelf.failure) this.#log('a slot for the warm pool did not start', error);
+      shelf.failure = message;
       return Math.min(2 * (shelf.retry?.afterMs ?? RETRY_MS / 2), MAX_RETRY_MS);
     }
   }
