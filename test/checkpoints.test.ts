@@ -50,7 +50,8 @@ function theMemory() {
 const memoryFiles = () => ['memories', 'drafts', 'seals'].flatMap((dir) => fs.readdirSync(`${server.storeDir}/${dir}`));
 
 /** Python that takes so many MiB, and then waits. */
-const holding = (mebibytes) => `exec python3 -c 'import time; x = b"x" * (${mebibytes} << 20); open("held", "w"); time.sleep(999)'`;
+const holding = (mebibytes) =>
+  `exec python3 -c 'import time; x = b"x" * (${mebibytes} << 20); open("held", "w"); time.sleep(999)'`;
 
 describe('a checkpoint', () => {
   // This refusal takes its time, and so is asked for before the other tests.
@@ -59,7 +60,10 @@ describe('a checkpoint', () => {
     const sandbox = await server.create();
     const stop = '(sleep 0.2; kill -STOP 1; touch /tmp/stopped) >/dev/null 2>&1 &';
     await output(sandbox, stop, { user: 'root' });
-    await until(() => guestPids(server).some((pid) => fs.existsSync(`/proc/${pid}/root/tmp/stopped`)), 'the agent to stop');
+    await until(
+      () => guestPids(server).some((pid) => fs.existsSync(`/proc/${pid}/root/tmp/stopped`)),
+      'the agent to stop',
+    );
     stalled = { sandbox, refusal: sandbox.pause().catch((error) => error) };
   });
 
@@ -128,7 +132,13 @@ for n in itertools.count():
     const { id: memory, manifest } = theMemory();
     const { emulated: _, ...limits } = manifest.shape.machine;
     const root = jailer();
-    const { slot } = await root.call('create', { shape: manifest.shape, limits, spare: false, disk: manifest.disk, memory });
+    const { slot } = await root.call('create', {
+      shape: manifest.shape,
+      limits,
+      spare: false,
+      disk: manifest.disk,
+      memory,
+    });
     fs.writeFileSync(`${shared}/go`, '');
     await until(() => fs.existsSync(`${shared}/done`), 'the write');
     await root.call('destroy', { slot });
@@ -145,7 +155,8 @@ for n in itertools.count():
     await root.call('budget', budget);
     expect(refusal).toMatch(/no room: this needs .*host\.reserve\.disk/);
 
-    const inJailer = (...command) => run('nsenter', ['--mount', '-t', String(server.jailerPid), ...command, `${server.storeDir}/drafts`]);
+    const inJailer = (...command) =>
+      run('nsenter', ['--mount', '-t', String(server.jailerPid), ...command, `${server.storeDir}/drafts`]);
     await inJailer('mount', '-t', 'tmpfs', '-o', 'size=4m', 'tmpfs');
     onTestFinished(() => inJailer('umount'));
     await expect(sandbox.pause()).rejects.toThrow(/no room: .* is full/);
@@ -212,6 +223,6 @@ describe('a sandbox that goes over its memory limit', () => {
 });
 
 test('nothing is left over', async () => {
-  await expect.poll(() => ({ ...leftovers(server), ...stored(server) }), { timeout: 50_000 }).toEqual({});
+  await expect.poll(() => ({ ...leftovers(server), ...stored(server) }), { timeout: 20_000 }).toEqual({});
   expect([...memoryFiles(), ...fs.readdirSync(`${server.storeDir}/epitaphs`)]).toEqual([]);
 });

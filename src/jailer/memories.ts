@@ -1,6 +1,6 @@
 import * as fs from 'node:fs';
 import { rm } from 'node:fs/promises';
-import { StockadeError, tolerating } from '../core/errors.ts';
+import { StockadeError } from '../core/errors.ts';
 import { readJsonFile, writeJsonFile } from '../core/json-file.ts';
 import { dropCache } from './disk-files.ffi.ts';
 import { fsync, withFile } from './disks.ts';
@@ -81,8 +81,9 @@ export class Memories {
   /** It loses its name first, so that a crash leaves none that is half there. */
   async remove(id: string): Promise<void> {
     await this.discard(id);
-    if (tolerating(['ENOENT'], () => fs.renameSync(`${this.#named}/${id}`, this.#draftOf(id)) ?? true))
-      await this.discard(id);
+    if (!this.#isNamed(id)) return;
+    fs.renameSync(`${this.#named}/${id}`, this.#draftOf(id));
+    await this.discard(id);
   }
 
   discard(id: string): Promise<void> {

@@ -23,7 +23,8 @@ export function unusable(why: string, cause?: unknown): StockadeError {
 /** All that keeps memory from being restored in another setting, for a person to read. */
 export function misfits(made: Setting, wanted: Setting): string[] {
   // One tier's runtime and machine say nothing about another's.
-  if (made.shape.tier !== wanted.shape.tier) return differences({ 'the tier': made.shape.tier }, { 'the tier': wanted.shape.tier });
+  if (made.shape.tier !== wanted.shape.tier)
+    return differences({ 'the tier': made.shape.tier }, { 'the tier': wanted.shape.tier });
   const isSame = (part: (setting: Setting) => unknown): boolean => isDeepStrictEqual(part(made), part(wanted));
   return [
     ...differences(factsOf(made), factsOf(wanted)),
@@ -51,8 +52,6 @@ function differences(made: Record<string, string>, wanted: Record<string, string
     .map((name) => ({ name, was: made[name] ?? 'unknown', is: wanted[name] ?? 'unknown' }))
     .filter(({ was, is }) => was !== is)
     .map(({ name, was, is }) =>
-      Math.max(was.length, is.length) > MAX_SHOWN_LENGTH
-        ? `${name} changed`
-        : `${name} changed from ${was} to ${is}`,
+      Math.max(was.length, is.length) > MAX_SHOWN_LENGTH ? `${name} changed` : `${name} changed from ${was} to ${is}`,
     );
 }

@@ -63,17 +63,24 @@ export class ReserveGuard {
   /**
    * At the limit itself the kernel would choose, by scores that a guest can lower for its own processes and so turn
    * against its neighbours. So the choice is made here first: the commands of the sandbox that holds the most.
-   * Where a guest has its own kernel, its commands cannot be told apart from outside, and it goes whole.
+   * Where a guest has its own kernel, its commands cannot be told apart from outside, and it goes whole. Warm slots
+   * and trials of those tiers, which may be large, go before anything else.
    */
   #guardMemory(budgetBytes: number): number {
     const { instance, slots, cgroups, meter, announce } = this.#parts;
     const usedBy = (slot?: string): number => meter.memory(groupOf(instance, slot)).usedBytes;
     const share = usedBy() / budgetBytes;
     if (share < SHED_AT) return share > 0.5 ? ALERT_INTERVAL_MS : CALM_INTERVAL_MS;
-    const expendable = slots.all().filter(({ record }) => record.expendable);
-    const [largest] = (expendable.length > 0 ? expendable : slots.all())
+    const ranked = slots
+      .all()
       .map(({ id, record }) => ({ slot: id, record, bytes: usedBy(id) }))
       .sort((a, b) => b.bytes - a.bytes);
+    let excessBytes = (share - SHED_AT) * budgetBytes;
+    for (const { slot, bytes } of ranked.filter(({ record }) => record.expendable)) {
+      slots.evict(slot, 'host-memory');
+      excessBytes -= bytes;
+    }
+    const largest = excessBytes >= 0 && ranked.find(({ record }) => !record.expendable);
     if (largest) {
       const { slot, record } = largest;
       // A frozen process may not die until it is thawed.

@@ -38,8 +38,8 @@ export class Seals {
     const seal = this.#read(disk);
     if (!seal || seal.brokenIn) return;
     const atMs = Math.min(seal.atMs, Date.now() - CLOCK_TICK_MS);
-    // Over the old text, which is shorter, so that a full disk is no obstacle.
-    await this.#write(disk, { ...seal, atMs, brokenIn: bootId() }, 'r+');
+    // Over the old text, which is shorter, which on most filesystems takes no room. No seal at all is as safe.
+    await this.#write(disk, { ...seal, atMs, brokenIn: bootId() }, 'r+').catch(() => this.remove(disk));
   }
 
   /**

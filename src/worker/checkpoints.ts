@@ -38,7 +38,7 @@ export class Checkpoints {
       return sizes;
     } catch (cause) {
       const { code, message } = StockadeError.from(cause);
-      if (code !== 'already_exists') await jailer.call('remove', { id: memory });
+      if (code !== 'already_exists') await jailer.call('remove', { id: memory }).catch(() => {});
       if (PLAIN_FAILURES.includes(code)) throw cause;
       holdings.find(sandbox);
       // Not `conflict`, which E2B's SDKs take to mean that the sandbox is paused already.
