@@ -38,11 +38,6 @@ export function bundledProcess(script: string, ...args: string[]): { args: strin
   };
 }
 
-export function agentProcess({ sudo }: SlotShape, ...args: string[]): object {
-  const user = sudo ? { uid: 0, gid: 0 } : { uid: GUEST_USER.uid, gid: GUEST_USER.gid };
-  return { ...bundledProcess('agent.cjs', ...args), user };
-}
-
 export function ociSpec({ shape, idBase, ...input }: SpecInput): object {
   // Without sudo even the agent is the ordinary user, so there is no root inside for anything to become.
   const capabilities = shape.sudo ? ROOT_CAPABILITIES.map((name) => `CAP_${name}`) : [];
@@ -52,7 +47,8 @@ export function ociSpec({ shape, idBase, ...input }: SpecInput): object {
     hostname: 'sandbox',
     root: { path: input.rootfs },
     process: {
-      ...agentProcess(shape),
+      ...bundledProcess('agent.cjs'),
+      user: shape.sudo ? { uid: 0, gid: 0 } : { uid: GUEST_USER.uid, gid: GUEST_USER.gid },
       noNewPrivileges: !shape.sudo,
       capabilities: { bounding: capabilities, permitted: capabilities, effective: capabilities },
     },

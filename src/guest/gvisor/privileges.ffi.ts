@@ -1,17 +1,40 @@
+import { writeFileSync } from 'node:fs';
 import { tolerating } from '../../core/errors.ts';
-import { GVISOR_AGENT_CAPABILITIES } from '../../core/gvisor-capabilities.ts';
+import { GUEST_USER } from '../../core/host-paths.ts';
 import { libcCall, setrlimit } from '../../core/libc.ffi.ts';
 import type { Marks } from '../platform.ts';
 
 const prctl = libcCall('prctl', 'int', 'int, long, long, long, long');
 const prlimit = libcCall('prlimit', 'int', 'int, int, void*, void*');
+const capset = libcCall('capset', 'int', 'void*, void*');
+const umount = libcCall('umount2', 'int', 'str, int');
 
-const PR_CAPBSET_DROP = 24;
+const PR = { SET_KEEPCAPS: 8, CAPBSET_DROP: 24 };
+const CAPABILITY_VERSION_3 = 0x2008_0522;
 const RLIMIT_RSS = 5;
+const MNT_DETACH = 2;
 
-/** The agent keeps them, but no program that it starts gets them, even as root. */
-export function withholdCapabilities(): void {
-  for (const number of Object.values(GVISOR_AGENT_CAPABILITIES)) prctl(PR_CAPBSET_DROP, number, 0, 0, 0);
+/** To capture traffic again after a restore, to look into any process, and to keep all these from commands. */
+const KEPT = { NET_ADMIN: 12, NET_RAW: 13, SYS_PTRACE: 19, SYS_RESOURCE: 24, SETPCAP: 8 };
+const SYS_ADMIN = 21;
+
+/** The host's limit on tasks would end the sentry, so the guest must meet one of its own first, that root cannot lift. */
+export function limitProcesses(count: number): void {
+  writeFileSync('/sys/fs/cgroup/pids/pids.max', String(count));
+  umount('/sys/fs/cgroup', MNT_DETACH);
+}
+
+/** No program that the agent starts gets its capabilities, even as root. */
+export function shedPrivileges({ staysRoot }: { staysRoot: boolean }): void {
+  if (!staysRoot) {
+    prctl(PR.SET_KEEPCAPS, 1, 0, 0, 0);
+    process.setgid?.(GUEST_USER.gid);
+    process.setuid?.(GUEST_USER.uid);
+    const kept = Object.values(KEPT).reduce((set, number) => set | (1 << number), 0);
+    capset(Uint32Array.of(CAPABILITY_VERSION_3, 0), Uint32Array.of(kept, kept, 0, 0, 0, 0));
+  }
+  // Last, since gVisor's capset drops NET_RAW when that is out of bounds.
+  for (const number of [...Object.values(KEPT), SYS_ADMIN]) prctl(PR.CAPBSET_DROP, number, 0, 0, 0);
 }
 
 /** gVisor lets nobody set RLIMIT_LOCKS, and has no /proc/PID/limits. It enforces RLIMIT_RSS no more than Linux does. */

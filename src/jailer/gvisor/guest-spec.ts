@@ -1,22 +1,24 @@
-import { GVISOR_AGENT_CAPABILITIES } from '../../core/gvisor-capabilities.ts';
 import { GUEST_BUNDLE } from '../../core/host-paths.ts';
-import { agentProcess, ROOT_CAPABILITIES, SEALED } from '../oci-spec.ts';
+import { bundledProcess, ROOT_CAPABILITIES, SEALED } from '../oci-spec.ts';
 import type { Launch } from '../runtime.ts';
 
 /** The same in every slot, since a checkpoint knows its mounts, descriptors and cgroups by this name. */
 export const CONTAINER_ID = 'sandbox';
 
+/** They count in the sentry's kernel only. The agent says what each is for, and passes none of them on. */
+const AGENT_CAPABILITIES = ['NET_ADMIN', 'NET_RAW', 'SYS_PTRACE', 'SYS_RESOURCE', 'SYS_ADMIN', 'SETPCAP'];
+
 /** What the sentry shows its guest. None of it guards the host: what is read-only is so in the host's own mounts. */
-export function guestSpec({ shape, stage, guestBundle }: Pick<Launch, 'shape' | 'stage' | 'guestBundle'>) {
+export function guestSpec({ shape, limits, stage, guestBundle }: Launch) {
   const rootfs = `${stage}/rootfs`;
-  const own = shape.sudo ? ROOT_CAPABILITIES : ['NET_BIND_SERVICE'];
-  const capabilities = [...own, ...Object.keys(GVISOR_AGENT_CAPABILITIES)].map((name) => `CAP_${name}`);
+  const capabilities = [...ROOT_CAPABILITIES, ...AGENT_CAPABILITIES].map((name) => `CAP_${name}`);
   return {
     ociVersion: '1.0.2',
     hostname: 'sandbox',
     root: { path: rootfs },
     process: {
-      ...agentProcess(shape, 'gvisor'),
+      ...bundledProcess('agent.cjs', 'gvisor', String(limits.processes), shape.sudo ? 'root' : 'user'),
+      user: { uid: 0, gid: 0 },
       capabilities: { bounding: capabilities, permitted: capabilities, effective: capabilities },
     },
     mounts: [

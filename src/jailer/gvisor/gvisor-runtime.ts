@@ -13,7 +13,6 @@ import { CONTAINER_ID } from './guest-spec.ts';
 import { membershipsOf } from './processes.ts';
 
 const CALL_TIMEOUT_MS = 60_000;
-const CPU_PERIOD_US = 100_000;
 
 /**
  * The guest's only link. With a prefix of 0 every address is on it. A checkpoint holds no addresses, and cannot be
@@ -60,22 +59,7 @@ export class GvisorRuntime implements KernelRuntime {
       await this.#call(slot, { method: 'Network.CreateLinksAndRoutes', arg: { LoopbackLinks: [LOOPBACK] }, signal });
       if (memory) await readCheckpoint(controlPath, memory, signal);
       else await this.#call(slot, { method: 'containerManager.StartRoot', arg: CONTAINER_ID, signal });
-      await this.limitGuest(slot, limits);
     });
-  }
-
-  /** The host's limit on tasks would end the sentry, so the guest meets one of its own first. The rest only informs it. */
-  limitGuest(slot: string, { cpus, memoryBytes, processes }: SlotLimits): Promise<void> {
-    const values = {
-      'pids.max': processes,
-      'memory.limit_in_bytes': memoryBytes,
-      'cpu.cfs_quota_us': Math.round(cpus * CPU_PERIOD_US),
-    };
-    const args = Object.entries(values).map(([name, value]) => ({
-      file: { controller: name.split('.')[0], path: `/${CONTAINER_ID}`, name },
-      value: String(value),
-    }));
-    return this.#call(slot, { method: 'Cgroups.WriteControlFiles', arg: { args } });
   }
 
   /** On the host, a guest's process is a stub with a thread for each processor that it uses. */

@@ -5,9 +5,17 @@ import { inNewNamespaces } from '../process.ffi.ts';
 
 /**
  * Without directfs the sentry can open no file at all, and holds no capability. Only the gofer can, and no guest code
- * runs there. Raw sockets are those of the sentry's own network, where the agent needs one to load its rules.
+ * runs there. Raw sockets are those of the sentry's own network, where the agent needs one to load its rules. With
+ * exclusive access the sentry would cache a size for each name of a file, and hard links would disagree.
  */
-export const RUNSC_FLAGS = ['--platform=systrap', '--network=none', '--overlay2=none', '--directfs=false', '--net-raw'];
+export const RUNSC_FLAGS = [
+  '--platform=systrap',
+  '--network=none',
+  '--overlay2=none',
+  '--directfs=false',
+  '--file-access=shared',
+  '--net-raw',
+];
 
 const JOIN_AND_RUN = 'while [ "$1" != -- ]; do echo 0 > "$1" || exit; shift; done; shift; exec "$@"';
 
