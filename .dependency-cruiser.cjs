@@ -3,7 +3,7 @@ const ROWS = [
   ['main', 'cli'],
   ['client'],
   ['api'],
-  ['retention'],
+  ['retention', 'review'],
   ['archive'],
   ['sessions'],
   ['templates', 'volumes', 'broker'],

@@ -8,10 +8,13 @@ const ADDONS = [
   'node_modules/better-sqlite3/build/Release/better_sqlite3.node',
 ];
 
-const copyAddons = {
-  name: 'copy-addons',
+/** `stockade review` reports on each promise of the manual. */
+const ASSETS = [...ADDONS, 'docs/guarantees.md'];
+
+const copyAssets = {
+  name: 'copy-assets',
   generateBundle() {
-    for (const path of ADDONS) this.emitFile({ type: 'asset', fileName: basename(path), source: readFileSync(path) });
+    for (const path of ASSETS) this.emitFile({ type: 'asset', fileName: basename(path), source: readFileSync(path) });
   },
 };
 
@@ -26,6 +29,8 @@ export default defineConfig([
   // `build --tools` runs this in a sandbox.
   { ...shared, input: 'src/guest/gather/main.ts', output: { file: 'dist/gather.cjs', format: 'cjs' } },
   { ...shared, input: 'src/jailer/microvm/monitor/main.ts', output: { file: 'dist/monitor.cjs', format: 'cjs' } },
+  // `review` runs this in a sandbox.
+  { ...shared, input: 'src/guest/probe/main.ts', output: { file: 'dist/probe.cjs', format: 'cjs' } },
   { ...shared, input: 'src/client/index.ts', output: { file: 'dist/client.mjs' } },
   {
     ...shared,
@@ -36,7 +41,7 @@ export default defineConfig([
       'schema-worker': 'src/broker/tools/schema-worker.ts',
     },
     output: { dir: 'dist', entryFileNames: '[name].mjs', chunkFileNames: '[name]-[hash].mjs' },
-    plugins: [copyAddons],
+    plugins: [copyAssets],
   },
   // Each file costs at start-up, so all that the CLI always loads goes into one. The entry stays out of it: it awaits the
   // command, and what that imports could not wait for it in turn.

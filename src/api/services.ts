@@ -8,6 +8,7 @@ import type { Catalogue } from '../catalogue/catalogue.ts';
 import type { Storage } from '../catalogue/storage.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import type { Logger } from '../core/logger.ts';
+import type { Reviews } from '../review/reviews.ts';
 import type { Commands } from '../sandboxes/commands.ts';
 import type { Creation } from '../sandboxes/creation.ts';
 import type { Guests } from '../sandboxes/guests.ts';
@@ -42,7 +43,7 @@ export type Services = CoreServices &
   VolumeServices &
   BuildServices &
   ArchiveServices &
-  StorageServices;
+  StorageServices & { reviews: Reviews };
 
 export type AgentServices = UsageServices &
   HistoryServices &

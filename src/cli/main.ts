@@ -23,6 +23,7 @@ import { addPolicy } from './commands/policy.ts';
 import { addPools } from './commands/pools.ts';
 import { addProjects } from './commands/projects.ts';
 import { addReload } from './commands/reload.ts';
+import { addReview } from './commands/review.ts';
 import { addRun } from './commands/run.ts';
 import { addSecrets } from './commands/secrets.ts';
 import { addServe } from './commands/serve.ts';
@@ -72,6 +73,7 @@ const commands = [
   addStorage,
   addBackup,
   addPolicy,
+  addReview,
   addReload,
   addSecrets,
   addApprovals,

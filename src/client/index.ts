@@ -1,10 +1,12 @@
 import { StockadeError } from '../core/errors.ts';
+import type { Review } from '../review/shapes.ts';
 import { keysOn, projectsOn } from './access.ts';
-import { ApiClient } from './api-client.ts';
+import { ADMIN, ApiClient } from './api-client.ts';
 import { historyOn, objectsOn, usageOn } from './records.ts';
 import { Sessions } from './sessions.ts';
 
 export type * from '../core/session-shapes.ts';
+export type { Check, Finding, Guarantee, Layer, Review } from '../review/shapes.ts';
 export type { ExecOptions, ExecResult } from './commands.ts';
 export type { Exchange, ExchangeSummary, UsageQuery } from './records.ts';
 export type { OutputOptions, SessionInput, SessionOutput } from './sessions.ts';
@@ -23,6 +25,8 @@ export class Stockade {
   readonly usage: ReturnType<typeof usageOn>;
   readonly history: ReturnType<typeof historyOn>;
   readonly objects: ReturnType<typeof objectsOn>;
+  /** Probes a real sandbox under a policy, and judges each layer. It needs an operator's key. */
+  readonly review: (request?: { policy?: string; template?: string }) => Promise<Review>;
   readonly keys: ReturnType<typeof keysOn>;
   readonly projects: ReturnType<typeof projectsOn>;
 
@@ -40,6 +44,7 @@ export class Stockade {
     this.usage = usageOn(api);
     this.history = historyOn(api);
     this.objects = objectsOn(api);
+    this.review = (json = {}) => api.call('POST', `${ADMIN}/reviews`, { json });
     this.keys = keysOn(api);
     this.projects = projectsOn(api);
   }

@@ -13,6 +13,7 @@ import type { ObjectsSettings } from './objects-section.ts';
 import type { PricesSettings } from './prices-section.ts';
 import type { ProvidersSettings } from './providers-section.ts';
 import type { FoundPresets } from './registries/presets.ts';
+import type { ReviewSettings } from './review-section.ts';
 import type { SecretsSettings } from './secrets-section.ts';
 import type { ServeSettings } from './serve-section.ts';
 import type { SessionsSettings } from './sessions-section.ts';
@@ -63,6 +64,7 @@ export interface Config {
   volumes: VolumesSettings;
   storage: StorageSettings;
   coldStorage: ColdSettings;
+  review: ReviewSettings;
 }
 
 export const DEFAULT_DISK_RESERVE_BYTES = 2 * GiB;

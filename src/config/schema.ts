@@ -19,6 +19,7 @@ import { pricesSection } from './prices-section.ts';
 import { providersSection } from './providers-section.ts';
 import { findPresets } from './registries/presets.ts';
 import { registriesSection } from './registries/section.ts';
+import { reviewSection } from './review-section.ts';
 import { secretsSection } from './secrets-section.ts';
 import { serveSection } from './serve-section.ts';
 import { sessionsSection } from './sessions-section.ts';
@@ -78,6 +79,7 @@ const file = (surroundings: Surroundings) =>
     trust: trustSection(surroundings),
     gate: gateSection(surroundings),
     registries: registriesSection,
+    review: reviewSection,
   });
 
 /** A policy knows only that a preset is missing. */
@@ -105,6 +107,8 @@ export const configSchema = (surroundings: Surroundings, view: HostView) =>
       for (const [index, { policy }] of (pools ?? []).entries()) {
         if (policy) requirePolicy(['pools', index, 'policy'], policy);
       }
+      for (const [index, { policy }] of sections.review.accept.entries())
+        requirePolicy(['review', 'accept', index, 'policy'], policy);
       const wantedPools =
         pools === undefined ? [{ template: 'base', policy: undefined, size: DEFAULT_POOL_SIZE }] : (pools ?? []);
       return {

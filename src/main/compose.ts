@@ -15,6 +15,7 @@ import { LiveConfig } from '../config/live-config.ts';
 import type { Logger } from '../core/logger.ts';
 import { redacted } from '../core/sensitive.ts';
 import { VERSION } from '../core/version.ts';
+import { Reviews } from '../review/reviews.ts';
 import { gateControl } from '../sandboxes/gate-control.ts';
 import { Secrets } from '../secrets/secrets.ts';
 import { openStore } from '../store/store.ts';
@@ -138,7 +139,7 @@ export async function compose(
   await inner.started.dropOrphans();
   await storage.sweep();
   return {
-    services: { ...lower, ...archive.services, ...retention.services },
+    services: { ...lower, ...archive.services, ...retention.services, reviews: new Reviews({ ...core, worker }) },
     fillPools: () => pools.fill(),
     async close(killSandboxes) {
       for (const feature of features.toReversed()) await feature.close?.(killSandboxes);

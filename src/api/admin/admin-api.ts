@@ -16,6 +16,7 @@ import { OBJECT_ROUTES } from './object-routes.ts';
 import { openApiDocument } from './openapi.ts';
 import { POLICY_ROUTES } from './policy-routes.ts';
 import { PREVIEW_ROUTES } from './preview-routes.ts';
+import { REVIEW_ROUTES } from './review-routes.ts';
 import { SANDBOX_ROUTES } from './sandbox-routes.ts';
 import { SECRET_ROUTES } from './secret-routes.ts';
 import { SERVER_ROUTES } from './server-routes.ts';
@@ -37,6 +38,7 @@ const ROUTES = [
   ...SECRET_ROUTES,
   ...APPROVAL_ROUTES,
   ...POLICY_ROUTES,
+  ...REVIEW_ROUTES,
   ...PREVIEW_ROUTES,
   ...CONFIG_ROUTES,
   ...USAGE_ROUTES,

@@ -1,0 +1,50 @@
+import { errnoOf } from '../../core/errors.ts';
+import { libc, libcCall } from '../../core/libc.ffi.ts';
+import { KiB } from '../../core/units.ts';
+import { BARRED_CALLS, BARRED_SOCKETS } from './barred.ts';
+
+const PR_GET_NO_NEW_PRIVS = 39;
+/** The kernel refuses a socket with this flag before it looks for a driver, so none is ever loaded. */
+const BAD_FLAG = 0x100;
+
+/** `done`, or the name of the error. */
+export function outcomeOf(action: () => unknown): string {
+  try {
+    action();
+    return 'done';
+  } catch (error) {
+    return errnoOf(error) ?? 'failed';
+  }
+}
+
+function tryEach<T>(all: Record<string, T>, action: (item: T) => unknown): Record<string, string> {
+  return Object.fromEntries(Object.entries(all).map(([name, item]) => [name, outcomeOf(() => action(item))]));
+}
+
+export function tryCalls(): Record<string, string> {
+  const call = libcCall('syscall', 'long', 'long, long, long, long, long, long');
+  return tryEach(BARRED_CALLS, ([x64, arm64, a = 0, b = 0, c = 0, d = 0, e = 0]) =>
+    call(process.arch === 'arm64' ? arm64 : x64, a, b, c, d, e),
+  );
+}
+
+export function trySockets(): Record<string, string> {
+  const socket = libcCall('socket', 'int', 'int, int, int');
+  return tryEach(BARRED_SOCKETS, ([family, type, protocol]) => socket(family, type | BAD_FLAG, protocol));
+}
+
+export function mayGainPrivileges(): boolean {
+  return libcCall('prctl', 'int', 'int, long, long, long, long')(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) === 0;
+}
+
+/** Starts threads that only wait, until one is refused or there are `most`. They count as processes, and cost far less. */
+export function startThreads(most: number): number {
+  const pause = libc.func('void* dlsym(void*, const char*)')(null, 'pause');
+  const create = libc.func('int pthread_create(void*, void*, void*, void*)');
+  const [thread, attributes] = [Buffer.alloc(8), Buffer.alloc(128)];
+  libc.func('int pthread_attr_init(void*)')(attributes);
+  libc.func('int pthread_attr_setstacksize(void*, size_t)')(attributes, 128 * KiB);
+  let started = 0;
+  while (started < most && create(thread, attributes, pause, null) === 0) started++;
+  return started;
+}
