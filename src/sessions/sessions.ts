@@ -131,6 +131,7 @@ export class Sessions {
       if (record.phase !== 'created' || record.ending)
         throw new StockadeError('conflict', `The session ${id} has already ${record.ending ? 'ended' : 'started'}`);
       if (sandbox) requireThawed(sandbox.record);
+      if (sandbox) requireMinimumTier(sandbox.record.policy, { key: caller });
       await this.#commit(session, { phase: 'started', deadlineMs: record.timeoutMs && Date.now() + record.timeoutMs });
     });
     return this.#untilRunning(session, signal);
