@@ -35,9 +35,10 @@ describe("a key's minimum", () => {
   });
 
   test("keeps it out of other keys' weaker sandboxes and sessions", async () => {
-    const session = await sessionOn(server, { command: ['cat'], policy: 'default', stdin: true });
+    const session = await sessionOn(server, { command: ['cat'], policy: 'default', stdin: true, start: false });
     const { sessions } = clientOf(server, key);
     await expect(Sandbox.connect(session.sandbox, { ...server.sdk, apiKey: key })).rejects.toThrow(TOO_WEAK);
+    await expect(sessions.start(session.id)).rejects.toThrow(TOO_WEAK);
     await expect(sessions.input(session.id, { bytes: 'x' })).rejects.toThrow(TOO_WEAK);
     await sessions.stop(session.id);
     await expect(sessions.resume(session.id)).rejects.toThrow(TOO_WEAK);
@@ -49,6 +50,11 @@ describe("a key's minimum", () => {
     expect(error.message).toContain(TOO_WEAK);
     expect((await build(server, dockerfile, { key, name: 'app' })).output).toContain('Starting gVisor');
   });
+});
+
+test("a session does not trade its key's default policy for the built-in one of a weaker tier", async () => {
+  const { key } = await newKey({ policies: ['gv', 'agent'] });
+  expect(await sessionOn(server, { command: ['true'], start: false }, key)).toMatchObject({ policy: 'gv' });
 });
 
 test("raising a project's minimum stops all that is below it, also after a restart", async () => {

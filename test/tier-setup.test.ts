@@ -81,6 +81,7 @@ test('after a refresh new sandboxes get the new runtime, and the old one stays f
   const old = installed();
   const running = await server.create({ policy: 'gv' });
   await server.poolsFull();
+  expect(await host.setup(['--refresh', 'gvisor'], fromMirror())).toContain('the gvisor tier is up to date');
   mirror.publish('2');
   expect(await host.setup(['--refresh', 'gvisor'], fromMirror())).toMatch(/get runsc 2.*can no longer be restored/);
   const fresh = await server.create({ policy: 'gv' });

@@ -72,13 +72,12 @@ async function install(tier: KernelTier, debian: DebianPackages): Promise<void> 
   const former = findRuntime(tier);
   writeJsonFile(runtimeRecordPath(tier), runtime, { flush: true, mode: 0o644 });
   await hostCommand(['sync', hostPaths.tiers]);
-  if (former?.id === id) say(`the ${tier} tier has the newest packages`);
-  else if (former) {
-    say(
-      `new ${tier} sandboxes get ${describeVersions(runtime)}, and running ones keep what they have. Memory that another ` +
-        'version has stored, in pauses and snapshots, can no longer be restored; their files can, with --files-only',
-    );
-  }
+  if (!former) return;
+  if (describeVersions(former) === describeVersions(runtime)) return say(`the ${tier} tier is up to date`);
+  say(
+    `new ${tier} sandboxes get ${describeVersions(runtime)}, and running ones keep what they have. Memory that another ` +
+      'version has stored, in pauses and snapshots, can no longer be restored; their files can, with --files-only',
+  );
 }
 
 function installAll(wanted: () => KernelTier[]): Promise<void> {
