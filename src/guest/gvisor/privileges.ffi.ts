@@ -16,7 +16,8 @@ const MNT_DETACH = 2;
 
 /** To capture traffic again after a restore, to look into any process, and to keep all these from commands. */
 const KEPT = { NET_ADMIN: 12, NET_RAW: 13, SYS_PTRACE: 19, SYS_RESOURCE: 24, SETPCAP: 8 };
-const SYS_ADMIN = 21;
+/** An agent that stays root keeps these too, to lay its `sudo` over the image's. */
+const FOR_MOUNTS = { SYS_CHROOT: 18, SYS_ADMIN: 21 };
 
 /** The host's limit on tasks would end the sentry, so the guest must meet one of its own first, that root cannot lift. */
 export function limitProcesses(count: number): void {
@@ -34,7 +35,7 @@ export function shedPrivileges({ staysRoot }: { staysRoot: boolean }): void {
     capset(Uint32Array.of(CAPABILITY_VERSION_3, 0), Uint32Array.of(kept, kept, 0, 0, 0, 0));
   }
   // Last, since gVisor's capset drops NET_RAW when that is out of bounds.
-  for (const number of [...Object.values(KEPT), SYS_ADMIN]) prctl(PR.CAPBSET_DROP, number, 0, 0, 0);
+  for (const number of Object.values({ ...KEPT, ...FOR_MOUNTS })) prctl(PR.CAPBSET_DROP, number, 0, 0, 0);
 }
 
 /** gVisor lets nobody set RLIMIT_LOCKS, and has no /proc/PID/limits. It enforces RLIMIT_RSS no more than Linux does. */

@@ -6,7 +6,7 @@ import type { Launch } from '../runtime.ts';
 export const CONTAINER_ID = 'sandbox';
 
 /** They count in the sentry's kernel only. The agent says what each is for, and passes none of them on. */
-const AGENT_CAPABILITIES = ['NET_ADMIN', 'NET_RAW', 'SYS_PTRACE', 'SYS_RESOURCE', 'SYS_ADMIN', 'SETPCAP'];
+const AGENT_CAPABILITIES = ['NET_ADMIN', 'NET_RAW', 'SYS_PTRACE', 'SYS_RESOURCE', 'SYS_ADMIN', 'SYS_CHROOT', 'SETPCAP'];
 
 /** What the sentry shows its guest. None of it guards the host: what is read-only is so in the host's own mounts. */
 export function guestSpec({ shape, limits, stage, guestBundle }: Launch) {
