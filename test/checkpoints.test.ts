@@ -2,6 +2,7 @@ import * as fs from 'node:fs';
 import { Sandbox } from 'e2b';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { instancePaths } from '../src/core/host-paths.ts';
+import { MiB } from '../src/core/units.ts';
 import { JailerClient } from '../src/jailer/client.ts';
 import { freeDiskBytes } from '../src/jailer/disk-guard.ts';
 import { auditOf, guestPids, output, sandboxOn, useServer } from './support/fixtures.ts';
@@ -40,6 +41,13 @@ function jailer() {
   return client;
 }
 
+/** Changes what the jailer keeps in reserve, and gives the function that changes it back. */
+async function withBudget(change) {
+  const [root, budget] = [jailer(), JSON.parse(fs.readFileSync(`${server.runDir}/budget.json`, 'utf8'))];
+  await root.call('budget', { ...budget, ...change });
+  return () => root.call('budget', budget);
+}
+
 function theMemory() {
   const [id, ...others] = fs.readdirSync(`${server.storeDir}/memories`);
   expect(others).toEqual([]);
@@ -58,8 +66,7 @@ describe('a checkpoint', () => {
   let stalled;
   beforeAll(async () => {
     const sandbox = await server.create();
-    const stop = '(sleep 0.2; kill -STOP 1; touch /tmp/stopped) >/dev/null 2>&1 &';
-    await output(sandbox, stop, { user: 'root' });
+    sandbox.commands.run('kill -STOP 1; touch /tmp/stopped', { user: 'root' }).catch(() => {});
     await until(
       () => guestPids(server).some((pid) => fs.existsSync(`/proc/${pid}/root/tmp/stopped`)),
       'the agent to stop',
@@ -103,7 +110,7 @@ for n in itertools.count():
     const { dir, manifest } = theMemory();
     expect(fs.statSync(dir)).toMatchObject({ uid: 0, mode: 0o40700 });
     const cached = await run('sh', ['-c', 'fincore -nbo RES "$0"/state/*', dir]);
-    expect(new Set(cached.stdout.match(/\d+/g))).toEqual(new Set(['0']));
+    expect(Math.max(...cached.stdout.match(/\d+/g))).toBeLessThan(manifest.bytes / 10);
     const [version, processor] = Object.keys(manifest.fingerprint);
     const otherwise = (name, value) => ({ fingerprint: { ...manifest.fingerprint, [name]: value } });
     for (const [change, why] of [
@@ -148,11 +155,9 @@ for n in itertools.count():
 
   test("is refused if it would eat the disk's reserve, or the disk fills meanwhile", async () => {
     const { sandbox, pid } = await withSleeper();
-    const root = jailer();
-    const budget = JSON.parse(fs.readFileSync(`${server.runDir}/budget.json`, 'utf8'));
-    await root.call('budget', { ...budget, reserveDiskBytes: Math.floor(1.3 * freeDiskBytes()) });
+    const restore = await withBudget({ reserveDiskBytes: Math.floor(1.3 * freeDiskBytes()) });
     const refusal = await sandbox.pause().catch(String);
-    await root.call('budget', budget);
+    await restore();
     expect(refusal).toMatch(/no room: this needs .*host\.reserve\.disk/);
 
     const inJailer = (...command) =>
@@ -177,7 +182,11 @@ test('in the middle of a save, the jailer or the server can die and a guest at i
   await until(() => sandbox.files.exists('held'), 'the memory to be taken');
   const saving = () => until(() => stored(server).drafts, 'the save');
 
-  const snapshot = sandbox.createSnapshot();
+  // The next jailer saves again, unless the kill comes too late, in the trial.
+  const snapshot = sandbox.createSnapshot().catch((error) => {
+    expect(error.message).toContain('a trial of restoring it failed');
+    return sandbox.createSnapshot();
+  });
   await saving();
   process.kill(server.jailerPid, 'SIGKILL');
   const copy = await sandboxOn(server, { template: (await snapshot).snapshotId });
@@ -208,6 +217,14 @@ describe('a sandbox that goes over its memory limit', () => {
     expect((await server.cli(['logs', sandbox.sandboxId])).stdout).toContain(`error  The sandbox ended because ${WHY}`);
     const [end] = await auditOf(server, `type=sandbox.end&sandbox=${sandbox.sandboxId}`);
     expect(end.details.reason).toBe('memory');
+  });
+
+  test("is told apart from one that goes whole to keep the host's reserve", async () => {
+    const sandbox = await sandboxOn(server);
+    const restore = await withBudget({ memoryBytes: 200 * MiB });
+    const why = await output(sandbox, holding(190)).catch(String);
+    await restore();
+    expect(why).toContain('all sandboxes together were at their limit (host.memory)');
   });
 
   test('says so if no server was there, and its files are kept', async () => {

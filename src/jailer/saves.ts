@@ -16,9 +16,9 @@ import type { Shelf } from './shelf.ts';
 import type { SlotBuilder } from './slot-builder.ts';
 
 const ROUSED_MS = 30_000;
-const RUNTIME_PATIENCE_MS = 30_000;
-const SLOWEST_SAVE_BYTES_PER_MS = (10 * MiB) / 1000;
-/** What a runtime writes passes through file cache that is charged to the slot, whose guest may be at its limit. */
+const RUNTIME_PATIENCE_MS = 20_000;
+const SLOWEST_SAVE_BYTES_PER_SECOND = 10 * MiB;
+/** For a runtime's own work beside a guest that is at its limit. Root writes the files, and so is charged for their cache. */
 const HEADROOM_BYTES = 64 * MiB;
 
 export interface SavesParts {
@@ -94,11 +94,10 @@ export class Saves {
     return { memoryBytes, layerBytes: bytes };
   }
 
-  async #store(live: LiveSlot, memory: string, about: Makings & { disk?: string }): Promise<number> {
+  #store(live: LiveSlot, memory: string, about: Makings & { disk?: string }): Promise<number> {
     const { instance, shelf, meter, cgroups } = this.#parts;
     const runtime = this.#runtimeOf(live);
-    const measure = (): ReturnType<CgroupMeter['memory']> => meter.memory(groupOf(instance, live.id));
-    const { usedBytes } = measure();
+    const { usedBytes } = meter.memory(groupOf(instance, live.id));
     const usual = runtime.hostLimits(live.record.limits);
     const save = async (directory: string): Promise<void> => {
       live.update({ stopped: {} });
@@ -108,14 +107,10 @@ export class Saves {
         cpus: Math.max(usual.cpus, 2),
         memoryBytes: usual.memoryBytes + HEADROOM_BYTES,
       });
-      const limitMs = RUNTIME_PATIENCE_MS + usedBytes / SLOWEST_SAVE_BYTES_PER_MS;
+      const limitMs = RUNTIME_PATIENCE_MS + 1000 * Math.ceil(usedBytes / SLOWEST_SAVE_BYTES_PER_SECOND);
       await live.whileAlive(within(limitMs, 'Storing it', runtime.save(live.id, directory)));
     };
-    const bytes = await shelf.withRoom(usedBytes, () => shelf.memories.draft(memory, about, save));
-    const after = measure();
-    // The limit can come down again only if the kernel can take the cache back, which it cannot while that is dirty.
-    if (after.usedBytes + after.cacheBytes > usual.memoryBytes) await shelf.memories.flush(memory);
-    return bytes;
+    return shelf.withRoom(usedBytes, () => shelf.memories.draft(memory, about, save));
   }
 
   async #carryOn(live: LiveSlot): Promise<void> {

@@ -1,8 +1,8 @@
 import type { Tier } from '../core/tiers.ts';
 
 const LOOKS_PER_PERIOD = 4;
-/** Of one processor. Timers and garbage collection in a waiting server stay below it, and so does the tick of a guest's kernel. */
-const BUSY_SHARE: Record<Tier, number> = { container: 0.01, gvisor: 0.03, microvm: 0.05 };
+/** Of one processor. Timers and garbage collection in a waiting server stay below it, and so does the 3% that a guest's kernel takes to tick. */
+const BUSY_SHARE: Record<Tier, number> = { container: 0.01, gvisor: 0.08, microvm: 0.08 };
 
 /** Tells when one sandbox has had no call, no connection and next to no processor time for a while. */
 export class IdleWatch {
