@@ -1,5 +1,6 @@
 import * as fs from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { tolerating } from '../src/core/errors.ts';
 import { hostPaths } from '../src/core/host-paths.ts';
 import { runtimeRecordPath } from '../src/core/tier-runtimes.ts';
 import { DEBIAN_KEYRING } from '../src/setup/host-packages.ts';
@@ -40,7 +41,9 @@ const trees = () => fs.readdirSync(host.path(hostPaths.tiers)).filter((name) => 
 
 function isRunning({ root }) {
   const { ino } = fs.statSync(host.path(`${root}/usr/bin/runsc`));
-  return guestPids(server).some((pid) => fs.statSync(`/proc/${pid}/exe`, { throwIfNoEntry: false })?.ino === ino);
+  return guestPids(server).some(
+    (pid) => tolerating(['ENOENT', 'ESRCH', 'EACCES'], () => fs.statSync(`/proc/${pid}/exe`))?.ino === ino,
+  );
 }
 
 test('a tier that is not installed is refused with the fix, and the server warns of emulation', async () => {
