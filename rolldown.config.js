@@ -18,6 +18,8 @@ const copyAssets = {
   },
 };
 
+const sudoLauncher = readFileSync('src/guest/sudo/launcher.sh', 'utf8').match(/^[^#\n].*/gm);
+
 const shared = {
   platform: 'node',
   transform: { target: 'node20.19' },
@@ -31,6 +33,11 @@ export default defineConfig([
   { ...shared, input: 'src/jailer/microvm/monitor/main.ts', output: { file: 'dist/monitor.cjs', format: 'cjs' } },
   // `review` runs this in a sandbox.
   { ...shared, input: 'src/guest/probe/main.ts', output: { file: 'dist/probe.cjs', format: 'cjs' } },
+  {
+    ...shared,
+    input: 'src/guest/sudo/client.ffi.ts',
+    output: { file: 'dist/sudo.cjs', format: 'cjs', postBanner: `#!/bin/sh\n':' //; ${sudoLauncher.join('; ')}\n;` },
+  },
   { ...shared, input: 'src/client/index.ts', output: { file: 'dist/client.mjs' } },
   {
     ...shared,

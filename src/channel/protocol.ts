@@ -119,7 +119,8 @@ export type LayerFormat = 'oci' | 'own';
 
 export interface Requests extends VolumeRequests {
   hello: object;
-  bind: { env: Record<string, string> };
+  /** Again after a restore. Another `id` than before makes the guest a copy. */
+  bind: { env: Record<string, string>; id?: string };
   /** Before a checkpoint. */
   settle: object;
   /** After one: in a copy, or in the original that runs on. `entropy` is in base64. */

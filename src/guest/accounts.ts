@@ -83,6 +83,14 @@ export class Accounts {
     }
   }
 
+  hasUser(name: string): boolean {
+    return this.#passwd.rows().some((fields) => fields.length >= 7 && fields[0] === name);
+  }
+
+  hasGroup(name: string): boolean {
+    return this.#group.rows().some((fields) => fields.length >= 3 && fields[0] === name);
+  }
+
   userName(uid: number): string {
     return nameOf(this.#passwd, uid);
   }

@@ -4,9 +4,10 @@ import { StockadeError } from '../core/errors.ts';
 import { type BytesKind, bytesFrame } from '../core/frames.ts';
 import { MiB } from '../core/units.ts';
 import type { Backlog } from './backlog.ts';
+import { Countdown } from './countdown.ts';
 import { Sink, Source } from './descriptors.ffi.ts';
 import type { ProcessTree } from './process-tree.ts';
-import { resizeTerminal, type Spawned } from './spawn.ffi.ts';
+import { resizeTerminal, type Spawned, type Status } from './spawn.ffi.ts';
 
 /** How long a child that holds the command's output may delay its end. */
 const LINGER_MS = 150;
@@ -30,6 +31,7 @@ export class Command {
   readonly pid: number;
   readonly details: CommandDetails;
   readonly ended: Promise<CommandExit>;
+  readonly timeout: Countdown | undefined;
   readonly #outputs = new Map<BytesKind, Source>();
   readonly #input: Sink | undefined;
   readonly #listeners = new Set<Writable>();
@@ -46,10 +48,10 @@ export class Command {
     this.#outputs.set('data', new Source(stdout, () => this.#pump('data')));
     if (stderr !== undefined) this.#outputs.set('stderr', new Source(stderr, () => this.#pump('stderr')));
     if (details.timeoutMs === undefined) return;
-    this.#timer = setTimeout(() => {
+    this.timeout = new Countdown(details.timeoutMs, () => {
       this.#timedOut = true;
       this.signal('SIGKILL');
-    }, details.timeoutMs);
+    });
   }
 
   get running(): boolean {
@@ -65,6 +67,11 @@ export class Command {
     this.#listeners.delete(listener.off('drain', pace));
     pace();
     return exit ?? undefined;
+  }
+
+  keepNothing(): void {
+    this.details.backlog = undefined;
+    this.#pace();
   }
 
   write(to: 'stdin' | 'pty', source: AsyncIterable<Buffer>): Promise<void> {
@@ -86,10 +93,10 @@ export class Command {
     return this.details.tree.signal(signal, this.running ? this.pid : undefined) || this.running;
   }
 
-  exited({ code, signal }: { code?: number; signal?: number }): void {
+  exited({ code, signal }: Status): void {
     const exit = { code, signal, timedOut: this.#timedOut };
     this.#exit = exit;
-    clearTimeout(this.#timer);
+    this.timeout?.cancel();
     this.#timer = setTimeout(() => this.#finish(exit), LINGER_MS);
     this.#input?.close();
     for (const kind of this.#outputs.keys()) {

@@ -1,37 +1,35 @@
-import { statSync } from 'node:fs';
-import { basename, resolve } from 'node:path';
 import type { ProcessSelector, Requests } from '../channel/protocol.ts';
-import { type ErrorCode, errnoOf, StockadeError, tolerating } from '../core/errors.ts';
+import { StockadeError } from '../core/errors.ts';
 import { KiB } from '../core/units.ts';
-import { type Account, type Accounts, resolvePath } from './accounts.ts';
+import type { Account, Accounts } from './accounts.ts';
 import { Backlog } from './backlog.ts';
 import { Command } from './command.ts';
+import { Countdown } from './countdown.ts';
 import type { Marks } from './platform.ts';
 import { FIRST_MARK, ProcessTree } from './process-tree.ts';
-import { reap, type Spawned, Spawner, type SpawnRequest } from './spawn.ffi.ts';
+import { findProgram, findShell, spawnFailure, workingDirectory } from './programs.ts';
+import { type BorrowingRequest, reap, type Spawned, Spawner, type Status } from './spawn.ffi.ts';
 
 const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
-/** Each stands in for those before it. */
-const SHELLS = ['/bin/bash', '/bin/sh'];
 
 /** For this long after its end, a client that attaches still learns how a command ended. */
 const REMEMBER_MS = 30_000;
 const MAX_REMEMBERED = 256;
 const MAX_TREES = 4096;
 
-const SPAWN_FAILURES: Record<string, [ErrorCode, string]> = {
-  ENOENT: ['command_not_found', 'it, or its interpreter, does not exist in the sandbox'],
-  EACCES: ['not_executable', 'permission denied'],
-  EPERM: ['not_executable', 'its file asks for a capability that a sandbox lacks. Remove that with setcap -r'],
-  ENOEXEC: ['not_executable', 'it is neither a program nor a script that starts with #!'],
-  E2BIG: [
-    'invalid_argument',
-    'Linux allows 128KiB in one argument or variable, and 2MiB in all. Put the text in a file',
-  ],
-  EAGAIN: ['exhausted', "the sandbox's process limit was reached. Kill a command first"],
-  ENOMEM: ['exhausted', "the sandbox's memory limit was reached. Kill a command first"],
-  ENOSPC: ['exhausted', 'the sandbox has 64 terminals open, which is the limit'],
-};
+/** What a tier does about each process that the agent starts. */
+export interface Surroundings {
+  around<T>(account: Account, spawn: () => T): T;
+  /** When some have ended, before anyone is told. */
+  beforeEnd(): void;
+}
+
+/** A process that the agent has started for another. */
+export interface Delegate {
+  pid: number;
+  tree: ProcessTree;
+  ended: Promise<Status>;
+}
 
 /** The commands that the API has started. */
 export class Commands {
@@ -39,14 +37,16 @@ export class Commands {
   env: Record<string, string> = {};
   /** Those that its policy needs. The sandbox's own win. */
   defaults: Record<string, string> = {};
+  surroundings: Surroundings | undefined;
   readonly #accounts: Accounts;
   readonly #marks: Marks;
   readonly #spawner = new Spawner();
   readonly #scratch = Buffer.allocUnsafeSlow(64 * KiB);
   readonly #running = new Map<number, Command>();
-  readonly #recent = new Map<number, { command: Command; expiry: NodeJS.Timeout }>();
+  readonly #recent = new Map<number, { command: Command; expiry: Countdown }>();
   /** By pid, kept long after the end, so that what a command left behind can still be killed through it. */
   readonly #trees = new Map<number, ProcessTree>();
+  readonly #delegates = new Map<number, { tree: ProcessTree; finish(status: Status): void }>();
   /** The one whose end is never forgotten. */
   #kept: Command | undefined;
   #nextMark = FIRST_MARK;
@@ -55,14 +55,36 @@ export class Commands {
     this.#marks = marks;
     this.#accounts = accounts;
     process.on('SIGCHLD', () => {
-      for (const { pid, ...status } of reap()) this.#exited(pid, status);
+      const ended = [...reap()];
+      try {
+        this.surroundings?.beforeEnd();
+      } finally {
+        for (const { pid, ...status } of ended) this.#exited(pid, status);
+      }
     });
   }
 
   /** Begins the sandbox's life. What warmed the agent up before is forgotten. */
-  bind(env: Record<string, string>): void {
-    this.env = env;
+  begin(): void {
     for (const pid of this.#recent.keys()) this.#forget(pid);
+  }
+
+  /** Before a checkpoint. */
+  holdTimers(): void {
+    for (const { timeout } of this.#running.values()) timeout?.hold();
+    for (const { expiry } of this.#recent.values()) expiry.hold();
+  }
+
+  /**
+   * After one. A pause counts against a command's timeout, as in a container, but the time for which a copy lay stored
+   * does not. Nobody will come back for the output that a copy's original was keeping.
+   */
+  carryOn({ isCopy }: { isCopy: boolean }): void {
+    for (const { timeout } of this.#running.values()) timeout?.resume({ countHeldTime: !isCopy });
+    for (const { expiry } of this.#recent.values()) expiry.resume({ countHeldTime: false });
+    if (!isCopy) return;
+    for (const command of this.#running.values()) command.keepNothing();
+    this.#kept = undefined;
   }
 
   async start({ user, config, stdin, pty, tag, timeoutMs, kept }: Requests['start']): Promise<Command> {
@@ -70,8 +92,7 @@ export class Commands {
     const cwd = workingDirectory(account, config.cwd);
     const identity = { HOME: account.home, USER: account.name, LOGNAME: account.name, SHELL: account.shell };
     const env = { PATH: DEFAULT_PATH, LANG: 'C.UTF-8', ...identity, ...this.defaults, ...this.env, ...config.envs };
-    const mark = this.#nextMark--;
-    const program = SHELLS.includes(config.cmd) ? findShell(config.cmd, env.PATH, cwd) : config.cmd;
+    const program = findShell(config.cmd, env.PATH, cwd);
     const request = {
       file: findProgram(program, env.PATH, cwd),
       argv: [program, ...config.args],
@@ -79,13 +100,12 @@ export class Commands {
       ...{ cwd, account, stdin, pty },
     };
     let spawned: Spawned;
+    const tree = this.#newTree();
     try {
-      this.#marks.set(mark);
-      spawned = this.#spawner.spawn(request);
+      spawned = this.#surrounded(account, () => this.#spawner.spawn(request));
     } catch (error) {
       throw await spawnFailure(error, request);
     }
-    const tree = new ProcessTree(this.#marks, mark);
     const details = { config, tag, tree, timeoutMs, isTerminal: pty !== undefined, backlog: kept && new Backlog() };
     const command = new Command(spawned, { ...details, scratch: this.#scratch });
     this.#running.set(command.pid, command);
@@ -94,6 +114,18 @@ export class Commands {
     this.#trees.set(command.pid, tree);
     if (this.#trees.size > MAX_TREES) this.#trees.delete(this.#trees.keys().next().value as number);
     return command;
+  }
+
+  /** What this starts belongs to the command that `callerPid` belongs to, and is killed with it. */
+  startFor(callerPid: number, request: BorrowingRequest): Delegate {
+    const callersMark = this.#marks.of(callerPid);
+    if (Number.isNaN(callersMark)) throw notFound({ pid: callerPid });
+    const tree = this.#newTree();
+    const pid = this.#surrounded(request.account, () => this.#spawner.spawnBorrowing(request));
+    for (const each of [...this.#trees.values(), ...[...this.#delegates.values()].map((each) => each.tree)]) {
+      if (each.has(callersMark)) each.adopt(tree);
+    }
+    return { pid, tree, ended: new Promise((finish) => this.#delegates.set(pid, { tree, finish })) };
   }
 
   running(): Command[] {
@@ -117,18 +149,31 @@ export class Commands {
     if (signal === 'SIGKILL') await command?.ended;
   }
 
-  #exited(pid: number, status: { code?: number; signal?: number }): void {
+  /** For the next process that is started. */
+  #newTree(): ProcessTree {
+    const mark = this.#nextMark--;
+    this.#marks.set(mark);
+    return new ProcessTree(this.#marks, mark);
+  }
+
+  #surrounded<T>(account: Account, spawn: () => T): T {
+    return this.surroundings ? this.surroundings.around(account, spawn) : spawn();
+  }
+
+  #exited(pid: number, status: Status): void {
+    this.#delegates.get(pid)?.finish(status);
+    this.#delegates.delete(pid);
     const command = this.#running.get(pid);
     if (!command) return;
     this.#running.delete(pid);
     command.exited(status);
     this.#forget(pid);
     if (this.#recent.size === MAX_REMEMBERED) this.#forget(this.#recent.keys().next().value as number);
-    this.#recent.set(pid, { command, expiry: setTimeout(() => this.#forget(pid), REMEMBER_MS) });
+    this.#recent.set(pid, { command, expiry: new Countdown(REMEMBER_MS, () => this.#forget(pid)) });
   }
 
   #forget(pid: number): void {
-    clearTimeout(this.#recent.get(pid)?.expiry);
+    this.#recent.get(pid)?.expiry.cancel();
     this.#recent.delete(pid);
   }
 }
@@ -140,48 +185,4 @@ function matching(selector: ProcessSelector): (command: Command) => boolean {
 function notFound(selector: ProcessSelector): StockadeError {
   const which = 'pid' in selector ? `pid ${selector.pid}` : `tag ${selector.tag}`;
   return new StockadeError('not_found', `process with ${which} not found`);
-}
-
-function isType(path: string, test: 'isFile' | 'isDirectory'): boolean {
-  return tolerating(['ENOTDIR', 'EACCES', 'ELOOP'], () => statSync(path, { throwIfNoEntry: false })?.[test]()) ?? false;
-}
-
-/** An account such as `nobody` has a home that does not exist. */
-function workingDirectory(account: Account, wanted: string | undefined): string {
-  const cwd = resolvePath(account, wanted ?? '');
-  if (isType(cwd, 'isDirectory')) return cwd;
-  if (!wanted) return '/';
-  throw new StockadeError('invalid_argument', `cwd '${cwd}' does not exist`);
-}
-
-function onPath(name: string, path: string, cwd: string): string | undefined {
-  const found = path.split(':').find((dir) => isType(resolve(cwd, dir, name), 'isFile'));
-  return found === undefined ? undefined : resolve(cwd, found, name);
-}
-
-function findProgram(name: string, path: string, cwd: string): string {
-  const found = name.includes('/') ? name : onPath(name, path, cwd);
-  if (found === undefined) throw new StockadeError('command_not_found', `${name}: command not found in the sandbox`);
-  return found;
-}
-
-/** E2B's clients name /bin/bash for every command, whatever the image has. */
-function findShell(wanted: string, path: string, cwd: string): string {
-  for (const shell of SHELLS.slice(SHELLS.indexOf(wanted))) {
-    const found = isType(shell, 'isFile') ? shell : onPath(basename(shell), path, cwd);
-    if (found) return found;
-  }
-  throw new StockadeError('command_not_found', 'The image has no shell: there is no /bin/sh, and no sh on its PATH', {
-    hint: 'Add one, such as busybox, or run a program directly.',
-  });
-}
-
-async function spawnFailure(error: unknown, { file, argv, cwd }: SpawnRequest): Promise<unknown> {
-  const errno = errnoOf(error) ?? '';
-  const failure = SPAWN_FAILURES[errno];
-  if (!failure) return error;
-  const path = resolve(cwd, file);
-  const isPuzzling = ['ENOENT', 'ENOEXEC'].includes(errno) && isType(path, 'isFile');
-  const why = isPuzzling ? (await import('./images/image-calls.ts')).whyUnstartable(path) : undefined;
-  return new StockadeError(failure[0], `Cannot start ${argv[0]}: ${why ?? failure[1]}`);
 }

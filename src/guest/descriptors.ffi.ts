@@ -16,6 +16,14 @@ export const neverBlock = (fd: number): void => void fcntl(fd, F_SETFL, O_NONBLO
 export const closeOnExec = (fd: number): void => void fcntl(fd, F_SETFD, FD_CLOEXEC);
 export const duplicate = (fd: number): number => fcntl(fd, F_DUPFD_CLOEXEC, 0);
 
+export function closing<T>(fd: number, use: (fd: number) => T): T {
+  try {
+    return use(fd);
+  } finally {
+    closeSync(fd);
+  }
+}
+
 const mustWait = (): boolean => [EAGAIN, EINTR].includes(koffi.errno());
 
 const fallocate = libcCall('fallocate', 'int', 'int, int, long, long');

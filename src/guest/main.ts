@@ -4,9 +4,12 @@ import { StockadeError } from '../core/errors.ts';
 import { FrameReader } from '../core/frame-stream.ts';
 import { jsonFrame } from '../core/frames.ts';
 import type { KernelTier } from '../core/tiers.ts';
+import { Accounts } from './accounts.ts';
+import { Commands } from './commands.ts';
 import { containerPlatform } from './container-platform.ts';
 import { accept, Exchange, explain } from './exchange.ts';
 import { becomeInit } from './init.ffi.ts';
+import { Life } from './life.ts';
 import { createOperations, type Operations } from './operations.ts';
 import type { Platform, Prepare } from './platform.ts';
 import { Relay } from './relay.ts';
@@ -35,11 +38,13 @@ async function serve(operations: Operations, stream: ServerHttp2Stream): Promise
 }
 
 /** It serves whichever server connected last, and its commands run on between the two. */
-function run(platform: Platform): void {
-  // If the agent ended, so would everything in the sandbox.
-  process.on('uncaughtException', () => {});
+async function run(platform: Platform): Promise<void> {
+  const accounts = new Accounts();
+  const commands = new Commands(accounts, platform.marks);
+  if (platform.lacksSetuid && process.geteuid?.() === 0)
+    (await import('./sudo/service.ts')).serveSudo(commands, accounts);
   const relay = new Relay(platform.standInPrefix);
-  const operations = createOperations(platform, relay);
+  const operations = createOperations(accounts, commands, new Life(platform, relay, commands));
   platform.capture(relay);
   const server = createServer({ settings: HTTP2_SETTINGS, maxSessionMemory: 1024 });
   let current: ServerHttp2Session | undefined;
@@ -53,6 +58,8 @@ function run(platform: Platform): void {
     else relay.serve(stream, path);
   });
   platform.listen((connection) => server.emit('connection', connection));
+  // If the agent ended, so would everything in the sandbox.
+  process.on('uncaughtException', () => {});
 }
 
 const PLATFORMS: Record<KernelTier, () => Promise<{ prepare: Prepare }>> = {

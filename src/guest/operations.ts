@@ -9,13 +9,13 @@ import {
 } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
 import { jsonFrame } from '../core/frames.ts';
-import { Accounts } from './accounts.ts';
+import type { Accounts } from './accounts.ts';
 import type { Command } from './command.ts';
-import { Commands } from './commands.ts';
+import type { Commands } from './commands.ts';
 import type { Exchange } from './exchange.ts';
 import { Files } from './files.ts';
 import type { ImageCalls } from './images/image-calls.ts';
-import type { Platform, Traffic } from './platform.ts';
+import type { Life } from './life.ts';
 import { Settings } from './settings.ts';
 import { volumeOperations } from './volume-calls.ts';
 import { Watches } from './watches.ts';
@@ -41,9 +41,7 @@ function listed({ pid, details: { tag, config } }: Command): object {
 
 const loadImageCalls = () => import('./images/image-calls.ts');
 
-export function createOperations(platform: Platform, traffic: Traffic): Operations {
-  const accounts = new Accounts();
-  const commands = new Commands(accounts, platform.marks);
+export function createOperations(accounts: Accounts, commands: Commands, life: Life): Operations {
   const files = new Files(accounts);
   const watches = new Watches(accounts);
   const settings = new Settings();
@@ -52,9 +50,9 @@ export function createOperations(platform: Platform, traffic: Traffic): Operatio
   return {
     ...volumeOperations(files),
     hello: () => ({ version: CHANNEL_VERSION }),
-    bind: ({ env }) => commands.bind(env),
-    settle: () => platform.settle?.(traffic),
-    revive: ({ entropy, ...rest }) => platform.revive?.({ ...rest, entropy: Buffer.from(entropy, 'base64') }),
+    bind: (request) => life.bind(request),
+    settle: () => life.settle(),
+    revive: (request) => life.revive(request),
     configure,
     unconfigure: async () => (await loadImageCalls()).undoSettings(settings),
     reconfigure: () => configure(settings.latest),

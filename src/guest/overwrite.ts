@@ -1,5 +1,6 @@
 import * as fs from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { draftName } from '../core/draft-name.ts';
 import { readChunks } from '../core/tree-pack.ts';
 import { MiB } from '../core/units.ts';
 import { reserveSpace } from './descriptors.ffi.ts';
@@ -17,7 +18,7 @@ class Staging {
     this.#chunks.push(bytes);
     if (this.size <= MAX_BYTES_IN_MEMORY) return;
     if (this.#fd === undefined) {
-      const path = `/var/tmp/.stockade-${Math.random().toString(36).slice(2)}`;
+      const path = `/var/tmp/${draftName()}`;
       this.#fd = fs.openSync(path, 'wx+', 0o600);
       fs.unlinkSync(path);
     }

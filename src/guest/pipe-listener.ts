@@ -4,6 +4,9 @@ import { PIPE_BYTES } from '../core/host-paths.ts';
 import { KiB } from '../core/units.ts';
 import { Inlet, Outlet } from './ports.ffi.ts';
 
+/** A pipe cannot be hung up, and Node does not always send this frame for a session that it gives up. */
+const GOAWAY = Buffer.of(0, 0, 8, 7, ...Buffer.alloc(13));
+
 /** `input` and `output` may be one descriptor. */
 export interface AgentPipes {
   input: number;
@@ -24,6 +27,11 @@ export function listenOnPipes(pipes: AgentPipes, serve: (connection: Duplex) => 
       writev(chunks, done) {
         if (current === connection) outlet.write(chunks.map(({ chunk }) => chunk));
         done();
+      },
+      final: () => void connection.destroy(),
+      destroy(error, done) {
+        if (current === connection) outlet.write([GOAWAY]);
+        done(error);
       },
     });
     seeker = undefined;

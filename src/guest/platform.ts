@@ -45,6 +45,8 @@ export interface Platform {
   /** Before a checkpoint. `revive` follows, in each copy and in the original. */
   settle?(traffic: Traffic): void | Promise<void>;
   revive?(revival: Revival): void | Promise<void>;
+  /** When a restored guest has become another sandbox than it was. */
+  renewIdentity?(): void;
 }
 
 /**

@@ -7,7 +7,7 @@ export const FIRST_MARK = 2 ** 48;
 
 const MAX_ROUNDS = 100;
 
-function send(pid: number, signal: NodeJS.Signals): void {
+export function sendSignal(pid: number, signal: NodeJS.Signals): void {
   tolerating(['ESRCH', 'EPERM'], () => process.kill(pid, signal));
 }
 
@@ -21,17 +21,25 @@ export class ProcessTree {
     this.#own = new Set([mark]);
   }
 
+  has(mark: number): boolean {
+    return this.#own.has(mark);
+  }
+
+  adopt(other: ProcessTree): void {
+    for (const mark of other.#own) this.#own.add(mark);
+  }
+
   /** Says whether any of it was alive. */
   signal(signal: NodeJS.Signals, leader?: number): boolean {
     if (signal !== 'SIGKILL') {
       const alive = [...this.#members()].filter(({ zombie }) => !zombie);
-      for (const { pid } of alive) send(pid, signal);
+      for (const { pid } of alive) sendSignal(pid, signal);
       return alive.length > 0;
     }
     // Killing frees pids for the survivors to fork into. So all are stopped first, a whole group at a time where possible.
     const stopped = new Set<number>();
     const stop = (target: number): void => {
-      if (!stopped.has(target)) send(target, 'SIGSTOP');
+      if (!stopped.has(target)) sendSignal(target, 'SIGSTOP');
       stopped.add(target);
     };
     if (leader) stop(-leader);
@@ -45,7 +53,7 @@ export class ProcessTree {
         anyAlive ||= !zombie;
       }
     }
-    for (const target of stopped) send(target, 'SIGKILL');
+    for (const target of stopped) sendSignal(target, 'SIGKILL');
     return anyAlive;
   }
 

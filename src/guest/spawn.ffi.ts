@@ -18,14 +18,28 @@ const SPAWN = { RESETIDS: 1, SETSIGDEF: 4, SETSIGMASK: 8, SETSID: 0x80 };
 const TIOC = { SWINSZ: 0x5414, GPTN: 0x8004_5430, SPTLCK: 0x4004_5431 };
 const WNOHANG = 1;
 
-export interface SpawnRequest {
+export interface Program {
   file: string;
   argv: string[];
   env: string[];
   cwd: string;
   account: Account;
+}
+
+export interface SpawnRequest extends Program {
   stdin: boolean;
   pty: TerminalSize | undefined;
+}
+
+/** For a process that gets another's standard descriptors. */
+export interface BorrowingRequest extends Program {
+  stdio: number[];
+  umask: number;
+}
+
+export interface Status {
+  code?: number;
+  signal?: number;
 }
 
 /** The agent's ends. With a terminal, `stdout` and `stdin` are both its master. */
@@ -72,8 +86,25 @@ export class Spawner {
     }
   }
 
+  /** The agent enters the directory itself, since the account may be in it but unable to get there. */
+  spawnBorrowing(request: BorrowingRequest): number {
+    const umask = process.umask(request.umask);
+    initActions(this.#actions);
+    try {
+      for (const [target, fd] of request.stdio.entries()) addDup(this.#actions, fd, target);
+      process.chdir(request.cwd);
+      const pid = this.#launch(request);
+      offerToOomKiller(pid);
+      return pid;
+    } finally {
+      process.chdir('/');
+      process.umask(umask);
+      destroyActions(this.#actions);
+    }
+  }
+
   /** Only this thread's real ids change. The child takes them as its effective ones, and the agent stays root. */
-  #launch({ file, argv, env, account }: SpawnRequest): number {
+  #launch({ file, argv, env, account }: Program): number {
     const pid = new Int32Array(1);
     try {
       if (this.#isRoot) {
@@ -153,7 +184,7 @@ export function resizeTerminal(master: number, { cols, rows }: TerminalSize): vo
 }
 
 /** Collects every child that has ended. As PID 1, the agent inherits all orphans. */
-export function* reap(): Generator<{ pid: number; code?: number; signal?: number }> {
+export function* reap(): Generator<Status & { pid: number }> {
   const status = new Int32Array(1);
   for (let pid: number = waitpid(-1, status, WNOHANG); pid > 0; pid = waitpid(-1, status, WNOHANG)) {
     const word = status[0] as number;

@@ -3,6 +3,7 @@ import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { EARLIEST_MS, LATEST_MS } from '../channel/protocol.ts';
 import type { Attributes, InVolume, VolumeEntry, VolumeRequests } from '../channel/volume-calls.ts';
+import { draftName } from '../core/draft-name.ts';
 import { errnoOf, StockadeError, tolerating } from '../core/errors.ts';
 import { GUEST_USER } from '../core/host-paths.ts';
 import { packTree } from '../core/tree-pack.ts';
@@ -200,7 +201,7 @@ export class VolumeFiles {
 /** Linux cannot link over a name that is taken. */
 function replace(file: number, { directory, name, path }: Place): void {
   if (tolerating(['EEXIST'], () => giveName(file, directory, name) ?? true)) return;
-  const draft = `.stockade-${Math.random().toString(36).slice(2)}`;
+  const draft = draftName();
   giveName(file, directory, draft);
   try {
     fs.renameSync(`${pathOf(directory)}/${draft}`, path);

@@ -5,14 +5,6 @@ import { fcntl, libcCall } from '../core/libc.ffi.ts';
 const mkfifo = libcCall('mkfifo', 'int', 'str, int');
 const F_SETPIPE_SZ = 1031;
 
-/** The runtime gets them as descriptors that root has opened. */
-export function makePipes(serverUid: number, pipes: ChannelPipes): void {
-  for (const path of Object.values(pipes)) {
-    mkfifo(path, 0o600);
-    chownSync(path, serverUid, 0);
-  }
-}
-
 /**
  * Makes the pipes, and gives the runtime's ends. Each is open both ways, so the guest notices nothing when a server goes.
  * The server sees the guest's end when the last copy of these is closed.
@@ -22,8 +14,9 @@ export function openPipes(
   pipes: ChannelPipes,
   using: (fd: number) => number,
 ): Record<keyof ChannelPipes, number> {
-  makePipes(serverUid, pipes);
   const open = (path: string, bytes: number): number => {
+    mkfifo(path, 0o600);
+    chownSync(path, serverUid, 0);
     const fd = using(openSync(path, 'r+'));
     fcntl(fd, F_SETPIPE_SZ, bytes);
     return fd;

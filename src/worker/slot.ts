@@ -37,8 +37,8 @@ export class Slot {
     this.channel = new Channel(address, egress, (fault) => this.onFault(fault));
   }
 
-  async bind(env: Record<string, string>): Promise<void> {
-    await this.#call('bind', { env }).result();
+  async bind(env: Record<string, string>, id?: string): Promise<void> {
+    await this.#call('bind', { env, id }).result();
   }
 
   async configure(settings: GuestSettings): Promise<void> {
