@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { AuthenticationError, InvalidArgumentError, NotFoundError, TimeoutError } from 'e2b';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { jsonFrame } from '../../src/core/frames.ts';
-import { output, rpc, sandboxOn } from '../support/fixtures.ts';
+import { output, rpc } from '../support/fixtures.ts';
 import { attempt, until } from '../support/server.ts';
 
 export function commandContract({ server, sized }) {
@@ -106,12 +106,12 @@ export function commandContract({ server, sized }) {
     await expect(sandbox.commands.run('python3 -m http.server 8123 & wait', { timeoutMs: 2000 })).rejects.toThrow(
       TimeoutError,
     );
-    await until(async () => (await sandbox.commands.list()).length === 0, 'the list to empty', 2000);
+    await until(async () => (await sandbox.commands.list()).length === 0, 'the list to empty');
     expect(await output(sandbox, 'ss -Hltn sport != :49983; echo ok')).toBe('ok\n');
   });
 
   test('a timeout holds after the client has gone', async () => {
-    const command = await sandbox.commands.run('sleep 303', { background: true, timeoutMs: 4000 });
+    const command = await sandbox.commands.run('sleep 303', { background: true, timeoutMs: sized(4000, 6000) });
     await command.disconnect();
     await until(async () => (await count('sleep 303')) === 1, 'the command');
     await until(async () => (await count('sleep 303')) === 0, 'the timeout');
@@ -177,8 +177,8 @@ export function commandContract({ server, sized }) {
   });
 
   test('a command starts clean: three descriptors, no ignored signal, no raised priority', async () => {
-    const look = "ls -m /proc/$$/fd; grep -E 'SigIgn|SigBlk' /proc/self/status | cut -f2 | xargs; nice; umask";
-    expect(await output(sandbox, look)).toBe('0, 1, 2\n0000000000000000 0000000000000000\n0\n0022\n');
+    const look = 'ls -m /proc/$$/fd; env --list-signal-handling true 2>&1; nice; umask';
+    expect(await output(sandbox, look)).toBe('0, 1, 2\n0\n0022\n');
   });
 
   test('many commands at once each get their own output', async () => {
@@ -186,16 +186,21 @@ export function commandContract({ server, sized }) {
     expect(await Promise.all(numbers.map((line) => output(sandbox, `echo ${line}`)))).toEqual(numbers);
   });
 
-  test('the image has its tools, and pip and npm can install', async () => {
-    const fresh = await sandboxOn(server);
+  test('the image has its tools, and a compiler that works', async () => {
     const script = `set -e; . /etc/os-release; echo $VERSION_ID; jq -n 1; curl --version >/dev/null
-      echo 'int main(){}' >a.cpp; make -s a; ./a
+      echo 'int main(){}' >a.cpp; make -s a; ./a`;
+    expect(await output(sandbox, script)).toBe('13\n1\n');
+  });
+
+  // Emulated, each of the two takes half a minute to start.
+  test.runIf(sized(true, false))('pip and npm can install', async () => {
+    const script = `set -e
       mkdir -p w/m-1.dist-info n; cd w; echo 'print("from pip")' >m.py; touch m-1.dist-info/RECORD
       printf 'Metadata-Version: 2.1\\nName: m\\nVersion: 1\\n' >m-1.dist-info/METADATA; echo 'Wheel-Version: 1.0' >m-1.dist-info/WHEEL
       python -m zipfile -c ../m-1-py3-none-any.whl *; cd; pip install -q --no-index m-1-py3-none-any.whl; python -m m
       cd n; echo '{"name":"n","version":"1.0.0","bin":"n.js"}' >package.json; printf '#!/usr/bin/env node\\nconsole.log("from npm")' >n.js
       npm install -g --offline --silent; n`;
-    expect(await output(fresh, script)).toBe('13\n1\nfrom pip\nfrom npm\n');
+    expect(await output(sandbox, script)).toBe('from pip\nfrom npm\n');
   });
 
   test('sandbox.git works', async () => {

@@ -44,6 +44,33 @@ export const DIFFERENCES = {
     gvisor: refused('failed', 'it cannot be opened'),
     microvm: works('opened'),
   },
+  fileMetadata: {
+    title: 'Extended attributes, and so the metadata of an upload',
+    container: works('kept'),
+    gvisor: refused({ refusal: expect.stringContaining('extended attributes'), file: 'old' }, 'files have none'),
+    microvm: works('kept'),
+  },
+  hardLinks: {
+    title: 'A file that is changed under one name, read under another',
+    container: works('new\n', 'Is new'),
+    gvisor: otherwise('old\n', 'May be old, as each hard link has its own cache'),
+    microvm: works('new\n', 'Is new'),
+  },
+  memoryMetric: {
+    title: 'The memory in its metrics',
+    container: works('less than both files', 'Leaves out the cache of files'),
+    gvisor: works('less than both files', 'Leaves out the cache of files, and counts gVisor'),
+    microvm: otherwise('more than both files', "Counts the guest's kernel and cache, and QEMU"),
+  },
+  processLimit: {
+    title: 'At the process limit',
+    container: works(
+      "exit status 1 (the sandbox's limit of 64 processes was reached)",
+      'Forks fail, and the limit is named',
+    ),
+    gvisor: otherwise('exit status 1', 'Forks fail'),
+    microvm: otherwise('exit status 1', 'Forks fail'),
+  },
   memoryLimit: {
     title: 'At the memory limit',
     container: works(HOG_KILLED, 'The command is killed, and the limit is named'),
@@ -51,7 +78,7 @@ export const DIFFERENCES = {
       { sandbox: expect.stringContaining('memory limit') },
       'The whole sandbox ends, and its log says why',
     ),
-    microvm: works(HOG_KILLED, 'The command is killed, and the limit is named'),
+    microvm: otherwise({ error: 'signal: killed', sandbox: 'runs' }, 'The command is killed'),
   },
   sharedVolume: {
     title: 'One writable volume in two sandboxes',

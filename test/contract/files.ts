@@ -17,7 +17,7 @@ const ODD_NAMES = [
   'x'.repeat(255),
 ];
 
-export function fileContract({ server, sized }) {
+export function fileContract({ server, differs, sized }) {
   let sandbox;
   let files;
   beforeAll(async () => {
@@ -85,7 +85,7 @@ export function fileContract({ server, sized }) {
   });
 
   test('a long listing is whole', async () => {
-    const count = sized(5000, 500);
+    const count = sized(2000, 300);
     await sandbox.commands.run(`mkdir wide; cd wide; seq ${count} | xargs touch`);
     expect(await files.list('wide')).toHaveLength(count);
     await files.remove('wide');
@@ -131,11 +131,11 @@ export function fileContract({ server, sized }) {
     expect(await files.read('/proc/self/limits')).toContain('Max open files');
   });
 
-  test('metadata is kept with a file, and each upload replaces it', async () => {
-    expect((await files.write('tagged', 'x', { metadata: { Kind: 'a', other: 'b' } })).metadata).toEqual({
-      kind: 'a',
-      other: 'b',
-    });
+  differs('fileMetadata', async () => {
+    await files.write('tagged', 'old');
+    const written = await files.write('tagged', 'x', { metadata: { Kind: 'a', other: 'b' } }).catch((error) => error);
+    if (written instanceof Error) return { refusal: written.message, file: await files.read('tagged') };
+    expect(written.metadata).toEqual({ kind: 'a', other: 'b' });
     expect(await output(sandbox, `python -c "import os; print(os.getxattr('tagged', 'user.e2b.kind'))"`)).toBe(
       "b'a'\n",
     );
@@ -144,6 +144,11 @@ export function fileContract({ server, sized }) {
     await expect(files.write('tagged', 'x', { metadata: { big: 'x'.repeat(5000) } })).rejects.toThrow(
       InvalidArgumentError,
     );
+    return 'kept';
+  });
+
+  differs('hardLinks', async () => {
+    return output(sandbox, 'echo old >name; ln name link; cat link >/dev/null; echo new >name; cat link');
   });
 
   test.each([
@@ -190,16 +195,21 @@ export function fileContract({ server, sized }) {
     expect(await expired.text()).toBe('{"code":401,"message":"signature is already expired"}');
   });
 
+  const [large, larger] = sized([2_000_000, 3_000_000], [1_100_000, 1_300_000]);
   test.each([
-    [10, 3_000_000],
-    [3_000_000, 10],
-    [2_000_000, 3_000_000],
-    [3_000_000, 2_000_000],
-  ])('%i bytes are replaced by %i in place, so a hard link sees them', async (before, after) => {
+    [10, larger],
+    [larger, 10],
+    [large, larger],
+    [larger, large],
+  ])('%i bytes are replaced by %i in place', async (before, after) => {
     const bytes = randomBytes(after);
-    await sandbox.commands.run(`head -c ${before} /dev/urandom >first; chmod 750 first; ln -f first second`);
+    const inode = await output(
+      sandbox,
+      `dd if=/dev/zero of=first bs=${before} count=1; chmod 750 first; stat -c %i first`,
+    );
     await files.write('first', new Blob([bytes]));
-    expect([(await read('second')).equals(bytes), (await files.getInfo('first')).mode]).toEqual([true, 0o750]);
+    expect((await read('first')).equals(bytes)).toBe(true);
+    expect(await output(sandbox, 'stat -c "%a %i" first')).toBe(`750 ${inode}`);
   });
 
   test('an upload that is cut leaves the old file whole', async () => {

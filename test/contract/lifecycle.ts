@@ -6,7 +6,7 @@ import { until } from '../support/server.ts';
 
 const secondsLeft = async (sandbox) => ((await sandbox.getInfo()).endAt - Date.now()) / 1000;
 
-export function lifecycleContract({ server }) {
+export function lifecycleContract({ server, differs }) {
   test('a sandbox is described as it was made', async () => {
     const sandbox = await sandboxOn(server, { metadata: { team: 'a' }, allowInternetAccess: false });
     expect(await sandbox.getInfo()).toMatchObject({
@@ -102,17 +102,19 @@ export function lifecycleContract({ server }) {
     expect(await Sandbox.list({ ...server.sdk, query: { state: ['paused'] } }).nextItems()).toEqual([]);
   });
 
-  test('metrics show what the sandbox uses', async () => {
+  differs('memoryMetric', async () => {
     const sandbox = await sandboxOn(server);
-    await sandbox.commands.run('head -c 50M /dev/urandom >big; head -c 60M /dev/zero >/dev/shm/held');
-    const isCurrent = (sample) => sample.memUsed > 60e6 && sample.diskUsed > 50e6;
+    await sandbox.commands.run(
+      'dd if=/dev/zero of=big bs=5M count=20; dd if=/dev/zero of=/dev/shm/held bs=5M count=12',
+    );
+    const isCurrent = (sample) => sample.memUsed > 60e6 && sample.diskUsed > 100e6;
     const sample = await until(async () => (await sandbox.getMetrics()).find(isCurrent), 'a sample');
     expect(sample).toMatchObject({ cpuCount: 2, memTotal: 2 * 2 ** 30, diskTotal: 10 * 2 ** 30 });
-    expect(sample.memUsed).toBeLessThan(120e6);
     expect((await sandbox.getMetrics()).some(({ cpuUsedPct }) => cpuUsedPct > 0)).toBe(true);
     expect(await sandbox.getMetrics({ end: new Date(Date.now() - 60_000) })).toEqual([]);
     const many = await server.api('GET', `/sandboxes/metrics?sandbox_ids=${sandbox.sandboxId},unknown`);
     expect(Object.keys(many.body.sandboxes)).toEqual([sandbox.sandboxId]);
+    return sample.memUsed < 160e6 ? 'less than both files' : 'more than both files';
   });
 
   test('logs tell what happened, also after the end', async () => {

@@ -38,10 +38,9 @@ export function limitContract({ server, differs }) {
     expect(await output(shared(), 'dd if=/dev/zero of=again bs=1M count=5 && echo room')).toBe('room\n');
   });
 
-  test('the process limit holds, and is named', async () => {
+  differs('processLimit', async () => {
     const forks = `perl -e 'pipe R, W; for (1..100) { (fork // do { print; exit 1 }) or do { close W; <R>; exit } }'`;
     const { error, stdout } = await attempt(shared(), forks);
-    expect(error).toBe("exit status 1 (the sandbox's limit of 64 processes was reached)");
     expect(Number(stdout)).toBeGreaterThan(32);
     expect(Number(stdout)).toBeLessThanOrEqual(64);
     await until(
@@ -51,6 +50,7 @@ export function limitContract({ server, differs }) {
           .catch(() => false),
       'room for a command',
     );
+    return error;
   });
 
   differs('memoryLimit', async () => {
