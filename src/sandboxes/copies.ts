@@ -2,11 +2,10 @@ import { type Environment, type Memory, withLayer } from '../catalogue/template.
 import { StockadeError } from '../core/errors.ts';
 import { MAX_LAYERS } from '../core/image.ts';
 import { hasOwnKernel } from '../core/tiers.ts';
-import { Turns } from '../core/turns.ts';
 import { asksFilesOnly } from './create-request.ts';
 import type { LayerArchives } from './layer-archives.ts';
 import type { Lives } from './lives.ts';
-import { memoryOf, WAYS_OUT } from './memory.ts';
+import { memoryOf, refusal, WAYS_OUT } from './memory.ts';
 import { type Sandbox, type SandboxRecord, storedFor } from './sandbox.ts';
 import { eventOf, notStoredEvent } from './sandbox-events.ts';
 import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
@@ -52,8 +51,6 @@ function obstacleOf(
 /** Copies of a sandbox as it is at one moment, taken while it runs on: its files, and its memory if it has a kernel of its own. */
 export class Copies {
   readonly #parts: CopiesParts;
-  /** A checkpoint takes the sandbox's turn. They queue here, so that a freeze waits for one at most. */
-  readonly #checkpoints = new Turns<Sandbox>();
 
   constructor(parts: CopiesParts) {
     this.#parts = parts;
@@ -61,15 +58,26 @@ export class Copies {
 
   /** All of the copy is held until `use` resolves. */
   async with<T>(sandbox: Sandbox, request: CopyRequest, use: (copy: Copy) => Promise<T>): Promise<T> {
-    const { layerArchives, storage } = this.#parts;
-    const { project, policy, metadata, limits } = sandbox.record;
-    const { signal } = request;
+    const { audit, layerArchives, lives, sandboxes, storage } = this.#parts;
+    const { record } = sandbox;
+    const { project, policy, metadata, limits } = record;
+    const { actor, message, signal } = request;
     const wantsMemory = hasOwnKernel(policy.tier) && !request.filesOnly && !asksFilesOnly(metadata, 'copies');
     const releases: Release[] = [];
     await storage.requireRoom(project, 0);
+    if (wantsMemory && record.frozen === undefined) await lives.wakeIfIdle({ sandbox, actor, signal });
     try {
-      const take = (): Promise<Copy> => this.#take(sandbox, request, wantsMemory, releases);
-      const copy = await (wantsMemory ? this.#checkpoints.run(sandbox, take) : take());
+      // The copy begins in the sandbox's turn, and does not keep a freeze or a reload waiting.
+      const { copying, notKeptBecause } = await sandboxes.change(sandbox, async () => {
+        const obstacle = wantsMemory ? obstacleOf(record, request) : undefined;
+        const memory = wantsMemory && !obstacle;
+        const details = { ...request.details, tier: policy.tier, memory, notKeptBecause: obstacle };
+        await audit.record(eventOf(record, 'snapshot.create', actor, message, details));
+        releases.push(storage.hold(storedFor(record)));
+        const begun = memory ? this.#checkpoint(sandbox, request, releases) : this.#capture(sandbox, releases);
+        return { copying: begun, notKeptBecause: obstacle };
+      });
+      const copy = await copying;
       const environment = { ...copy.environment, cpus: limits.cpus, memoryBytes: limits.memoryBytes };
       if (environment.image.layers.length > MAX_LAYERS) {
         const squashed = await layerArchives.squash(project, environment.image, signal);
@@ -78,49 +86,33 @@ export class Copies {
       }
       // A caller that has hung up will never learn of it.
       signal.throwIfAborted();
-      return await use({ ...copy, environment });
+      return await use({ ...copy, environment, notKeptBecause });
     } finally {
       await Promise.all(releases.map((release) => release()));
     }
   }
 
-  async #take(sandbox: Sandbox, request: CopyRequest, wantsMemory: boolean, releases: Release[]): Promise<Copy> {
-    const { audit, lives, sandboxes, storage } = this.#parts;
-    const { record } = sandbox;
-    const { actor, message, signal } = request;
-    signal.throwIfAborted();
-    if (wantsMemory && record.frozen === undefined) await lives.wakeIfIdle({ sandbox, actor, signal });
-    // A copy of files only begins in the sandbox's turn, and does not keep a freeze or a reload waiting.
-    const { copy, capturing } = await sandboxes.change(sandbox, async () => {
-      const { slot, disk, environment, policy } = record;
-      const notKeptBecause = wantsMemory ? obstacleOf(record, request) : undefined;
-      const memory = wantsMemory && !notKeptBecause;
-      const details = { ...request.details, tier: policy.tier, memory, notKeptBecause };
-      await audit.record(eventOf(record, 'snapshot.create', actor, message, details));
-      releases.push(storage.hold(storedFor(record)));
-      if (memory) return { copy: await this.#checkpoint(sandbox, request, releases) };
-      const source = slot ? { sandbox: sandbox.ref } : disk && { stored: disk };
-      return { copy: { environment, notKeptBecause }, capturing: source ? storage.capture(source) : undefined };
-    });
-    const own = await capturing;
-    if (!own) return copy;
-    releases.push(own.release);
-    await storage.requireRoom(record.project, own.bytes);
-    return { ...copy, environment: withLayer(copy.environment, own.layer) };
+  async #capture({ record, ref }: Sandbox, releases: Release[]): Promise<Copy> {
+    const { storage } = this.#parts;
+    const { slot, disk, environment, project } = record;
+    const source = slot ? { sandbox: ref } : disk && { stored: disk };
+    if (!source) return { environment };
+    const { layer, bytes, release } = await storage.capture(source);
+    releases.push(release);
+    await storage.requireRoom(project, bytes);
+    return { environment: withLayer(environment, layer) };
   }
 
   async #checkpoint({ record, ref }: Sandbox, { fleeting }: CopyRequest, releases: Release[]): Promise<Copy> {
     const { audit, storage } = this.#parts;
     const [layer, memory] = [storage.newId(), storage.newId()];
+    const copy = { environment: withLayer(record.environment, layer), memory: memoryOf(record, memory) };
     releases.push(storage.hold([layer, memory]));
     await storage.checkpoint(record.project, { sandbox: ref, memory, layer, fleeting }).catch((cause: unknown) => {
       const error = StockadeError.from(cause);
       audit.note(notStoredEvent(record, 'The sandbox was not copied', error));
-      throw new StockadeError(error.code, `The sandbox was not copied. ${error.message}`, {
-        hint: WAYS_OUT.copy,
-        cause,
-      });
+      throw refusal('The sandbox was not copied', error, WAYS_OUT.copy);
     });
-    return { environment: withLayer(record.environment, layer), memory: memoryOf(record, memory) };
+    return copy;
   }
 }

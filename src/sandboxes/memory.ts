@@ -48,6 +48,11 @@ export function misfitOf(memory: Memory, { policy, limits, volumes }: Setting): 
   return `it was taken with ${side(1)}, and under the policy "${policy.name}" this sandbox has ${side(2)}`;
 }
 
+/** For memory that could not be stored. The cause may end with a hint of its own. */
+export function refusal(outcome: string, cause: StockadeError, hint: string): StockadeError {
+  return new StockadeError(cause.code, `${outcome}. ${cause.message.replace(/\.$/, '')}`, { hint, cause });
+}
+
 export function isUnusable(error: unknown): error is StockadeError {
   return error instanceof StockadeError && error.code === 'memory_unusable';
 }

@@ -2,7 +2,7 @@ import { StockadeError } from '../core/errors.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import { hasOwnKernel } from '../core/tiers.ts';
 import { withUndo } from '../core/undo-stack.ts';
-import { WAYS_OUT } from './memory.ts';
+import { refusal, WAYS_OUT } from './memory.ts';
 import { hasProcesses, lifeOf, type Pause, pausedError, type Sandbox, type SandboxRecord } from './sandbox.ts';
 import { eventOf, notStoredEvent } from './sandbox-events.ts';
 import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
@@ -65,9 +65,11 @@ export class Pauses {
     const after = { paused: { ...paused, stored }, slot: keepMemory && !stored ? slot : undefined };
     const deadlineMs = cause === 'request' ? Date.now() : sandbox.deadlineMs;
     const refuse = (error: unknown): never => {
-      const { code, message } = this.#noteRefusal(sandbox, error, 'is not paused');
-      const hint = WAYS_OUT.pause(record.id);
-      throw new StockadeError(code, `The sandbox was not paused, and runs on. ${message}`, { hint, cause: error });
+      throw refusal(
+        'The sandbox was not paused',
+        this.#noteRefusal(sandbox, error, 'is not paused'),
+        WAYS_OUT.pause(record.id),
+      );
     };
     return this.#holding(stored ?? before?.stored, async () => {
       await withUndo(async (undo) => {
