@@ -416,7 +416,7 @@ function startCommands({ server, admin, memories, outdate }) {
       'will run in each sandbox',
     );
     for (const { sandboxId } of (await server.api('GET', '/sandboxes')).body) await Sandbox.kill(sandboxId, server.sdk);
-    expect((await server.cli(['templates', 'rm', 'served'])).status).toBe(0);
+    expect(await server.cli(['templates', 'rm', 'served'])).toMatchObject({ stderr: '' });
     expect(memories()).toEqual([]);
   });
 }

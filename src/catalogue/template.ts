@@ -39,6 +39,7 @@ export interface Memory extends Pick<Policy, 'tier' | 'filesystem'> {
   id: string;
   cpus: number;
   memoryBytes: number;
+  processes: number;
   /** Of the session tokens that they may hold. */
   tokenHashes: string[];
 }

@@ -1,6 +1,6 @@
 import type { Memory, SnapshotSource } from '../catalogue/template.ts';
 import { StockadeError } from '../core/errors.ts';
-import { formatBytes } from '../core/units.ts';
+import { formatExactBytes } from '../core/units.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
 import { MEMORY_KEYS, type WantedMount } from './create-request.ts';
 import type { SandboxRecord } from './sandbox.ts';
@@ -28,9 +28,9 @@ export function mountsOf({ volumes }: Pick<SandboxRecord, 'volumes'>): SnapshotS
 
 export function memoryOf(record: SandboxRecord, id: string): Memory {
   const { tier, filesystem } = record.policy;
-  const { cpus, memoryBytes } = record.limits;
+  const { cpus, memoryBytes, processes } = record.limits;
   const tokenHashes = tokenHashesOf(record.session);
-  return { id, tier, filesystem, cpus, memoryBytes, tokenHashes };
+  return { id, tier, filesystem, cpus, memoryBytes, processes, tokenHashes };
 }
 
 /** Stored processes keep the rights and the machine that they had, so they run only where those are the same. */
@@ -40,7 +40,8 @@ export function misfitOf(memory: Memory, { policy, limits, volumes }: Setting): 
     ['sudo', memory.filesystem.sudo, policy.filesystem.sudo],
     ['root', memory.filesystem.root, policy.filesystem.root],
     ['cpus', Math.ceil(memory.cpus), Math.ceil(limits.cpus)],
-    ['memory', formatBytes(memory.memoryBytes), formatBytes(limits.memoryBytes)],
+    ['memory', formatExactBytes(memory.memoryBytes), formatExactBytes(limits.memoryBytes)],
+    ['processes', memory.processes, limits.processes],
     ['volumes', 'none', volumes.map(({ name }) => name).join(', ') || 'none'],
   ].filter(([, had, has]) => had !== has);
   if (pairs.length === 0) return undefined;

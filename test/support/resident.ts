@@ -16,7 +16,7 @@ export const whoIsIn = (sandbox) => ask(sandbox, 'echo $$ $mine');
 export async function moveIn(sandbox) {
   await output(
     sandbox,
-    `setsid --fork bash -c '${RESIDENT}' >/dev/null 2>&1; until ${RESIDENT_IS_UP}; do sleep 0.02; done`,
+    `bash -c '${RESIDENT}' >/dev/null 2>&1 & until ${RESIDENT_IS_UP}; do sleep 0.02; done`,
   );
   return whoIsIn(sandbox);
 }
