@@ -30,6 +30,7 @@ policies:
   dozing: { idle: 1s }
   modest: { filesystem: { sudo: false } }
   tiny: { limits: { memory: 192MiB } }
+  changing: {}
   plain: { tier: container }
 `;
 
@@ -61,7 +62,13 @@ function useTier(tier) {
   };
 }
 
+async function reloadWith(server, text, replacement) {
+  writeFileSync(server.configPath, server.config.replace(text, replacement));
+  expect((await server.cli(['reload'])).status).toBe(0);
+}
+
 const HOLD_CONNECTION = `getent hosts site.test no.test >/dev/null; exec 5<>/dev/tcp/site.test/80; printf 'GET / HTTP/1.1\\r\\nHost: site.test\\r\\n\\r\\n' >&5; read -r line <&5; echo $line`;
+const SERVE = `node -e 'http.createServer((_, reply) => reply.end("up")).listen(8000)' >/dev/null 2>&1 & until curl -s localhost:8000; do sleep 0.05; done`;
 const ASK_BROKER = `curl -s -o /dev/null -w %{http_code} -H "X-API-Key: $SESSION_TOKEN" $CONTROL_PLANE_URL/nothing`;
 
 function inEveryTier(tier, { server, listed, memories, pauseOf, holdsNothing, eventsOf }) {
@@ -147,10 +154,17 @@ function pauses({ server, admin, memories, pauseOf, onDisk, holdsNothing, events
   test('it goes to disk at its timeout, and a request wakes it', async () => {
     const sandbox = await server.create({ lifecycle: { onTimeout: 'pause', autoResume: true } });
     const resident = await moveIn(sandbox);
+    await output(sandbox, SERVE);
     await sandbox.setTimeout(1);
     await onDisk(sandbox);
     await holdsNothing();
-    expect(await Promise.all([whoIsIn(sandbox), sandbox.files.exists('.')])).toEqual([resident, true]);
+    const headers = {
+      'E2b-Sandbox-Id': sandbox.sandboxId,
+      'E2b-Sandbox-Port': '8000',
+      'E2B-Traffic-Access-Token': sandbox.trafficAccessToken,
+    };
+    const preview = fetch(server.url, { headers }).then((reply) => reply.text());
+    expect(await Promise.all([preview, whoIsIn(sandbox)])).toEqual(['up', resident]);
     expect(await eventsOf(sandbox, 'memory.store')).toHaveLength(1);
   });
 
@@ -184,6 +198,8 @@ function pauses({ server, admin, memories, pauseOf, onDisk, holdsNothing, events
       notStoredBecause: expect.stringContaining('quota'),
     });
     expect((await server.cli(['logs', sandbox.sandboxId])).stdout).toContain('stays frozen in RAM');
+    await admin('PUT', '/projects/default', { maxStorageBytes: null });
+    expect([await sandbox.pause(), (await pauseOf(sandbox)).memoryIn]).toEqual([true, 'disk']);
     await sandbox.connect();
     expect([await whoIsIn(sandbox), memories()]).toEqual([resident, []]);
   });
@@ -297,6 +313,15 @@ function snapshots({ server, admin, memories, eventsOf, outdate }) {
     expect(await whoIsIn(await server.create({ template }))).toBe(resident);
   });
 
+  test('a fork gets no processes that its policy no longer allows', async () => {
+    const { sandbox } = await source({ policy: 'changing' });
+    await reloadWith(server, 'changing: {}', 'changing: { filesystem: { sudo: false } }');
+    expect((await sandbox.fork())[0].message).toMatch(/sudo changed from true to false.*--files-only/);
+    const { stdout, stderr } = await server.cli(['fork', '--files-only', sandbox.sandboxId]);
+    expect(stderr).toContain('memory was not kept');
+    expect(await traces(await Sandbox.connect(stdout.trim(), server.sdk))).toEqual(['yes', 'gone\n']);
+  });
+
   test('a copy has files only when that is asked for, or its source is frozen, paused or has volumes, and says so', async () => {
     await expect(server.create({ metadata: { 'stockade.copies': 'none' } })).rejects.toThrow('"files" or "memory"');
     const { sandbox: asking } = await source({ metadata: { 'stockade.copies': 'files' } });
@@ -324,7 +349,7 @@ function snapshots({ server, admin, memories, eventsOf, outdate }) {
   });
 
   test('a backup and cold storage keep files only, say so, and refuse the memory with the way out', async () => {
-    const { sandbox } = await source({ template: 'minimal' });
+    const { sandbox, resident } = await source({ template: 'minimal' });
     await take(sandbox, { name: 'old' });
     await sandbox.pause();
     const file = `${server.home}/backup`;
@@ -343,6 +368,8 @@ function snapshots({ server, admin, memories, eventsOf, outdate }) {
     await restored.start();
     onTestFinished(() => restored.destroy(), 60_000);
     await expect(Sandbox.connect(sandbox.sandboxId, restored.sdk)).rejects.toThrow(/from a backup.*onResume/);
+    await sandbox.connect();
+    expect(await whoIsIn(sandbox)).toBe(resident);
     await sandbox.kill();
     expect([(await archive(server, 'old')).body.memoryDropped, memories()]).toEqual([true, []]);
     for (const [place, why] of [
@@ -355,7 +382,7 @@ function snapshots({ server, admin, memories, eventsOf, outdate }) {
   });
 }
 
-function startCommands({ server, admin, memories, outdate }) {
+function startCommands({ server, admin, listed, memories, outdate }) {
   const create = (options) => server.create({ template: 'served', ...options });
   const makings = async () =>
     (await auditOf(server, 'type=sandbox.create')).filter(({ message }) => message.includes('served ahead')).length;
@@ -366,11 +393,19 @@ function startCommands({ server, admin, memories, outdate }) {
   });
 
   test("it runs once for all first creates, with nothing of a caller's, and can use each one's broker", async () => {
-    const all = await Promise.all(['a', 'b'].map((CALLER) => create({ envs: { CALLER } })));
+    const all = await Promise.all(
+      ['a', 'b'].map((CALLER) => create({ envs: { CALLER }, lifecycle: { onTimeout: 'pause' } })),
+    );
     const [first, second] = await Promise.all(all.map(whoIsIn));
     expect([second, await makings(), memories().length]).toEqual([first, 1, 1]);
     expect(await ask(all[0], `echo "[$CALLER]"; cat ~/log; ${ASK_BROKER}`)).toBe('[]\nstarted\n404');
     expect(await output(all[1], 'echo $CALLER')).toBe('b\n');
+    await all[0].pause();
+    await all[0].connect();
+    expect(await ask(all[0], `echo $$ $mine; ${ASK_BROKER}`)).toBe(`${first}404`);
+    await output(all[1], 'rm ~/log');
+    await admin('POST', `/sandboxes/${all[1].sandboxId}/reset`, { snapshot: 'served' });
+    expect(await ask(all[1], 'echo $$ $mine; cat ~/log')).toBe(`${first}started\n`);
   });
 
   test("it runs at boot when asked to, with volumes, and when a caller's rules need the gate's CA", async () => {
@@ -397,8 +432,7 @@ function startCommands({ server, admin, memories, outdate }) {
     await server.poolsFull();
     await server.cli(['prune']);
     residents.push(await whoIsIn(await create()));
-    writeFileSync(server.configPath, server.config.replace('quota: 1MiB', 'quota: 2MiB'));
-    expect((await server.cli(['reload'])).status).toBe(0);
+    await reloadWith(server, 'quota: 1MiB', 'quota: 2MiB');
     await server.poolsFull();
     residents.push(await whoIsIn(await create()));
     expect([new Set(residents).size, (await makings()) - before, memories().length]).toEqual([4, 3, 1]);
@@ -415,7 +449,7 @@ function startCommands({ server, admin, memories, outdate }) {
     expect((await auditOf(server, 'type=memory.refuse')).map(({ message }) => message).join()).toContain(
       'will run in each sandbox',
     );
-    for (const { sandboxId } of (await server.api('GET', '/sandboxes')).body) await Sandbox.kill(sandboxId, server.sdk);
+    for (const { id } of await listed()) await Sandbox.kill(id, server.sdk);
     expect(await server.cli(['templates', 'rm', 'served'])).toMatchObject({ stderr: '' });
     expect(memories()).toEqual([]);
   });

@@ -36,7 +36,7 @@ export interface Copy {
 
 type Release = () => Promise<void>;
 
-function obstacleOf(
+export function obstacleOf(
   { frozen, paused, volumes, environment }: SandboxRecord,
   { fleeting }: CopyRequest,
 ): string | undefined {

@@ -57,6 +57,7 @@ export class Lives {
 
   close(): void {
     clearInterval(this.#patrol);
+    this.#pauses.close();
   }
 
   /** Resumes it if it is paused, and makes it last at least the timeout more. */
@@ -89,8 +90,8 @@ export class Lives {
     await this.#parts.storage.requireRoom(caller.project, 0);
     await this.#inTurn(sandbox, async ({ record }) => {
       requireThawed(record);
-      if (!hasDeadline(record) && (memory || !hasProcesses(record)))
-        throw new StockadeError('conflict', 'The sandbox is already paused');
+      const changesNothing = memory ? !record.paused?.notStored : !hasProcesses(record);
+      if (!hasDeadline(record) && changesNothing) throw new StockadeError('conflict', 'The sandbox is already paused');
       await this.#parts.audit.record(pauseEvent(record, 'request', memory, caller.id));
       await this.#pauses.pause(sandbox, 'request', memory);
     });

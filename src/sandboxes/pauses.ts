@@ -47,10 +47,16 @@ export class Pauses {
   readonly #sandboxes: Sandboxes;
   readonly #storing = new Semaphore(STORED_AT_ONCE);
   readonly #waiting = new WeakSet<Sandbox>();
+  #isClosed = false;
 
   constructor(parts: SandboxesParts, sandboxes: Sandboxes) {
     this.#parts = parts;
     this.#sandboxes = sandboxes;
+  }
+
+  /** What is cut short by this is not a refusal, and the next server stores it. */
+  close(): void {
+    this.#isClosed = true;
   }
 
   /** Call it in the sandbox's turn. */
@@ -94,7 +100,9 @@ export class Pauses {
     if (!isDue(sandbox.record) || this.#waiting.has(sandbox)) return;
     this.#waiting.add(sandbox);
     this.#storing
-      .run(() => this.#sandboxes.change(sandbox, async () => isDue(sandbox.record) && this.#store(sandbox)))
+      .run(() =>
+        this.#sandboxes.change(sandbox, async () => !this.#isClosed && isDue(sandbox.record) && this.#store(sandbox)),
+      )
       .catch((error) => sandbox.gone ?? this.#parts.log(`${sandbox.record.id} was not put on disk`, error))
       .finally(() => this.#waiting.delete(sandbox));
   }
@@ -111,6 +119,7 @@ export class Pauses {
         await storage.checkpoint(record.project, { sandbox: ref, memory });
         await this.#sandboxes.rows.update({ ...record, ...after });
       } catch (error) {
+        if (this.#isClosed) return;
         const { message } = this.#noteRefusal(sandbox, error, 'stays frozen in RAM');
         sandbox.change({ paused: { ...paused, notStored: message } });
         return this.#sandboxes.rows.update(record);

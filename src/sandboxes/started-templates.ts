@@ -44,8 +44,8 @@ interface Making {
 const MAX_PER_PROJECT = 32;
 /** A command that needs what only a caller gives may never be ready, and an SDK gives a create a minute. */
 const PATIENCE_MS = 30_000;
-const RETRY_AFTER_MS = 600_000;
-const PASSING_MS = 5000;
+/** A sandbox that did not even boot lacked room or a runtime, which may be there at any moment. */
+const RETRY_AFTER_MS = { boot: 5000, making: 600_000 };
 const USE_GRAIN_MS = 60_000;
 
 const factsOf = (entry: CacheEntry): Facts => entry.facts as Facts;
@@ -124,7 +124,7 @@ export class StartedTemplates {
 
   /** For one that cannot be restored. With `giveUp`, no other is made for a while. */
   async discard(wish: Wish, { memory }: StartedTemplate, { giveUp }: { giveUp: boolean }): Promise<void> {
-    if (giveUp) this.#noteFailure(`${keyOf(wish)} ${await this.#stampOf(wish)}`);
+    if (giveUp) this.#holdOff(`${keyOf(wish)} ${await this.#stampOf(wish)}`, RETRY_AFTER_MS.making);
     await this.#cache.drop((entry) => factsOf(entry).memory.id === memory.id);
   }
 
@@ -152,8 +152,12 @@ export class StartedTemplates {
     if (known || this.#find(wish, stamp) || this.#failed.has(name) || this.#closing.signal.aborted) return known;
     const opening = this.#open(wish);
     const done = opening
-      .then((bench) => this.#make(wish, stamp, bench).finally(() => bench.close()))
-      .catch((error) => this.#noteFailure(name, error))
+      .then((bench) =>
+        this.#make(wish, stamp, bench)
+          .catch(() => this.#holdOff(name, RETRY_AFTER_MS.making))
+          .finally(() => bench.close()),
+      )
+      .catch(() => this.#holdOff(name, RETRY_AFTER_MS.boot))
       .then(() => void this.#makings.delete(name));
     done.then(() => this.onChange()).catch((error) => this.#parts.log('the warm pools were not changed', error));
     const waited = (): Promise<void> => sleep(PATIENCE_MS, undefined, { ref: false });
@@ -204,14 +208,8 @@ export class StartedTemplates {
     return this.#cache.drop((entry) => which(entry) && !this.pooled.has(factsOf(entry).memory.id));
   }
 
-  /** Room on the host or in a quota may come free at any moment. */
-  #noteFailure(name: string, error?: unknown): void {
-    const isPassing = error instanceof StockadeError && error.code === 'exhausted';
+  #holdOff(name: string, ms: number): void {
     this.#failed.add(name);
-    const retry = (): void => {
-      this.#failed.delete(name);
-      if (isPassing) this.onChange().catch(() => {});
-    };
-    setTimeout(retry, isPassing ? PASSING_MS : RETRY_AFTER_MS).unref();
+    setTimeout(() => this.#failed.delete(name), ms).unref();
   }
 }

@@ -64,7 +64,7 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes, creation, lives, address 
     app.post(`${prefix}/sandboxes`, async (c) => {
       const request = toCreateRequest(await bodyOf(c, newSandbox), defaultSeconds * 1000);
       const sandbox = await creation.create(c.var.caller, request, hangUpSignal(c.env.outgoing));
-      if (sandbox.record.carriesOn) sayMemoryKept(c, true);
+      sayMemoryKept(c, sandbox.record.carriesOn === true);
       return c.json(
         reply.connection(sandbox, address.previewDomain(c.env.incoming)) satisfies Documented<
           '/v2/sandboxes',
