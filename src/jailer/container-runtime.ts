@@ -1,4 +1,5 @@
 import * as fs from 'node:fs';
+import { allOver } from '../core/all-over.ts';
 import { openCapture } from '../core/capture.ffi.ts';
 import { captureRules } from './capture.ffi.ts';
 import { listenFor } from './listener.ffi.ts';
@@ -34,8 +35,7 @@ export class ContainerRuntime implements Runtime {
       return [started, (async () => this.#loadCaptureRules())()] as const;
     });
     // Neither may still be using the stage when it is taken down.
-    await Promise.allSettled(steps);
-    return (await Promise.all(steps))[0];
+    return (await allOver(steps))[0];
   }
 
   hostLimits(limits: SlotLimits): SlotLimits {

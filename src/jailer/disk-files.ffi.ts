@@ -1,9 +1,11 @@
 import { fstatSync, ftruncateSync } from 'node:fs';
+import { allOver } from '../core/all-over.ts';
 import { StockadeError, tolerating } from '../core/errors.ts';
 import { libcCall, offThread } from '../core/libc.ffi.ts';
 
 const lseek = libcCall('lseek', 'long', 'int, long, int');
 const copyRange = offThread('copy_file_range', 'long', 'int, void*, int, void*, size_t, unsigned int');
+const sendFile = offThread('sendfile', 'long', 'int, int, void*, size_t');
 const syncRange = offThread('sync_file_range', 'int', 'int, long, long, unsigned int');
 const fadvise = offThread('posix_fadvise', 'int', 'int, long, long, int');
 export const ioctlOffThread = offThread('ioctl', 'int', 'int, unsigned long, void*');
@@ -39,6 +41,10 @@ export function abandonFilesystem(fd: number): Promise<number> {
 /** Loop devices go round the host's cache, so what a copy left there is of no use. */
 export const dropCache = (file: number): Promise<number> => fadvise(file, 0, 0, FADV.DONTNEED);
 
+/** Reads the start of a file into the cache, given a descriptor of /dev/null. Advice would bring only one window of it. */
+export const fillCache = (file: number, nowhere: number, bytes: number): Promise<number> =>
+  sendFile(nowhere, file, null, bytes);
+
 /** The parts of a sparse file that are not holes, in pieces of at most `maxBytes`. */
 export function* dataOf(file: number, maxBytes: number): Generator<{ offset: number; length: number }> {
   for (let end = 0; ; ) {
@@ -68,8 +74,5 @@ export async function copySparse(from: number, to: number): Promise<void> {
       await syncRange(to, offset, length, SYNC_FILE_RANGE_WRITE);
     }
   };
-  const copiers = Array.from({ length: COPIERS }, copier);
-  // None may still be using the descriptors when they are closed.
-  await Promise.allSettled(copiers);
-  await Promise.all(copiers);
+  await allOver(Array.from({ length: COPIERS }, copier));
 }

@@ -1,10 +1,15 @@
 import * as fs from 'node:fs';
 import { rm } from 'node:fs/promises';
+import { allOver } from '../core/all-over.ts';
 import { StockadeError } from '../core/errors.ts';
 import { readJsonFile, writeJsonFile } from '../core/json-file.ts';
-import { dropCache } from './disk-files.ffi.ts';
+import { MiB } from '../core/units.ts';
+import { dropCache, fillCache } from './disk-files.ffi.ts';
 import { fsync, withFile } from './disks.ts';
 import { type Makings, misfits, type Setting, unusable } from './memory-fit.ts';
+
+/** About what a fast disk reads while a runtime starts. */
+const READ_AHEAD_BYTES = 256 * MiB;
 
 export interface Manifest extends Makings {
   /** The kept disk that it goes with. Without one, its files are all in the shape's image. */
@@ -68,6 +73,13 @@ export class Memories {
     return { ...manifest, directory: `${dir}/state` };
   }
 
+  /** It only saves time: the disk is read while the runtime is still starting. */
+  async readAhead(directory: string): Promise<void> {
+    const read = (nowhere: number): Promise<void> =>
+      eachEntry(directory, (file) => fillCache(file, nowhere, READ_AHEAD_BYTES).catch(() => {}));
+    await withFile('/dev/null', 'r+', read).catch(() => {});
+  }
+
   bytesOf(id: string): number | undefined {
     if (!this.#isNamed(id)) return undefined;
     // One that is damaged must still be listed, or it could never be swept.
@@ -112,5 +124,5 @@ function entriesOf(dir: string): string[] {
 }
 
 async function eachEntry(dir: string, task: (fd: number) => Promise<unknown>): Promise<void> {
-  await Promise.all(entriesOf(dir).map((path) => withFile(path, 'r', task)));
+  await allOver(entriesOf(dir).map((path) => withFile(path, 'r', task)));
 }

@@ -1,6 +1,7 @@
 import * as fs from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { allOver } from '../core/all-over.ts';
 import { StockadeError } from '../core/errors.ts';
 import { type HostDirectories, type InstancePaths, instancePaths } from '../core/host-paths.ts';
 import { hasOwnKernel, type KernelTier } from '../core/tiers.ts';
@@ -79,6 +80,7 @@ export class SlotBuilder {
     const { instance, programDir, hostDirectories } = this.#settings;
     const [shelf, disks] = [this.#shelf, this.#disks];
     const restored = memory === undefined ? undefined : this.openMemory({ memory, shape, disk: kept });
+    if (restored && kept && !trial) void shelf.memories.readAhead(restored.directory);
     const guestBundle = restored?.guestBundle ?? `${programDir}/guest`;
     const makings = { shape, guestBundle, fingerprint: restored?.fingerprint ?? this.#fingerprint(shape) };
     const stage = `${this.#paths.slots}/${slot}/stage`;
@@ -123,6 +125,7 @@ export class SlotBuilder {
           .catch((cause: unknown) => {
             throw restored ? unusable(StockadeError.from(cause).message, cause) : cause;
           });
+        // None may still be using the stage when it is taken down.
         const [pid] = await allOver([started, trial ?? disks.makeDurable(target)]);
         return { pid, disk, makings: hasOwnKernel(shape.tier) ? makings : undefined };
       });
@@ -161,12 +164,4 @@ export class SlotBuilder {
   #fingerprint(shape: SlotShape): Record<string, string> {
     return hasOwnKernel(shape.tier) ? this.runtimes[shape.tier].fingerprint(shape) : {};
   }
-}
-
-/** Like `Promise.all`, but it fails only when none is still using the stage. */
-async function allOver<const T extends readonly unknown[]>(
-  steps: T,
-): Promise<{ -readonly [K in keyof T]: Awaited<T[K]> }> {
-  await Promise.allSettled(steps);
-  return Promise.all(steps);
 }

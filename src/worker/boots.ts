@@ -44,9 +44,8 @@ export class Boots {
     const slot = new Slot(id, request.shape.tier, this.#paths);
     try {
       prepare?.(slot);
-      await slot.greet();
-      // A microVM's greeting has done this.
-      if (request.memory && slot.tier !== 'microvm') await slot.revive({ restored: true });
+      // A microVM's greeting revives it.
+      await Promise.all([slot.greet(), request.memory && slot.tier !== 'microvm' && slot.revive({ restored: true })]);
       return slot;
     } catch (cause) {
       this.discard(slot);

@@ -70,8 +70,8 @@ export class Checkpoints {
       await jailer.call('rouse', { slot: slot.id, roused: false }).catch(() => {});
       throw error;
     } finally {
-      // One that is still gets this when it thaws.
-      await holdings.revive(held);
+      // Later calls follow it on the channel. One that is still gets it when it thaws.
+      void holdings.revive(held);
     }
   }
 
