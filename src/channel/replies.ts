@@ -41,6 +41,8 @@ const exit = z.object({
   code: count.max(255).optional(),
   signal: count.min(1).max(64).optional(),
   timedOut: z.boolean(),
+  /** A limit that the guest's own kernel enforced while the command ran. It only words a message. */
+  met: z.enum(['memory', 'processes']).optional(),
 });
 
 const listedProcess = z.object({

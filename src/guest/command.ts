@@ -22,6 +22,7 @@ export interface CommandDetails {
   timeoutMs: number | undefined;
   /** With one, output that has no listener is kept, and the command waits when that is full. */
   backlog: Backlog | undefined;
+  limitMet: (() => CommandExit['met']) | undefined;
   /** Shared by all commands: a read is copied out before the next. */
   scratch: Buffer;
 }
@@ -94,7 +95,7 @@ export class Command {
   }
 
   exited({ code, signal }: Status): void {
-    const exit = { code, signal, timedOut: this.#timedOut };
+    const exit = { code, signal, timedOut: this.#timedOut, met: code === 0 ? undefined : this.details.limitMet?.() };
     this.#exit = exit;
     this.timeout?.cancel();
     this.#timer = setTimeout(() => this.#finish(exit), LINGER_MS);

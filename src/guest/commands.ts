@@ -5,7 +5,7 @@ import type { Account, Accounts } from './accounts.ts';
 import { Backlog } from './backlog.ts';
 import { Command } from './command.ts';
 import { Countdown } from './countdown.ts';
-import type { Marks } from './platform.ts';
+import type { Marks, Platform } from './platform.ts';
 import { FIRST_MARK, ProcessTree } from './process-tree.ts';
 import { findProgram, findShell, spawnFailure, workingDirectory } from './programs.ts';
 import { type BorrowingRequest, reap, type Spawned, Spawner, type Status } from './spawn.ffi.ts';
@@ -42,6 +42,7 @@ export class Commands {
   readonly #marks: Marks;
   readonly #spawner = new Spawner();
   readonly #scratch = Buffer.allocUnsafeSlow(64 * KiB);
+  readonly #watchLimits: Platform['watchLimits'];
   readonly #running = new Map<number, Command>();
   readonly #recent = new Map<number, { command: Command; expiry: Countdown }>();
   /** By pid, kept long after the end, so that what a command left behind can still be killed through it. */
@@ -51,7 +52,8 @@ export class Commands {
   #kept: Command | undefined;
   #nextMark = FIRST_MARK;
 
-  constructor(accounts: Accounts, marks: Marks) {
+  constructor(accounts: Accounts, marks: Marks, watchLimits?: Platform['watchLimits']) {
+    this.#watchLimits = watchLimits;
     this.#marks = marks;
     this.#accounts = accounts;
     process.on('SIGCHLD', () => {
@@ -100,6 +102,7 @@ export class Commands {
       ...{ cwd, account, stdin, pty },
     };
     let spawned: Spawned;
+    const limitMet = this.#watchLimits?.();
     const tree = this.#newTree();
     try {
       spawned = this.#surrounded(account, () => this.#spawner.spawn(request));
@@ -107,7 +110,7 @@ export class Commands {
       throw await spawnFailure(error, request);
     }
     const details = { config, tag, tree, timeoutMs, isTerminal: pty !== undefined, backlog: kept && new Backlog() };
-    const command = new Command(spawned, { ...details, scratch: this.#scratch });
+    const command = new Command(spawned, { ...details, limitMet, scratch: this.#scratch });
     this.#running.set(command.pid, command);
     if (kept) this.#kept = command;
     this.#trees.delete(command.pid);

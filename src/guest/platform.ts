@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
+import type { CommandExit } from '../channel/protocol.ts';
 
 /** The agent's relay, as a platform sees it. */
 export interface Traffic {
@@ -42,6 +43,8 @@ export interface Platform {
   marks: Marks;
   /** Setuid does nothing here, so the agent answers for `sudo`, if it is root. */
   lacksSetuid?: boolean;
+  /** Where the host cannot see limits being met. The result names one that has been met since this call. */
+  watchLimits?(): () => CommandExit['met'];
   /** Before a checkpoint. `revive` follows, in each copy and in the original. */
   settle?(traffic: Traffic): void | Promise<void>;
   revive?(revival: Revival): void | Promise<void>;

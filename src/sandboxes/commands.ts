@@ -76,9 +76,9 @@ export class Commands {
     { pid, terminal, offset }: Message<'start'>,
     run: Run,
   ): FollowedCommand {
-    const conclude = async (exit: CommandExit): Promise<CommandEnd> => {
+    const conclude = async ({ met, ...exit }: CommandExit): Promise<CommandEnd> => {
       const limit =
-        exit.code === 0 ? undefined : await this.#limitReached(sandbox, await run.before).catch(() => undefined);
+        exit.code === 0 ? undefined : await this.#limitReached(sandbox, await run.before, met).catch(() => undefined);
       this.#recordEnd(sandbox, pid, { ...exit, limit });
       return { ...exit, limit };
     };
@@ -96,14 +96,19 @@ export class Commands {
     };
   }
 
-  async #limitReached({ ref, record: { limits } }: Sandbox, before: Strain | undefined): Promise<string | undefined> {
+  async #limitReached(
+    { ref, record: { limits } }: Sandbox,
+    before: Strain | undefined,
+    met: CommandExit['met'],
+  ): Promise<string | undefined> {
     const [now, usage] = await Promise.all([this.#worker.strain(ref), this.#worker.usage(ref)]);
     const rose = (counter: keyof Strain): boolean => now[counter] > (before ?? now)[counter];
-    if (rose('memoryKills') && usage.peakMemoryBytes > 0.95 * limits.memoryBytes) {
+    if (met === 'memory' || (rose('memoryKills') && usage.peakMemoryBytes > 0.95 * limits.memoryBytes)) {
       return `the sandbox's memory limit of ${formatBytes(limits.memoryBytes)} was reached`;
     }
     if (rose('memoryKills') || rose('sheddings')) return 'the memory limit over all sandboxes of the host was reached';
-    if (rose('refusedForks')) return `the sandbox's limit of ${limits.processes} processes was reached`;
+    if (met === 'processes' || rose('refusedForks'))
+      return `the sandbox's limit of ${limits.processes} processes was reached`;
     return usage.diskFull ? `the sandbox's disk limit of ${formatBytes(limits.diskBytes)} was reached` : undefined;
   }
 
