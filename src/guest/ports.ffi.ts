@@ -44,9 +44,11 @@ export class Inlet {
     const readiness: Readiness = new Readiness(fd, { readable: true }, () => {
       let length = 0;
       try {
-        length = readSync(fd, this.#buffer);
+        // A serial port gives one page a call, and each chunk costs far more than a call.
+        for (let more = 1; more > 0 && length < bufferBytes; length += more)
+          more = readSync(fd, this.#buffer, { offset: length });
       } catch (error) {
-        if (errnoOf(error) === 'EAGAIN') return;
+        if (length === 0 && errnoOf(error) === 'EAGAIN') return;
       }
       if (length > 0) onChunk(this.#buffer.subarray(0, length));
       else readiness.retryLater();
