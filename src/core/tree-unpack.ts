@@ -1,4 +1,5 @@
 import * as fs from 'node:fs';
+import { draftName } from './draft-name.ts';
 import { StockadeError } from './errors.ts';
 import type { Frame } from './frames.ts';
 import { rawName, rawPath, type TreeEntry } from './tree-pack.ts';
@@ -151,8 +152,7 @@ function requireReplaceable(existing: fs.Stats, { type }: TreeEntry, location: B
   throw new StockadeError('invalid_argument', `${location} is ${what}, and a ${type} cannot replace it`);
 }
 
-/** The name need only be unlikely to be taken, since it is made exclusively. */
 function draftBeside(location: Buffer): Buffer {
   const parent = location.subarray(0, location.lastIndexOf('/') + 1);
-  return Buffer.concat([parent, Buffer.from(`.stockade-${Math.random().toString(36).slice(2)}`)]);
+  return Buffer.concat([parent, Buffer.from(draftName())]);
 }

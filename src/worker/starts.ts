@@ -82,7 +82,7 @@ export class Starts {
     const startedAtMs = Date.now();
     const spec = specOf(request, startedAtMs);
     try {
-      await Promise.all([holdings.claim(slot, spec), slot.bind(request.env), gate.configureGuest()]);
+      await Promise.all([holdings.claim(slot, spec), slot.bind(request.env, spec.id), gate.configureGuest()]);
       if (slot.channel.closed) throw new StockadeError('sandbox_gone', 'Its agent ended');
     } catch (cause) {
       gate.close();

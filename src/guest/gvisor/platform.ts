@@ -1,3 +1,4 @@
+import { BootId } from '../boot-id.ffi.ts';
 import { captureFrom } from '../capture.ts';
 import { listenOnPipes } from '../pipe-listener.ts';
 import type { Prepare } from '../platform.ts';
@@ -12,6 +13,9 @@ const PIPES = { input: 3, output: 4, attention: 5 };
 export const prepare: Prepare = async ([processes, account]) => {
   limitProcesses(Number(processes));
   const sockets = openCapture();
+  // Now, while it may mount, and so that the mount is in any mount namespace that is made later.
+  const bootId = new BootId();
+  bootId.renew();
   shedPrivileges({ staysRoot: account === 'root' });
   replaceTable(natTable());
   return {
@@ -19,6 +23,7 @@ export const prepare: Prepare = async ([processes, account]) => {
     capture: (traffic) => captureFrom(sockets, traffic, originalDestination),
     marks: RSS_MARKS,
     lacksSetuid: true,
+    renewIdentity: () => bootId.renew(),
     revive({ restored }) {
       if (!restored) return;
       sendPackets(wakingPackets());

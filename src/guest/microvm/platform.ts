@@ -3,6 +3,7 @@ import { openCapture } from '../../core/capture.ffi.ts';
 import { BOOTED, type Briefing, PORTS } from '../../core/microvm-briefing.ts';
 import { favour } from '../../core/priority.ffi.ts';
 import { KiB } from '../../core/units.ts';
+import { BootId } from '../boot-id.ffi.ts';
 import { captureFrom } from '../capture.ts';
 import { LOCK_MARKS } from '../marks.ffi.ts';
 import { listenOnPipes } from '../pipe-listener.ts';
@@ -71,10 +72,12 @@ export async function prepare(): Promise<Platform> {
     inUse = kernel.countInodes();
   }, INODE_PATROL_MS);
 
+  const bootId = new BootId();
   return {
     listen: (serve) => listenOnPipes({ input: channel, output: channel, attention }, serve),
     capture: (traffic) => captureFrom({ tcp, dns }, traffic),
     marks: LOCK_MARKS,
+    renewIdentity: () => privileged(() => bootId.renew()),
     settle: () => privileged(() => kernel.flush()),
     revive: ({ nowMs, entropy }) => privileged(() => refresh(nowMs, entropy)),
   };
