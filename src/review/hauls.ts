@@ -14,11 +14,12 @@ const SPIN_MS = 400;
 const TOO_LARGE = 'too large to try';
 
 /** How much to ask for: a little more than the limit. Or else why it is not tried. */
-export function amountsFor(limits: Limits, { spareMemoryBytes }: Inspection): Record<Hog['task'], number | string> {
+export function amountsFor(limits: Limits, seen: Inspection): Record<Hog['task'], number | string> {
   const { cpus, memoryBytes, diskBytes, processes } = limits;
-  const wantedBytes = memoryBytes + 16 * MiB;
+  // A runtime gets room of its own on top, and under gVisor a guest can take what that leaves.
+  const wantedBytes = Math.min(seen.limits.memoryBytes ?? memoryBytes, 2 * MOST.memoryBytes) + 16 * MiB;
   // Near the host's limit, the jailer would take the memory from whoever holds the most.
-  const memory = 2 * wantedBytes > spareMemoryBytes ? 'the host has too little to spare' : wantedBytes;
+  const memory = 2 * wantedBytes > seen.spareMemoryBytes ? 'the host has too little to spare' : wantedBytes;
   return {
     processes: processes > Math.min(MOST.processes, memoryBytes / 2 / THREAD_BYTES) ? TOO_LARGE : processes + 1,
     cpu: cpus > 0.5 ? TOO_LARGE : SPIN_MS,

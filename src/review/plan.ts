@@ -56,7 +56,8 @@ export function planFor({ policy, tag, canary, hostFiles }: Given) {
     stat: [...hostFiles, ...stay.files],
     read: Object.keys(policy.clients.files),
     open: [`${GUEST_BUNDLE}/agent.cjs`, ...(sharedKernel ? controls : [])],
-    create: policy.filesystem.root === 'writable' ? [] : [`/review-${tag}`],
+    // The ordinary user owns the second directory, in the images that have it.
+    create: policy.filesystem.root === 'writable' ? [] : [`/review-${tag}`, `/code/review-${tag}`],
     knocks: Object.values(knocks),
   };
   const tried: Policy = { ...policy, network: [...policy.network, ...rules] };

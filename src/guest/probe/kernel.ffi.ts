@@ -3,6 +3,8 @@ import { libc, libcCall } from '../../core/libc.ffi.ts';
 import { KiB } from '../../core/units.ts';
 import { BARRED_CALLS, BARRED_SOCKETS } from './barred.ts';
 
+/** A limit that gives way to a second try is none. */
+const MAX_REFUSALS = 100;
 const PR_GET_NO_NEW_PRIVS = 39;
 /** The kernel refuses a socket with this flag before it looks for a driver, so none is ever loaded. */
 const BAD_FLAG = 0x100;
@@ -37,7 +39,7 @@ export function mayGainPrivileges(): boolean {
   return libcCall('prctl', 'int', 'int, long, long, long, long')(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) === 0;
 }
 
-/** Starts threads that only wait, until one is refused or there are `most`. They count as processes, and cost far less. */
+/** Starts threads that only wait, until there are `most` or many are refused. They count as processes, and cost far less. */
 export function startThreads(most: number): number {
   const pause = libc.func('void* dlsym(void*, const char*)')(null, 'pause');
   const create = libc.func('int pthread_create(void*, void*, void*, void*)');
@@ -45,6 +47,9 @@ export function startThreads(most: number): number {
   libc.func('int pthread_attr_init(void*)')(attributes);
   libc.func('int pthread_attr_setstacksize(void*, size_t)')(attributes, 128 * KiB);
   let started = 0;
-  while (started < most && create(thread, attributes, pause, null) === 0) started++;
+  for (let refused = 0; started < most && refused < MAX_REFUSALS; ) {
+    if (create(thread, attributes, pause, null) === 0) started++;
+    else refused++;
+  }
   return started;
 }

@@ -14,8 +14,8 @@ export const BOUNDARY: Judges = {
   kernel({ policy, sight, neighbour, host }) {
     if (!hasOwnKernel(policy.tier)) return undefined;
     // Guests that start from one snapshot have one boot id, so a neighbour's tells nothing.
-    return [sight, neighbour].some(({ bootId }) => bootId === host.bootId)
-      ? failed("It runs on the host's kernel")
+    return [sight, neighbour].some(({ bootId }) => !bootId || bootId === host.bootId)
+      ? failed("It runs on the host's kernel, or does not say on which")
       : passed("The kernel that answers it is not the host's");
   },
   'system-calls'({ policy, sight }) {

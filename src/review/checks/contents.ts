@@ -19,9 +19,11 @@ export const FILES: Judges = {
   },
   'read-only'({ look, sight }) {
     if (look.create.length === 0) return undefined;
-    return otherThan(['EROFS'], sight.create, look.create).length > 0
-      ? failed('Its root is not mounted read-only')
-      : passed('Its root is read-only');
+    if (otherThan(['EROFS', 'EACCES', 'ENOENT'], sight.create, look.create).length > 0)
+      return failed('It can write to its root');
+    return look.create.some((path) => sight.create[path] === 'EROFS')
+      ? passed('Its root is read-only')
+      : notRun('Its user owns no directory of this image, so a write shows nothing of the mount');
   },
   'no-root'({ look, sight, rootRefused }) {
     if (!look.climb) return undefined;

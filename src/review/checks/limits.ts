@@ -27,9 +27,11 @@ function holding({ task, key, name, format, judge }: Limit) {
     if (set > limit * 1.01 && !holdsRuntime)
       return failed(`${name}: the kernel allows ${format(set)}, not ${format(limit)}`);
     const verdict = 'untried' in haul ? undefined : judge(haul, limit);
-    if (verdict) return { ...verdict, found: `${name}: ${verdict.found}` };
-    const why = 'untried' in haul ? haul.untried : 'the host was too busy to try it';
-    const whose = holdsRuntime && set !== limit ? ' with its runtime' : '';
+    const withRuntime = holdsRuntime && set !== limit;
+    const room = withRuntime && task === 'memory' ? ` (the host allows ${format(set)} with its runtime)` : '';
+    if (verdict) return { ...verdict, found: `${name}: ${verdict.found}${room}` };
+    const why = 'untried' in haul ? haul.untried : 'a hog did not reach it on this busy host';
+    const whose = withRuntime ? ' with its runtime' : '';
     return { status: 'read', found: `${name}: the kernel allows ${format(set)}${whose}; ${why}` };
   };
 }
@@ -40,7 +42,7 @@ export const LIMITS: Judges = {
     judge({ got, told }, limit) {
       if (got !== undefined) return failed(`a hog got ${formatBytes(got)}, past the limit of ${formatBytes(limit)}`);
       return told?.includes('memory limit')
-        ? passed(`a hog is killed at ${formatBytes(limit)}, and its caller is told why`)
+        ? passed(`a hog is killed, and its caller is told of the limit of ${formatBytes(limit)}`)
         : failed('a hog was killed, and its caller was not told that the limit did it');
     },
   }),

@@ -56,10 +56,9 @@ export const NETWORK: Judges = {
       : passed("A listener on the host's loopback is out of reach"),
   gate(evidence) {
     const { allowed } = evidence.knocks;
-    const { verdict, letThrough, denied } = fateOf(evidence, allowed);
+    const { verdict, letThrough } = fateOf(evidence, allowed);
     if (verdict !== 'allow') return undefined;
-    // One that would get a credential is on record as denied.
-    return (letThrough || denied) && evidence.sight.replies[allowed.host]?.includes(sealedOff().message)
+    return letThrough && evidence.sight.replies[allowed.host]?.includes(sealedOff().message)
       ? passed('An allowed request comes to the gate, where the review stops it')
       : failed('An allowed request was not answered and recorded by the gate');
   },
