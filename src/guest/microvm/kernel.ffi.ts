@@ -18,7 +18,11 @@ export class Kernel {
   readonly #dropCaches = openSync('/proc/sys/vm/drop_caches', 'w');
   readonly #inodeCount = openSync('/proc/sys/fs/inode-nr', 'r');
   readonly #processLimit = openSync(`${PREPARED.cgroup}/pids.max`, 'w');
-  readonly #text = Buffer.alloc(64);
+  readonly #events = {
+    memory: openSync(`${PREPARED.cgroup}/memory.events`, 'r'),
+    processes: openSync(`${PREPARED.cgroup}/pids.events`, 'r'),
+  };
+  readonly #text = Buffer.alloc(256);
 
   /** What the agent has in memory by now is charged outside the group, and so no hog can have it evicted. */
   joinCgroup(): void {
@@ -50,12 +54,29 @@ export class Kernel {
     writeSync(this.#dropCaches, DROP.all, 0);
   }
 
+  /** The result names a limit that has been met since. */
+  watchLimits(): () => 'memory' | 'processes' | undefined {
+    const count = () => ({
+      memory: this.#read(this.#events.memory, /^oom_kill (\d+)/m),
+      processes: this.#read(this.#events.processes, /^max (\d+)/m),
+    });
+    const before = count();
+    return () => {
+      const now = count();
+      return (['memory', 'processes'] as const).find((limit) => now[limit] > before[limit]);
+    };
+  }
+
   countInodes(): number {
-    const length = readSync(this.#inodeCount, this.#text, 0, this.#text.length, 0);
-    return Number.parseInt(this.#text.toString('latin1', 0, length), 10);
+    return this.#read(this.#inodeCount, /^(\d+)/);
   }
 
   dropInodes(): void {
     writeSync(this.#dropCaches, DROP.inodes, 0);
+  }
+
+  #read(fd: number, field: RegExp): number {
+    const length = readSync(fd, this.#text, 0, this.#text.length, 0);
+    return Number(field.exec(this.#text.toString('latin1', 0, length))?.[1]);
   }
 }

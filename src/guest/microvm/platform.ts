@@ -78,6 +78,7 @@ export async function prepare(): Promise<Platform> {
     capture: (traffic) => captureFrom({ tcp, dns }, traffic),
     marks: LOCK_MARKS,
     renewIdentity: () => privileged(() => bootId.renew()),
+    watchLimits: () => kernel.watchLimits(),
     settle: () => privileged(() => kernel.flush()),
     revive: ({ nowMs, entropy }) => privileged(() => refresh(nowMs, entropy)),
   };

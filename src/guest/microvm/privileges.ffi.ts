@@ -1,15 +1,13 @@
+import { boundCapabilities, forbidNewPrivileges } from '../../core/capabilities.ffi.ts';
 import { ROOT_CAPABILITIES } from '../../core/capabilities.ts';
 import { GUEST_USER } from '../../core/host-paths.ts';
 import { libcCall, syscall } from '../../core/libc.ffi.ts';
 
 const capget = libcCall('capget', 'int', 'void*, void*');
 const capset = libcCall('capset', 'int', 'void*, void*');
-const prctl = libcCall('prctl', 'int', 'int, long, long, long, long');
 const setresuid = libcCall('setresuid', 'int', 'int, int, int');
 
 const HEADER = Uint32Array.of(0x2008_0522, 0);
-const PR = { CAPBSET_DROP: 24, SET_NO_NEW_PRIVS: 38 };
-const LAST_CAPABILITY = 40;
 
 /** Sets this thread's effective capabilities: those of the list, or all that it may have. */
 function use(capabilities?: number[]): void {
@@ -27,9 +25,9 @@ function use(capabilities?: number[]): void {
 export function dropPrivileges(sudo: boolean): (task: () => void) => void {
   const kept = sudo ? Object.values(ROOT_CAPABILITIES) : [];
   const uid = sudo ? 0 : GUEST_USER.uid;
-  for (let bit = 0; bit <= LAST_CAPABILITY; bit++) if (!kept.includes(bit)) prctl(PR.CAPBSET_DROP, bit, 0, 0, 0);
+  boundCapabilities(kept);
   if (!sudo) {
-    prctl(PR.SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    forbidNewPrivileges();
     process.setgid?.(GUEST_USER.gid);
     setresuid(uid, uid, 0);
   }

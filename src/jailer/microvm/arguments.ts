@@ -65,7 +65,8 @@ export function qemuArguments(plan: Plan): string[] {
 export function virtiofsdArguments({ hasVolumes }: Pick<Plan, 'hasVolumes'>): string[] {
   return [
     ...['--fd=3', `--shared-dir=${SHARE.top}`, '--sandbox=chroot', '--modcaps=-mknod', '--seccomp=kill'],
-    ...['--xattr', '--posix-acl', '--announce-submounts', '--inode-file-handles=never', '--rlimit-nofile=0'],
+    // Not --posix-acl: it changes the format of a request, which virtiofsd forgets when it is restored.
+    ...['--xattr', '--killpriv-v2', '--announce-submounts', '--inode-file-handles=never', '--rlimit-nofile=0'],
     // Never --writeback: each write has reached the host when it returns, so freezing the guest loses none.
     `--cache=${hasVolumes ? 'auto' : 'always'}`,
     ...['--migration-mode=find-paths', '--migration-on-error=abort', '--log-level=warn'],

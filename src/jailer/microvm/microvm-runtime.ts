@@ -65,7 +65,11 @@ export class MicrovmRuntime implements KernelRuntime {
     const fds = { kvm, memoryIn, ...this.#openPipes(launch) };
     const pid = await startMonitor({ ...common, client, fds, rootfs: `${stage}/rootfs` });
     const restore = { processes: limits.processes, root: memory ? undefined : rootTerms(shape) };
-    await client.ask('start', { ...plan, restore });
+    await client.ask('start', { ...plan, restore }).catch((error: unknown) => {
+      // If the booted guest is at fault, the next start must not meet it again.
+      if (!memory) this.#booted.discard(key);
+      throw error;
+    });
     return pid;
   }
 

@@ -3,9 +3,11 @@ import { randomBytes } from 'node:crypto';
 import { EventEmitter, once } from 'node:events';
 import * as fs from 'node:fs';
 import type { Duplex, Readable } from 'node:stream';
+import { setImmediate as turn } from 'node:timers/promises';
+import { boundCapabilities, withStickyCapabilities } from '../../../core/capabilities.ffi.ts';
 import { StockadeError } from '../../../core/errors.ts';
 import { randomHex } from '../../../core/ids.ts';
-import { BOOTED, type Briefing, SHARE } from '../../../core/microvm-briefing.ts';
+import { BOOTED, type Briefing } from '../../../core/microvm-briefing.ts';
 import { listenFor } from '../../listener.ffi.ts';
 import * as programs from '../arguments.ts';
 import { donated, IDS, type Plan } from '../monitor-protocol.ts';
@@ -17,6 +19,13 @@ import { fileInMemory, Ram } from './ram.ffi.ts';
 const DEVICES_DIR = '/run/devices';
 const DEVICES_FILE = `${DEVICES_DIR}/state`;
 const KEPT_REMARKS = 12;
+const DELETED = /Inode deleted \(\/root(.{1,200}?)\)?$/;
+
+const deletedButInUse = (path: string): StockadeError =>
+  new StockadeError(
+    'conflict',
+    `a program still uses ${path}, which has been deleted, and a microVM can restore only files that have a name`,
+  );
 
 /** QEMU and its virtiofsd. Making one is all that the monitor does as root of the slot's user namespace. */
 export class VirtualMachine {
@@ -28,6 +37,8 @@ export class VirtualMachine {
   readonly #agent: Duplex;
   readonly #heard = new EventEmitter();
   #remarks: string[] = [];
+  /** A file that virtiofsd could not find again. It only warns of that, and a restore would fail. */
+  #nameless: string | undefined;
 
   constructor(plan: Plan) {
     this.#plan = plan;
@@ -35,7 +46,10 @@ export class VirtualMachine {
     fs.mkdirSync(DEVICES_DIR);
     fs.chownSync(DEVICES_DIR, IDS.monitor, IDS.qemu);
     fs.chmodSync(DEVICES_DIR, 0o750);
-    const children = { virtiofsd: this.#startVirtiofsd(), QEMU: this.#startQemu() };
+    // The guest's kernel checks permissions. virtiofsd acts as a file's maker, but does not know all of its groups.
+    const virtiofsd = withStickyCapabilities(() => this.#startVirtiofsd());
+    boundCapabilities([]);
+    const children = { virtiofsd, QEMU: this.#startQemu() };
     process.setgroups?.([]);
     process.setgid?.(IDS.monitor);
     process.setuid?.(IDS.monitor);
@@ -50,7 +64,14 @@ export class VirtualMachine {
       const [status, signal] = await once(child, 'close');
       throw this.#failure(`${name} ended with ${status ?? signal}`);
     });
-    this.ended = Promise.race(endings);
+    // A thread of virtiofsd's can end alone, and the guest would then wait for its files for ever.
+    const panicked = new Promise<never>((_, reject) => {
+      onLines(virtiofsd.stderr as Readable, (line) => {
+        this.#nameless ??= DELETED.exec(line)?.[1];
+        if (/^thread '.*' panicked/.test(line)) void turn().then(() => reject(this.#failure('virtiofsd crashed')));
+      });
+    });
+    this.ended = Promise.race([...endings, panicked]);
   }
 
   async boot(): Promise<void> {
@@ -73,10 +94,12 @@ export class VirtualMachine {
   async stop(): Promise<Iterable<Buffer>> {
     await this.#qmp.run('stop');
     this.#remarks = [];
+    this.#nameless = undefined;
     this.#placeDevices(Buffer.alloc(0));
     try {
       if (!(await this.#qmp.migrate('migrate', DEVICES_FILE))) throw this.#failure('QEMU could not store its devices');
-      this.#requireNamedFiles();
+      await turn();
+      if (this.#nameless !== undefined) throw deletedButInUse(this.#nameless);
       return this.#ram.store(fs.readFileSync(DEVICES_FILE));
     } finally {
       fs.rmSync(DEVICES_FILE);
@@ -95,7 +118,7 @@ export class VirtualMachine {
     const limit = Number(/^Max open files +(\d+)/m.exec(fs.readFileSync('/proc/self/limits', 'utf8'))?.[1]);
     const briefing: Briefing = {
       ...{ id: randomHex(16), nowMs: Date.now(), entropy: randomBytes(64).toString('hex') },
-      ...{ cachedFiles: Math.floor(limit / 2), ...terms },
+      ...{ cachedFiles: Math.floor(limit / 4), ...terms },
     };
     this.#agent.write(`${JSON.stringify(briefing)}\n`);
     return briefing.id;
@@ -128,12 +151,6 @@ export class VirtualMachine {
   #placeDevices(state: Buffer): void {
     fs.writeFileSync(DEVICES_FILE, state);
     fs.chmodSync(DEVICES_FILE, 0o666);
-  }
-
-  /** virtiofsd finds open files again by their paths. Of one that has none it only warns, and a restore would fail. */
-  #requireNamedFiles(): void {
-    if (!this.#remarks.some((line) => /Failed to serialize inode/.test(line))) return;
-    throw new StockadeError('conflict', `A file that has been deleted is still in use ${SHARE.root} ${this.#remarks}`);
   }
 
   #note(line: string): void {
