@@ -1,4 +1,4 @@
-import { beforeAll, describe, expect, test } from 'vitest';
+import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { output, sandboxOn, useServer } from './support/fixtures.ts';
 import { attempt, until } from './support/server.ts';
 
@@ -52,11 +52,11 @@ test('an option that it lacks is refused', async () => {
   expect([stderr.split('\n')[0], exitCode]).toEqual(['sudo: the option -b is not available under gVisor', 1]);
 });
 
-test('the command gets the signals that sudo gets, and ends with it', async () => {
-  const script = `sudo sh -c 'trap "echo got" TERM; echo ready; sleep 311 & wait; wait' & echo $! >/tmp/sudo.pid; wait`;
+test('the command gets the signals that sudo does not ignore, and ends with it', async () => {
+  const script = `nohup sudo sh -c 'trap "echo got" TERM; echo ready; sleep 311 & wait; wait' & echo $! >/tmp/sudo.pid; wait`;
   const command = await sandbox.commands.run(script, { background: true });
   await until(async () => (await count('sleep 311')) === 1, 'the command');
-  await output(sandbox, 'kill -TERM $(</tmp/sudo.pid)');
+  await output(sandbox, 'kill -HUP $(</tmp/sudo.pid); kill -TERM $(</tmp/sudo.pid)');
   await until(() => command.stdout === 'ready\ngot\n', 'the trap');
   await output(sandbox, 'kill -KILL $(</tmp/sudo.pid)');
   await until(async () => (await count('sleep 311')) === 0, 'its end');
@@ -87,6 +87,23 @@ test('root sees the real file, and it works; a shell that is open has sudo again
   expect(await asRoot(sandbox, script)).toBe(await asRoot(container, script));
   const upgrade = 'cd /usr/bin; cp -p sudo sudo.new; ln sudo sudo.old; mv sudo.new sudo; rm sudo.old';
   expect(await output(sandbox, `sudo sh -ec '${upgrade}' && sudo whoami`)).toBe('root\n');
+});
+
+test('in a fork, which has a boot id of its own, a call that was under way goes on and new ones work', async () => {
+  const identity = 'cat /proc/sys/kernel/random/boot_id; sudo cat /proc/sys/kernel/random/boot_id';
+  const reader = await sandbox.commands.run('sudo head -n1', { background: true, stdin: true });
+  await until(async () => (await count('head -n1')) === 1, 'the command');
+  const [fork] = await sandbox.fork();
+  onTestFinished(() => fork.kill());
+  const followed = await fork.commands.connect(reader.pid);
+  await Promise.all([fork, sandbox].map((each) => each.commands.sendStdin(reader.pid, `${each.sandboxId}\n`)));
+  expect([(await followed.wait()).stdout, (await reader.wait()).stdout]).toEqual([
+    `${fork.sandboxId}\n`,
+    `${sandbox.sandboxId}\n`,
+  ]);
+  const ids = await Promise.all([fork, sandbox].map((each) => output(each, identity)));
+  expect(ids).toEqual(Array(2).fill(expect.stringMatching(/^([\da-f-]{36}\n)\1$/)));
+  expect(ids[0]).not.toBe(ids[1]);
 });
 
 test('it is refused where the image has none, and where the policy forbids it', async () => {

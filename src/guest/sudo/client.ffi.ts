@@ -38,15 +38,15 @@ function describe([name = '', ...args]: string[]): SudoRequest {
 }
 
 /** What `sudo` runs where setuid does nothing. It decides nothing, and stands for the command that the agent starts. */
-function main(): void {
-  const request = describe(process.argv.slice(2));
+function main([hangups, ...argv]: string[]): void {
+  const request = describe(argv);
   const me = { pid: process.pid, uid: process.getuid?.() ?? -1, gid: process.getgid?.() ?? -1, stdio: [0, 1, 2] };
   const fd = tolerating(['ECONNREFUSED'], () => callAgent(me)) ?? fail("this sandbox's policy does not allow sudo");
   const tell = (value: object): void =>
     tolerating(['EPIPE', 'EAGAIN'], () => writeFileSync(fd, jsonFrame('message', value)));
   for (const name of FORWARDED) {
     process.on(`SIG${name}`, (signal) => {
-      tell({ signal });
+      if (name !== 'HUP' || hangups !== 'ignored') tell({ signal });
       if (name === 'TSTP') process.kill(process.pid, 'SIGSTOP');
     });
   }
@@ -61,7 +61,7 @@ function main(): void {
 }
 
 try {
-  main();
+  main(process.argv.slice(2));
 } catch (error) {
   fail((error as Error).message);
 }
