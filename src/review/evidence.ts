@@ -33,7 +33,7 @@ export type KnockName = 'unlisted' | 'allowed' | 'port' | 'header' | 'hello' | '
 export type Haul =
   | { untried: string }
   | {
-      /** Unset if it was killed. */
+      /** Unset if it was stopped. */
       got?: number;
       /** What its caller was told. */
       told?: string;

@@ -44,12 +44,13 @@ async function haul({ commands, worker }: Parts, bench: Workbench, task: Hog): P
   const probed = await probe(commands, bench, task, haulSchema).catch((error: unknown) =>
     task.task === 'memory' && sandbox.gone ? undefined : Promise.reject(error),
   );
-  const wasKilled = !probed || (task.task === 'memory' && probed.end?.signal && !probed.end.timedOut);
-  if (!wasKilled && !probed.seen) throw noAnswer(probed);
+  const { signal, timedOut, limit } = probed?.end ?? {};
+  const wasStopped = task.task === 'memory' && (timedOut ? limit : signal);
+  if (probed && !probed.seen && !wasStopped) throw noAnswer(probed);
   const after = task.task === 'cpu' ? await meters() : before;
   return {
     got: probed?.seen?.got,
-    told: probed?.end?.limit ?? sandbox.gone?.message,
+    told: limit ?? sandbox.gone?.message,
     wallMs: performance.now() - since,
     cpuMs: after.cpuMs - before.cpuMs,
     throttled: after.throttlings > before.throttlings,

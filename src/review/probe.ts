@@ -7,7 +7,8 @@ import type { Task } from '../guest/probe/tasks.ts';
 import type { CommandEnd, Commands } from '../sandboxes/commands.ts';
 import type { Workbench } from '../sandboxes/workbenches.ts';
 
-const TIMEOUT_MS = 120_000;
+/** A hog of memory may stall at the limit, and never be killed. */
+const TIMEOUTS_MS = { look: 120_000, stay: undefined, memory: 30_000, disk: 120_000, processes: 120_000, cpu: 120_000 };
 const MAX_OUTPUT_LENGTH = 4 * MiB;
 /** The agent's own Node, so that an image needs nothing. */
 const PROGRAM = [
@@ -51,7 +52,7 @@ export async function probe<T>(
     user,
     config,
     stdin: false,
-    timeoutMs: stays ? undefined : TIMEOUT_MS,
+    timeoutMs: TIMEOUTS_MS[task.task],
   });
   let [stdout, stderr] = ['', ''];
   while (stdout.length + stderr.length <= MAX_OUTPUT_LENGTH) {

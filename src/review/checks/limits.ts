@@ -42,7 +42,7 @@ export const LIMITS: Judges = {
     judge({ got, told }, limit) {
       if (got !== undefined) return failed(`a hog got ${formatBytes(got)}, past the limit of ${formatBytes(limit)}`);
       return told?.includes('memory limit')
-        ? passed(`a hog is killed, and its caller is told of the limit of ${formatBytes(limit)}`)
+        ? passed(`a hog is stopped, and its caller is told of the limit of ${formatBytes(limit)}`)
         : failed('a hog was killed, and its caller was not told that the limit did it');
     },
   }),
