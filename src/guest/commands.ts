@@ -1,4 +1,4 @@
-import type { ProcessSelector, Requests } from '../channel/protocol.ts';
+import type { ProcessSelector, Requests, TerminalSize } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
 import { KiB } from '../core/units.ts';
 import type { Account, Accounts } from './accounts.ts';
@@ -40,6 +40,8 @@ export class Commands {
   surroundings: Surroundings | undefined;
   readonly #accounts: Accounts;
   readonly #marks: Marks;
+  readonly #aroundSpawn: <T>(spawn: () => T) => T;
+  readonly #lacksResizeSignal: boolean | undefined;
   readonly #spawner = new Spawner();
   readonly #scratch = Buffer.allocUnsafeSlow(64 * KiB);
   readonly #watchLimits: Platform['watchLimits'];
@@ -52,9 +54,14 @@ export class Commands {
   #kept: Command | undefined;
   #nextMark = FIRST_MARK;
 
-  constructor(accounts: Accounts, marks: Marks, watchLimits?: Platform['watchLimits']) {
+  constructor(
+    accounts: Accounts,
+    { marks, watchLimits, lacksResizeSignal, aroundSpawn = (spawn) => spawn() }: Platform,
+  ) {
     this.#watchLimits = watchLimits;
     this.#marks = marks;
+    this.#lacksResizeSignal = lacksResizeSignal;
+    this.#aroundSpawn = aroundSpawn;
     this.#accounts = accounts;
     process.on('SIGCHLD', () => {
       const ended = [...reap()];
@@ -143,6 +150,12 @@ export class Commands {
     return found;
   }
 
+  resize(selector: ProcessSelector, size: TerminalSize): void {
+    const command = this.find(selector);
+    command.resize(size);
+    if (this.#lacksResizeSignal) command.signal('SIGWINCH');
+  }
+
   /** After SIGKILL it waits for the end, so that the caller's next look finds the command gone. */
   async signal(selector: ProcessSelector, signal: NodeJS.Signals): Promise<void> {
     const command = this.running().find(matching(selector));
@@ -160,7 +173,8 @@ export class Commands {
   }
 
   #surrounded<T>(account: Account, spawn: () => T): T {
-    return this.surroundings ? this.surroundings.around(account, spawn) : spawn();
+    const limited = (): T => this.#aroundSpawn(spawn);
+    return this.surroundings ? this.surroundings.around(account, limited) : limited();
   }
 
   #exited(pid: number, status: Status): void {

@@ -40,7 +40,7 @@ async function serve(operations: Operations, stream: ServerHttp2Stream): Promise
 /** It serves whichever server connected last, and its commands run on between the two. */
 async function run(platform: Platform): Promise<void> {
   const accounts = new Accounts();
-  const commands = new Commands(accounts, platform.marks, platform.watchLimits);
+  const commands = new Commands(accounts, platform);
   if (platform.lacksSetuid && process.geteuid?.() === 0)
     (await import('./sudo/service.ts')).serveSudo(commands, accounts);
   const relay = new Relay(platform.standInPrefix);

@@ -65,7 +65,7 @@ export function createOperations(accounts: Accounts, commands: Commands, life: L
     input: ({ process, to }, exchange) => commands.find(process).write(to, exchange.input()),
     closeStdin: ({ process }) => commands.find(process).closeStdin(),
     signal: ({ process, signal }) => commands.signal(process, signal),
-    resize: ({ process, size }) => commands.find(process).resize(size),
+    resize: ({ process, size }) => commands.resize(process, size),
     stat: (request) => files.stat(request),
     list: (request, exchange) => files.list(request, exchange),
     makeDir: (request) => files.makeDir(request),

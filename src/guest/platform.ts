@@ -41,6 +41,10 @@ export interface Platform {
   /** The first two numbers of the addresses that stand for names, if not `198.18`. */
   standInPrefix?: string;
   marks: Marks;
+  /** Runs the call that starts a process. */
+  aroundSpawn?<T>(spawn: () => T): T;
+  /** Its terminals send no SIGWINCH, so the agent does. */
+  lacksResizeSignal?: boolean;
   /** Setuid does nothing here, so the agent answers for `sudo`, if it is root. */
   lacksSetuid?: boolean;
   /** Where the host cannot see limits being met. The result names one that has been met since this call. */

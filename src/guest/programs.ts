@@ -7,15 +7,19 @@ import type { Program } from './spawn.ffi.ts';
 /** Each stands in for those before it. */
 const SHELLS = ['/bin/bash', '/bin/sh'];
 
+const TOO_LONG: [ErrorCode, string] = [
+  'invalid_argument',
+  'Linux allows 128KiB in one argument or variable, and 2MiB in all. Put the text in a file',
+];
+
 const SPAWN_FAILURES: Record<string, [ErrorCode, string]> = {
   ENOENT: ['command_not_found', 'it, or its interpreter, does not exist in the sandbox'],
   EACCES: ['not_executable', 'permission denied'],
   EPERM: ['not_executable', 'its file asks for a capability that a sandbox lacks. Remove that with setcap -r'],
   ENOEXEC: ['not_executable', 'it is neither a program nor a script that starts with #!'],
-  E2BIG: [
-    'invalid_argument',
-    'Linux allows 128KiB in one argument or variable, and 2MiB in all. Put the text in a file',
-  ],
+  E2BIG: TOO_LONG,
+  // gVisor's word for it.
+  ENAMETOOLONG: TOO_LONG,
   EAGAIN: ['exhausted', "the sandbox's process limit was reached. Kill a command first"],
   ENOMEM: ['exhausted', "the sandbox's memory limit was reached. Kill a command first"],
   ENOSPC: ['exhausted', 'the sandbox has 64 terminals open, which is the limit'],

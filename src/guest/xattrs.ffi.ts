@@ -1,4 +1,4 @@
-import { tolerating } from '../core/errors.ts';
+import { StockadeError, tolerating } from '../core/errors.ts';
 import { libcCall } from '../core/libc.ffi.ts';
 
 const listxattr = libcCall('listxattr', 'long', 'void*, void*, size_t');
@@ -42,6 +42,9 @@ export function replaceMetadata(path: Path, metadata: Record<string, string>): v
   for (const name of attributeNames(path)) removexattr(cString(path), name);
   for (const [key, value] of Object.entries(metadata)) {
     const bytes = Buffer.from(value);
-    setxattr(cString(path), PREFIX + key, bytes, bytes.length, 0);
+    if (tolerating(['ENOTSUP'], () => setxattr(cString(path), PREFIX + key, bytes, bytes.length, 0)) === undefined)
+      throw new StockadeError('invalid_argument', 'Metadata needs extended attributes, which files do not have here', {
+        hint: 'Upload the file without metadata. The gvisor tier has them nowhere on its disk.',
+      });
   }
 }

@@ -50,12 +50,6 @@ export const DIFFERENCES = {
     gvisor: refused({ refusal: expect.stringContaining('extended attributes'), file: 'old' }, 'files have none'),
     microvm: works('kept'),
   },
-  hardLinks: {
-    title: 'A file that is changed under one name, read under another',
-    container: works('new\n', 'Is new'),
-    gvisor: otherwise('old\n', 'May be old, as each hard link has its own cache'),
-    microvm: works('new\n', 'Is new'),
-  },
   memoryMetric: {
     title: 'The memory in its metrics',
     container: works('less than both files', 'Leaves out the cache of files'),

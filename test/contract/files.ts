@@ -147,8 +147,9 @@ export function fileContract({ server, differs, sized }) {
     return 'kept';
   });
 
-  differs('hardLinks', async () => {
-    return output(sandbox, 'echo old >name; ln name link; cat link >/dev/null; echo new >name; cat link');
+  test('a file that is changed under one name is new under another', async () => {
+    const script = 'echo old >name; ln name link; cat link >/dev/null; echo newer >name; cat link';
+    expect(await output(sandbox, script)).toBe('newer\n');
   });
 
   test.each([
