@@ -3,31 +3,37 @@ import { captureFrom } from '../capture.ts';
 import { listenOnPipes } from '../pipe-listener.ts';
 import type { Prepare } from '../platform.ts';
 import { natTable } from './nat-table.ts';
-import { limitProcesses, RSS_MARKS, shedPrivileges } from './privileges.ffi.ts';
-import { openCapture, originalDestination, replaceTable, sendPackets } from './sockets.ffi.ts';
+import { RSS_MARKS, shedPrivileges, underProcessLimit } from './privileges.ffi.ts';
+import { openCapture, originalDestination, replaceTable, sendPacket } from './sockets.ffi.ts';
 import { wakingPackets } from './stale-connections.ts';
+import { removeStandIns, standInForDeleted } from './stand-in-files.ts';
 
 const PIPES = { input: 3, output: 4, attention: 5 };
 
 /** The sentry takes its time and its entropy from the host at each use, so a restore needs neither to be set. */
-export const prepare: Prepare = async ([processes, account]) => {
-  limitProcesses(Number(processes));
-  const sockets = openCapture();
+export const prepare: Prepare = async ([account]) => {
+  const { raw, ...sockets } = openCapture();
+  replaceTable(raw, natTable());
+  // The files of a checkpoint may be booted without its memory.
+  removeStandIns();
   // Now, while it may mount, and so that the mount is in any mount namespace that is made later.
   const bootId = new BootId();
   bootId.renew();
   shedPrivileges({ staysRoot: account === 'root' });
-  replaceTable(natTable());
   return {
     listen: (serve) => listenOnPipes(PIPES, serve),
     capture: (traffic) => captureFrom(sockets, traffic, originalDestination),
     marks: RSS_MARKS,
+    aroundSpawn: underProcessLimit,
     lacksSetuid: true,
+    lacksResizeSignal: true,
+    settle: standInForDeleted,
     renewIdentity: () => bootId.renew(),
     revive({ restored }) {
+      removeStandIns();
       if (!restored) return;
-      sendPackets(wakingPackets());
-      replaceTable(natTable());
+      for (const packet of wakingPackets()) sendPacket(raw, packet);
+      replaceTable(raw, natTable());
     },
   };
 };

@@ -1,4 +1,3 @@
-import { writeFileSync } from 'node:fs';
 import { tolerating } from '../../core/errors.ts';
 import { GUEST_USER } from '../../core/host-paths.ts';
 import { libcCall, setrlimit } from '../../core/libc.ffi.ts';
@@ -6,36 +5,42 @@ import type { Marks } from '../platform.ts';
 
 const prctl = libcCall('prctl', 'int', 'int, long, long, long, long');
 const prlimit = libcCall('prlimit', 'int', 'int, int, void*, void*');
+const capget = libcCall('capget', 'int', 'void*, void*');
 const capset = libcCall('capset', 'int', 'void*, void*');
-const umount = libcCall('umount2', 'int', 'str, int');
 
 const PR = { SET_KEEPCAPS: 8, CAPBSET_DROP: 24 };
-const CAPABILITY_VERSION_3 = 0x2008_0522;
+const HEADER = [0x2008_0522, 0];
 const RLIMIT_RSS = 5;
-const MNT_DETACH = 2;
 
-/** To capture traffic again after a restore, to look into any process, and to keep all these from commands. */
-const KEPT = { NET_ADMIN: 12, NET_RAW: 13, SYS_PTRACE: 19, SYS_RESOURCE: 24, SETPCAP: 8 };
-/** An agent that stays root keeps these too, to lay its `sudo` over the image's. */
-const FOR_MOUNTS = { SYS_CHROOT: 18, SYS_ADMIN: 21 };
+/** Beyond a container's: to open its raw socket, to shed these, to look into any process, and to lay mounts for `sudo`. */
+const OWN = { NET_RAW: 13, SETPCAP: 8, SYS_PTRACE: 19, SYS_RESOURCE: 24, SYS_CHROOT: 18, SYS_ADMIN: 21 };
 
-/** The host's limit on tasks would end the sentry, so the guest must meet one of its own first, that root cannot lift. */
-export function limitProcesses(count: number): void {
-  writeFileSync('/sys/fs/cgroup/pids/pids.max', String(count));
-  umount('/sys/fs/cgroup', MNT_DETACH);
+const setOf = (...numbers: number[]): number => numbers.reduce((set, number) => set | (1 << number), 0);
+const hold = (effective: number, permitted: number): number =>
+  capset(Uint32Array.from(HEADER), Uint32Array.of(effective, permitted, 0, 0, 0, 0));
+
+/** No program that the agent starts gets the agent's own capabilities, even as root. */
+export function shedPrivileges({ staysRoot }: { staysRoot: boolean }): void {
+  for (const number of Object.values(OWN)) prctl(PR.CAPBSET_DROP, number, 0, 0, 0);
+  if (staysRoot) return;
+  prctl(PR.SET_KEEPCAPS, 1, 0, 0, 0);
+  process.setgid?.(GUEST_USER.gid);
+  process.setuid?.(GUEST_USER.uid);
+  const kept = setOf(OWN.SYS_PTRACE, OWN.SYS_RESOURCE);
+  hold(kept, kept);
 }
 
-/** No program that the agent starts gets its capabilities, even as root. */
-export function shedPrivileges({ staysRoot }: { staysRoot: boolean }): void {
-  if (!staysRoot) {
-    prctl(PR.SET_KEEPCAPS, 1, 0, 0, 0);
-    process.setgid?.(GUEST_USER.gid);
-    process.setuid?.(GUEST_USER.uid);
-    const kept = Object.values(KEPT).reduce((set, number) => set | (1 << number), 0);
-    capset(Uint32Array.of(CAPABILITY_VERSION_3, 0), Uint32Array.of(kept, kept, 0, 0, 0, 0));
+/** Either of two capabilities would let the agent start commands past the limit. */
+export function underProcessLimit<T>(spawn: () => T): T {
+  const sets = new Uint32Array(6);
+  capget(Uint32Array.from(HEADER), sets);
+  const [effective = 0, permitted = 0] = sets;
+  hold(effective & ~setOf(OWN.SYS_RESOURCE, OWN.SYS_ADMIN), permitted);
+  try {
+    return spawn();
+  } finally {
+    hold(effective, permitted);
   }
-  // Last, since gVisor's capset drops NET_RAW when that is out of bounds.
-  for (const number of Object.values({ ...KEPT, ...FOR_MOUNTS })) prctl(PR.CAPBSET_DROP, number, 0, 0, 0);
 }
 
 /** gVisor lets nobody set RLIMIT_LOCKS, and has no /proc/PID/limits. It enforces RLIMIT_RSS no more than Linux does. */

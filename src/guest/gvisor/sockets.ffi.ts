@@ -1,13 +1,12 @@
-import { closeSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { tolerating } from '../../core/errors.ts';
 import { CAPTURE } from '../../core/host-paths.ts';
 import { libcCall, O_CLOEXEC } from '../../core/libc.ffi.ts';
 import type { Destination } from '../platform.ts';
 
-const socket = libcCall('socket', 'int', 'int, int, int');
-const bind = libcCall('bind', 'int', 'int, void*, int');
-const listen = libcCall('listen', 'int', 'int, int');
+export const socket = libcCall('socket', 'int', 'int, int, int');
+export const bind = libcCall('bind', 'int', 'int, void*, int');
+export const listen = libcCall('listen', 'int', 'int, int');
 const sendto = libcCall('sendto', 'long', 'int, void*, size_t, int, void*, int');
 const setsockopt = libcCall('setsockopt', 'int', 'int, int, int, void*, int');
 const getsockopt = libcCall('getsockopt', 'int', 'int, int, int, void*, void*');
@@ -24,7 +23,8 @@ function addressOf(address: Iterable<number>, port: number): Buffer {
   return Buffer.of(AF_INET, 0, port >> 8, port, ...address, ...Buffer.alloc(8));
 }
 
-export function openCapture(): { tcp: number; dns: number } {
+/** The raw one receives nothing. gVisor takes iptables rules through it. */
+export function openCapture(): { tcp: number; dns: number; raw: number } {
   const bound = (type: number, port: number): number => {
     const fd = socket(AF_INET, type | O_CLOEXEC, 0);
     bind(fd, addressOf(LOCALHOST, port), 16);
@@ -32,7 +32,7 @@ export function openCapture(): { tcp: number; dns: number } {
   };
   const tcp = bound(SOCK.STREAM, CAPTURE.port);
   listen(tcp, BACKLOG);
-  return { tcp, dns: bound(SOCK.DGRAM, 53) };
+  return { tcp, dns: bound(SOCK.DGRAM, 53), raw: socket(AF_INET, SOCK.RAW | O_CLOEXEC, IPPROTO_RAW) };
 }
 
 export function originalDestination(connection: Socket): Destination {
@@ -45,22 +45,11 @@ export function originalDestination(connection: Socket): Destination {
   return { address: found === undefined ? undefined : name.subarray(4, 8).join('.'), port: name.readUInt16BE(2) };
 }
 
-function withRawSocket(use: (fd: number) => void): void {
-  const fd = socket(AF_INET, SOCK.RAW | O_CLOEXEC, IPPROTO_RAW);
-  try {
-    use(fd);
-  } finally {
-    closeSync(fd);
-  }
+export function replaceTable(raw: number, table: Buffer): void {
+  setsockopt(raw, ...IPT_SO_SET_REPLACE, table, table.length);
 }
 
-export function replaceTable(table: Buffer): void {
-  withRawSocket((fd) => setsockopt(fd, ...IPT_SO_SET_REPLACE, table, table.length));
-}
-
-/** Each is a whole IPv4 packet. None can leave the sentry. */
-export function sendPackets(packets: Buffer[]): void {
-  withRawSocket((fd) => {
-    for (const packet of packets) sendto(fd, packet, packet.length, 0, addressOf(packet.subarray(16, 20), 0), 16);
-  });
+/** Takes a whole IPv4 packet. None can leave the sentry. */
+export function sendPacket(raw: number, packet: Buffer): void {
+  sendto(raw, packet, packet.length, 0, addressOf(packet.subarray(16, 20), 0), 16);
 }

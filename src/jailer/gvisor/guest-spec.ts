@@ -6,7 +6,7 @@ import type { Launch } from '../runtime.ts';
 export const CONTAINER_ID = 'sandbox';
 
 /** They count in the sentry's kernel only. The agent says what each is for, and passes none of them on. */
-const AGENT_CAPABILITIES = ['NET_ADMIN', 'NET_RAW', 'SYS_PTRACE', 'SYS_RESOURCE', 'SYS_ADMIN', 'SYS_CHROOT', 'SETPCAP'];
+const AGENT_CAPABILITIES = ['NET_RAW', 'SYS_PTRACE', 'SYS_RESOURCE', 'SYS_ADMIN', 'SYS_CHROOT', 'SETPCAP'];
 
 /** What the sentry shows its guest. None of it guards the host: what is read-only is so in the host's own mounts. */
 export function guestSpec({ shape, limits, stage, guestBundle }: Launch) {
@@ -17,8 +17,10 @@ export function guestSpec({ shape, limits, stage, guestBundle }: Launch) {
     hostname: 'sandbox',
     root: { path: rootfs },
     process: {
-      ...bundledProcess('agent.cjs', 'gvisor', String(limits.processes), shape.sudo ? 'root' : 'user'),
+      ...bundledProcess('agent.cjs', 'gvisor', shape.sudo ? 'root' : 'user'),
       user: { uid: 0, gid: 0 },
+      // The host's limit on tasks would end the sentry, so a guest meets this first. gVisor's own cgroup misses most forks.
+      rlimits: [{ type: 'RLIMIT_NPROC', soft: limits.processes, hard: limits.processes }],
       capabilities: { bounding: capabilities, permitted: capabilities, effective: capabilities },
     },
     mounts: [
@@ -28,7 +30,6 @@ export function guestSpec({ shape, limits, stage, guestBundle }: Launch) {
         source: 'shm',
         options: [...SEALED, 'mode=1777', `size=${shape.sharedMemoryBytes}`],
       },
-      { destination: '/sys/fs/cgroup', type: 'cgroup', source: 'cgroup', options: ['ro', ...SEALED] },
       // Unless something is named here, gVisor covers /tmp with a tmpfs. It skips a type that it does not know.
       { destination: '/tmp', type: 'unmounted', source: 'none', options: [] },
       { destination: GUEST_BUNDLE, type: 'bind', source: guestBundle, options: ['bind', 'ro'] },

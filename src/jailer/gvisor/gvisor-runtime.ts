@@ -13,6 +13,9 @@ import { CONTAINER_ID } from './guest-spec.ts';
 import { membershipsOf } from './processes.ts';
 
 const CALL_TIMEOUT_MS = 60_000;
+const MAX_TASKS = 4_000_000;
+/** For the sentry and the gofer themselves. */
+const SENTRY = { memoryBytes: 64 * MiB, tasks: 256 };
 
 /**
  * The guest's only link. With a prefix of 0 every address is on it. A checkpoint holds no addresses, and cannot be
@@ -62,9 +65,10 @@ export class GvisorRuntime implements KernelRuntime {
     });
   }
 
-  /** On the host, a guest's process is a stub with a thread for each processor that it uses. */
+  /** On the host, a guest's process is a stub with up to a thread for each processor. Root and the user each have the limit. */
   hostLimits({ cpus, memoryBytes, processes }: SlotLimits): SlotLimits {
-    return { cpus, memoryBytes: memoryBytes + 64 * MiB, processes: Math.min(3 * processes + 256, 4_000_000) };
+    const tasks = (4 + Math.ceil(cpus)) * processes + SENTRY.tasks;
+    return { cpus, memoryBytes: memoryBytes + SENTRY.memoryBytes, processes: Math.min(tasks, MAX_TASKS) };
   }
 
   fingerprint(_shape: SlotShape): Record<string, string> {
