@@ -88,15 +88,15 @@ function entry([name, content]: [string, Buffer | string], index: number): Buffe
 }
 
 /** All that a guest needs until it has mounted the share. A module that is not found is part of the kernel. */
-export function initramfs(kernel: string): Buffer {
-  const dir = `/usr/lib/modules/${kernel}`;
+export function initramfs(kernel: string, tree = ''): Buffer {
+  const dir = `${tree}/usr/lib/modules/${kernel}`;
   const modules = readdirSync(dir, { recursive: true, encoding: 'utf8' })
     .filter((path) => MODULES.includes(basename(path, '.ko.xz')))
     .map((path) => [basename(path), readFileSync(`${dir}/${path}`)]);
   const files: Record<string, Buffer | string> = {
     init: INIT,
     rules: CAPTURE_RULES,
-    busybox: readFileSync('/usr/bin/busybox'),
+    busybox: readFileSync(`${tree}/usr/bin/busybox`),
     ...Object.fromEntries(modules),
     'TRAILER!!!': '',
   };

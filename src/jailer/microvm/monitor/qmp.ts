@@ -29,10 +29,10 @@ export class Qmp {
     });
   }
 
-  /** The guest's RAM is a file of the monitor's, so a migration carries only the state of its devices. */
-  async open(): Promise<void> {
+  /** With `x-ignore-shared` a migration carries only the state of the devices, and leaves the RAM to the caller. */
+  async open(migration: 'x-ignore-shared' | 'mapped-ram'): Promise<void> {
     await this.run('qmp_capabilities');
-    const capabilities = ['events', 'x-ignore-shared'].map((capability) => ({ capability, state: true }));
+    const capabilities = ['events', migration].map((capability) => ({ capability, state: true }));
     await this.run('migrate-set-capabilities', { capabilities });
   }
 

@@ -75,14 +75,14 @@ export class VirtualMachine {
   }
 
   async boot(): Promise<void> {
-    await Promise.all([this.#qmp.open(), once(this.#heard, `said ${BOOTED}`)]);
+    await Promise.all([this.#qmp.open('x-ignore-shared'), once(this.#heard, `said ${BOOTED}`)]);
   }
 
   async restore(terms: NonNullable<Plan['restore']>): Promise<void> {
     // QEMU is starting meanwhile, and leaves the RAM alone.
     this.#placeDevices(this.#ram.load(donated('memoryIn')));
     fs.closeSync(donated('memoryIn'));
-    await this.#qmp.open();
+    await this.#qmp.open('x-ignore-shared');
     // QEMU ends if it fails, having said why.
     if (!(await this.#qmp.migrate('migrate-incoming', DEVICES_FILE))) await this.ended;
     fs.rmSync(DEVICES_FILE);
