@@ -18,6 +18,8 @@ const TUNABLES = {
   'user.max_user_namespaces': 0,
   'kernel.hostname': 'sandbox',
   'kernel.shm_rmid_forced': 1,
+  // As in a container, a program may reserve more than its limit, and is stopped only when it uses it.
+  'vm.overcommit_memory': 1,
   // What a program writes to a shared mapping is on the host within a second.
   'vm.dirty_expire_centisecs': 50,
   'vm.dirty_writeback_centisecs': 50,
