@@ -160,6 +160,8 @@ export class Slots {
         this.#bury(slot, live.record);
         continue;
       }
+      // The kernel may kill just one of a runtime's processes, which frees nothing and leaves the rest waiting for it.
+      if (live.record.makings && (this.#causeOfDeath(slot, live.record) || !isAlive(agent))) cgroups.kill(slot);
       live.checkTime();
       this.#release(live);
       if (expired) {
