@@ -9,6 +9,7 @@ import { files } from './sections/files.ts';
 import { gvisor, gvisorMemory } from './sections/gvisor.ts';
 import { live, output } from './sections/live.ts';
 import { memory } from './sections/memory.ts';
+import { microvm } from './sections/microvm.ts';
 import { models } from './sections/models.ts';
 import { preview } from './sections/preview.ts';
 import { inspect, latency } from './sections/requests.ts';
@@ -20,7 +21,7 @@ const SECTIONS = [
   ...[resume, snapshot, templates],
   builds,
   models,
-  ...[gvisor, gvisorMemory],
+  ...[gvisor, gvisorMemory, microvm],
 ];
 
 export const USAGE = [

@@ -47,9 +47,9 @@ export async function measureStoredMemory(contest: Contest, plan: Plan): Promise
     `${instancePaths(stockade.instance).store}/memories`,
     `${contest.scratch}/checkpoint`,
   ];
-  const box = await stockade.create();
-  let guest = await bare.boot();
-  for (const side of [box, guest]) await runChecked(side, holder(heldMiB));
+  const [box, booted] = await Promise.all([stockade.create(), bare.boot()]);
+  let guest = booted;
+  await Promise.all([box, guest].map((side) => runChecked(side, holder(heldMiB))));
   const emptyTheirs = (): void => {
     rmSync(theirFiles, { recursive: true, force: true });
     mkdirSync(theirFiles);
