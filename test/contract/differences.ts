@@ -6,22 +6,23 @@ const otherwise = (seen, says) => ({ says, seen });
 
 /** The parts of the suite, each of which runs in every tier. */
 export const PARTS = {
-  lifecycle: 'Deadlines, metrics and logs',
-  commands: 'Commands',
-  terminals: 'Terminals',
-  files: 'Files',
-  watches: 'Watching files',
-  network: 'The gate, secrets, approvals and previews',
-  broker: 'The broker',
-  limits: 'Limits on memory, processes, disk and processors',
+  lifecycle: 'deadlines, metrics and logs',
+  commands: 'commands',
+  terminals: 'terminals',
+  files: 'files',
+  watches: 'watching files',
+  network: 'the gate, secrets, approvals and previews',
+  broker: 'the broker',
+  limits: 'limits on memory, processes, disk and processors',
   privileges: '`sudo`, and read-only roots',
-  templates: 'Templates',
-  volumes: 'Volumes',
-  pool: 'The warm pool',
-  memory: 'Pauses, snapshots and forks',
-  restart: 'Surviving a restart of the server',
+  templates: 'templates',
+  volumes: 'volumes',
+  pool: 'the warm pool',
+  memory: 'pauses, snapshots and forks',
+  restart: 'surviving a restart of the server',
 };
 
+const FORKS_REFUSED = "exit status 1 (the sandbox's limit of 64 processes was reached)";
 const HOG_KILLED = { error: "signal: killed (the sandbox's memory limit of 256MiB was reached)", sandbox: 'runs' };
 
 /** In each cell, `seen` is what the suite must observe in that tier, and `says` is what the manual makes of it. */
@@ -33,9 +34,9 @@ export const DIFFERENCES = {
     microvm: otherwise('other Linux', 'A Linux of its own'),
   },
   setuid: {
-    title: 'Setuid programs',
+    title: 'A setuid program',
     container: works('0'),
-    gvisor: otherwise('1000', 'They run as their caller. `sudo` asks the agent instead'),
+    gvisor: otherwise('1000', 'Runs as its caller. `sudo` asks the agent instead'),
     microvm: works('0'),
   },
   controllingTerminal: {
@@ -58,12 +59,9 @@ export const DIFFERENCES = {
   },
   processLimit: {
     title: 'At the process limit',
-    container: works(
-      "exit status 1 (the sandbox's limit of 64 processes was reached)",
-      'Forks fail, and the limit is named',
-    ),
+    container: works(FORKS_REFUSED, 'Forks fail, and the limit is named'),
     gvisor: otherwise('exit status 1', 'Forks fail'),
-    microvm: otherwise('exit status 1', 'Forks fail'),
+    microvm: works(FORKS_REFUSED, 'Forks fail, and the limit is named'),
   },
   memoryLimit: {
     title: 'At the memory limit',
@@ -72,7 +70,7 @@ export const DIFFERENCES = {
       { sandbox: expect.stringContaining('memory limit') },
       'The whole sandbox ends, and its log says why',
     ),
-    microvm: otherwise({ error: 'signal: killed', sandbox: 'runs' }, 'The command is killed'),
+    microvm: works(HOG_KILLED, 'The command is killed, and the limit is named'),
   },
   sharedVolume: {
     title: 'One writable volume in two sandboxes',

@@ -6,7 +6,7 @@ import { until } from '../support/server.ts';
 
 const secondsLeft = async (sandbox) => ((await sandbox.getInfo()).endAt - Date.now()) / 1000;
 
-export function lifecycleContract({ server, differs }) {
+export function lifecycleContract({ server, differs, sized }) {
   test('a sandbox is described as it was made', async () => {
     const sandbox = await sandboxOn(server, { metadata: { team: 'a' }, allowInternetAccess: false });
     expect(await sandbox.getInfo()).toMatchObject({
@@ -15,7 +15,7 @@ export function lifecycleContract({ server, differs }) {
       name: 'base',
       state: 'running',
       metadata: { team: 'a' },
-      cpuCount: 2,
+      cpuCount: sized(2, 1),
       memoryMB: 2048,
       allowInternetAccess: false,
     });
@@ -109,7 +109,7 @@ export function lifecycleContract({ server, differs }) {
     );
     const isCurrent = (sample) => sample.memUsed > 60e6 && sample.diskUsed > 100e6;
     const sample = await until(async () => (await sandbox.getMetrics()).find(isCurrent), 'a sample');
-    expect(sample).toMatchObject({ cpuCount: 2, memTotal: 2 * 2 ** 30, diskTotal: 10 * 2 ** 30 });
+    expect(sample).toMatchObject({ cpuCount: sized(2, 1), memTotal: 2 * 2 ** 30, diskTotal: 10 * 2 ** 30 });
     expect((await sandbox.getMetrics()).some(({ cpuUsedPct }) => cpuUsedPct > 0)).toBe(true);
     expect(await sandbox.getMetrics({ end: new Date(Date.now() - 60_000) })).toEqual([]);
     const many = await server.api('GET', `/sandboxes/metrics?sandbox_ids=${sandbox.sandboxId},unknown`);

@@ -55,7 +55,7 @@ export function limitContract({ server, differs }) {
 
   differs('memoryLimit', async () => {
     const sandbox = shared();
-    const ended = await attempt(sandbox, 'dd if=/dev/zero of=/dev/null bs=1G count=1').catch(() => undefined);
+    const ended = await attempt(sandbox, `perl -e 'push @held, "x" x 1e7 while 1'`).catch(() => undefined);
     if (ended) return { error: ended.error, sandbox: (await output(sandbox, 'echo runs')).trim() };
     await until(async () => (await stateOf(server, sandbox)) !== 'running', 'its end');
     const { logs } = (await server.api('GET', `/v2/sandboxes/${sandbox.sandboxId}/logs`)).body;

@@ -40,17 +40,18 @@ const ALL = {
 };
 
 /** Each size of machine costs a microVM a boot, so there are few. */
-const configOf = (tier, authority, { via, port }) => `
+const configOf = (tier, sized, authority, { via, port }) => `
 host: { ${EMULATED} }
-pools: [{ size: ${tier === 'microvm' ? 1 : 2} }]
+pools: [{ size: ${sized(2, 1)} }]
 trust: [${authority.path}]
 providers: { local: { api: openai, url: "https://localhost:${port}/v1", key: { env: MODEL_KEY } } }
 policies:
-  default: { tier: ${tier} }
+  default: { tier: ${tier}, ${sized('', 'limits: { cpus: 1 }')} }
   brief: { limits: { lifetime: 1m } }
   small: { limits: { cpus: 0.5, memory: 256MiB, disk: 64MiB, processes: 64 } }
   sealed: { filesystem: { root: read-only } }
-  reader: { volumes: [{ allow: "*" }] }
+  writer: { limits: { cpus: 2 }, volumes: [{ allow: "*", access: writable }] }
+  reader: { limits: { cpus: 2 }, volumes: [{ allow: "*" }] }
   agent: { models: { allow: [local/small] }, storage: { quota: 1MiB }, network: [{ allow: "site.test:443", via: "${via}" }] }
   gated:
     network:
@@ -62,7 +63,8 @@ export async function contractSuite(tier, { alsoOverSocket = false } = {}) {
   const authority = useAuthority();
   const answer = (response, { url }) => response.end(url.startsWith('/v1/') ? '{"id":"reply","choices":[]}' : 'ok');
   const upstream = await useUpstream({ tls: authority.issue('site.test', 'localhost'), answer });
-  const config = configOf(tier, authority, upstream);
+  const sized = (full, emulated) => (tier === 'microvm' ? emulated : full);
+  const config = configOf(tier, sized, authority, upstream);
   const covered = new Set();
 
   /** A test of one row of the differences. `observe` does the same in every tier, and tells what came of it. */
@@ -71,7 +73,6 @@ export async function contractSuite(tier, { alsoOverSocket = false } = {}) {
     covered.add(row);
     test(`${title}: ${cell.says}`, async () => expect(await observe()).toEqual(cell.seen));
   }
-  const sized = (full, emulated) => (tier === 'microvm' ? emulated : full);
 
   function runParts(seam, parts) {
     describe(`in the tier ${tier}, with the seam ${seam},`, () => {

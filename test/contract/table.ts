@@ -8,8 +8,8 @@ export function differencesTable() {
   const rows = [
     ['', ...TIERS.map((tier) => `\`${tier}\``)],
     ['---', ...TIERS.map(() => '---')],
-    ...Object.values(PARTS).map((title) => [title, ...TIERS.map(() => 'Yes')]),
     ...Object.values(DIFFERENCES).map((row) => [row.title, ...TIERS.map((tier) => row[tier].says)]),
   ];
-  return rows.map(line).join('');
+  const tested = `One suite of tests runs in all three tiers: ${Object.values(PARTS).join('; ')}.`;
+  return `${tested}\nIt also observes each cell of this table.\n\n${rows.map(line).join('')}`;
 }

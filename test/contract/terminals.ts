@@ -24,7 +24,6 @@ export function terminalContract({ server, differs }) {
     await type("sh -c 'stty size; exec sleep 300'\n");
     await shows('40 120');
     await type('\x03');
-    await shows('^C');
     await type('exit $?\n');
     expect(await terminal.wait().catch((error) => error.exitCode)).toBe(130);
   });

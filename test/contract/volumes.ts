@@ -13,7 +13,7 @@ export function volumeContract({ server, differs }) {
     volume = await Volume.create('data', server.sdk);
     await volume.writeFile('/given', 'from outside\n');
   });
-  const holder = useSandbox(server, { volumeMounts });
+  const holder = useSandbox(server, { policy: 'writer', volumeMounts });
 
   test('files go in and come out', async () => {
     expect(await output(holder(), 'cd /mnt/v; echo from inside >made; cat given')).toBe('from outside\n');
@@ -21,7 +21,7 @@ export function volumeContract({ server, differs }) {
   });
 
   differs('sharedVolume', async () => {
-    const second = await sandboxOn(server, { volumeMounts }).catch((error) => error);
+    const second = await sandboxOn(server, { policy: 'writer', volumeMounts }).catch((error) => error);
     if (second instanceof Error) return second.message;
     const locker = await holder().commands.run('flock /mnt/v/given -c "echo held; sleep 60"', { background: true });
     await until(() => locker.stdout, 'the lock');

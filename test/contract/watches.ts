@@ -4,7 +4,7 @@ import { rpc } from '../support/fixtures.ts';
 import { until } from '../support/server.ts';
 import { useSandbox } from './shared-sandbox.ts';
 
-export function watchContract({ server }) {
+export function watchContract({ server, sized }) {
   const shared = useSandbox(server);
   afterEach(() => shared().files.remove('watched'));
 
@@ -61,7 +61,8 @@ export function watchContract({ server }) {
     await expect(files.watchDir('/etc/hosts', () => {})).rejects.toThrow(InvalidArgumentError);
   });
 
-  test('watches that are stopped give their streams back', async () => {
+  // The bound on streams is the server's own, and 300 calls are dear under emulation.
+  test.runIf(sized(true, false))('watches that are stopped give their streams back', async () => {
     const sandbox = shared();
     for (let count = 0; count < 300; count++) await (await sandbox.files.watchDir('/tmp', () => {})).stop();
     expect(await sandbox.files.exists('/tmp')).toBe(true);
