@@ -160,3 +160,9 @@ describe.each(['default', 'plain'])('under the policy %s, deleted files', (polic
     expect(await output(sandbox, `kill -0 ${pid} && echo runs`)).toBe('runs\n');
   });
 });
+
+test('a process that grows slowly past the memory limit ends the sandbox, though the host kills only its stub', async () => {
+  const sandbox = await sandboxOn(server);
+  const hog = `node -e 'for (const held = []; ; ) held.push(Buffer.alloc(1 << 20, 1))'`;
+  await expect(output(sandbox, hog)).rejects.toThrow('it went over its memory limit of 256MiB');
+});
