@@ -33,7 +33,7 @@ policies:
     limits: { cpus: 0.5, memory: 96MiB, disk: 16MiB, processes: 48, lifetime: 1s }
     unmatched: ask
   pinned: { network: [{ allow: "*.invalid", via: "${pinned.via}" }] }
-  gvisor: { tier: gvisor, filesystem: { root: read-only, sudo: false }, limits: { processes: 2048 } }
+  gvisor: { tier: gvisor, filesystem: { root: read-only, sudo: false }, limits: { processes: 128 } }
 review:
   accept:
     - { policy: open, finding: any-host, reason: "It holds | nothing" }
@@ -148,7 +148,7 @@ test('gVisor is probed as a kernel of its own', async () => {
   const result = await review('gvisor');
   expect(failuresOf(result)).toEqual([]);
   expect(idsOf(checksOf(result), 'passed')).toEqual(
-    expect.arrayContaining(['kernel', 'seccomp', 'read-only', 'no-root', 'deadline']),
+    expect.arrayContaining(['kernel', 'seccomp', 'read-only', 'no-root', 'processes']),
   );
   expect([result.ok, result.versions.runsc]).toEqual([true, expect.any(String)]);
 });
