@@ -202,15 +202,11 @@ export function fileContract({ server, differs, sized }) {
     [larger, 10],
     [large, larger],
     [larger, large],
-  ])('%i bytes are replaced by %i in place', async (before, after) => {
+  ])('%i bytes are replaced by %i in place, so a hard link sees them', async (before, after) => {
     const bytes = randomBytes(after);
-    const inode = await output(
-      sandbox,
-      `dd if=/dev/zero of=first bs=${before} count=1; chmod 750 first; stat -c %i first`,
-    );
+    await sandbox.commands.run(`dd if=/dev/zero of=first bs=${before} count=1; chmod 750 first; ln -f first second`);
     await files.write('first', new Blob([bytes]));
-    expect((await read('first')).equals(bytes)).toBe(true);
-    expect(await output(sandbox, 'stat -c "%a %i" first')).toBe(`750 ${inode}`);
+    expect([(await read('second')).equals(bytes), (await files.getInfo('first')).mode]).toEqual([true, 0o750]);
   });
 
   test('an upload that is cut leaves the old file whole', async () => {

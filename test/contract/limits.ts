@@ -4,7 +4,8 @@ import { beforeAll, expect, test } from 'vitest';
 import { groupOf } from '../../src/jailer/cgroup-layout.ts';
 import { output } from '../support/fixtures.ts';
 import { attempt, until } from '../support/server.ts';
-import { meter, stateOf } from '../support/state.ts';
+import { meter } from '../support/state.ts';
+import { FORK_UNTIL_REFUSED } from '../support/tiers.ts';
 import { useSandbox } from './shared-sandbox.ts';
 
 export function limitContract({ server, differs }) {
@@ -39,8 +40,7 @@ export function limitContract({ server, differs }) {
   });
 
   differs('processLimit', async () => {
-    const forks = `perl -e 'pipe R, W; for (1..100) { (fork // do { print; exit 1 }) or do { close W; <R>; exit } }'`;
-    const { error, stdout } = await attempt(shared(), forks);
+    const { error, stdout } = await attempt(shared(), FORK_UNTIL_REFUSED);
     expect(Number(stdout)).toBeGreaterThan(32);
     expect(Number(stdout)).toBeLessThanOrEqual(64);
     await until(
@@ -55,10 +55,12 @@ export function limitContract({ server, differs }) {
 
   differs('memoryLimit', async () => {
     const sandbox = shared();
-    const ended = await attempt(sandbox, `perl -e 'push @held, "x" x 1e7 while 1'`).catch(() => undefined);
-    if (ended) return { error: ended.error, sandbox: (await output(sandbox, 'echo runs')).trim() };
-    await until(async () => (await stateOf(server, sandbox)) !== 'running', 'its end');
-    const { logs } = (await server.api('GET', `/v2/sandboxes/${sandbox.sandboxId}/logs`)).body;
-    return { sandbox: logs.at(-1).message };
+    const { error } = await attempt(sandbox, `perl -e 'push @held, "x" x 1e7 while 1'`).catch(() => ({}));
+    // The host may kill one process of a guest's kernel, and the rest follow a moment later.
+    return async () => {
+      if (await sandbox.isRunning()) return { error, sandbox: (await output(sandbox, 'echo runs')).trim() };
+      const { logs } = (await server.api('GET', `/v2/sandboxes/${sandbox.sandboxId}/logs`)).body;
+      return { sandbox: logs.findLast(({ fields }) => fields.event === 'sandbox.end')?.message };
+    };
   });
 }

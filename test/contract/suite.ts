@@ -67,11 +67,15 @@ export async function contractSuite(tier, { alsoOverSocket = false } = {}) {
   const config = configOf(tier, sized, authority, upstream);
   const covered = new Set();
 
-  /** A test of one row of the differences. `observe` does the same in every tier, and tells what came of it. */
+  /** A test of one row of the differences. `observe` does the same in every tier, and gives what came of it, or what to poll for that. */
   function differs(row, observe) {
     const { title, [tier]: cell } = DIFFERENCES[row];
     covered.add(row);
-    test(`${title}: ${cell.says}`, async () => expect(await observe()).toEqual(cell.seen));
+    test(`${title}: ${cell.says}`, async () => {
+      const seen = await observe();
+      if (typeof seen === 'function') await expect.poll(seen, { timeout: 30_000 }).toEqual(cell.seen);
+      else expect(seen).toEqual(cell.seen);
+    });
   }
 
   function runParts(seam, parts) {

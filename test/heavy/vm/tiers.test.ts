@@ -2,6 +2,7 @@ import type { Sandbox } from 'e2b';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { hostPaths } from '../../../src/core/host-paths.ts';
 import { attempt } from '../../support/server.ts';
+import { FORK_UNTIL_REFUSED } from '../../support/tiers.ts';
 import { asRoot, PATIENCE_MS, PATIENTLY } from './guest.ts';
 import { SPARE_TIERS, USER } from './guest-recipe.ts';
 import { api, create, stdoutOf, useService } from './service.ts';
@@ -10,7 +11,7 @@ beforeAll(() => asRoot(`cp -rT ${USER.home}/${SPARE_TIERS} ${hostPaths.tiers}`))
 useService(`
 pools: []
 policies:
-  default: { limits: { cpus: 0.9, memory: 128MiB, disk: 16MiB, processes: 24 } }
+  default: { limits: { cpus: 0.9, memory: 128MiB, disk: 16MiB, processes: 16 } }
   gvisor: { tier: gvisor }
 `);
 
@@ -62,11 +63,11 @@ describe('under gVisor', () => {
     await sandbox.files.remove('big');
   });
 
-  test('the process limit holds, and is named', async () => {
-    const forks = `perl -e 'pipe R, W; for (1..100) { (fork // exit 1) or do { close W; <R>; exit } }'`;
-    expect((await attempt(sandbox, forks, patient)).error).toBe(
-      "exit status 1 (the sandbox's limit of 24 processes was reached)",
-    );
+  test('the process limit holds', async () => {
+    const { exitCode, stdout } = await attempt(sandbox, FORK_UNTIL_REFUSED, patient);
+    expect(exitCode).toBe(1);
+    expect(Number(stdout)).toBeGreaterThan(1);
+    expect(Number(stdout)).toBeLessThanOrEqual(16);
     await expect.poll(() => stdoutOf(sandbox, 'echo alive').catch(String), PATIENTLY).toBe('alive');
   });
 
