@@ -4,10 +4,9 @@ import { until } from '../../test/support/server.ts';
 import { Accounts } from './accounts.ts';
 import { Commands } from './commands.ts';
 import { Life } from './life.ts';
-import { LOCK_MARKS } from './marks.ffi.ts';
 
-/** Commands that start here get no mark, and a timeout kills their group alone. */
-const commands = new Commands(new Accounts(), { ...LOCK_MARKS, set() {} });
+/** No process has a mark here, so a timeout kills its command's group alone. Real marks would match sandboxes' commands. */
+const commands = new Commands(new Accounts(), { marks: { set() {}, of: () => Number.NaN } });
 const start = (script, options) =>
   commands.start({
     user: 'root',
