@@ -354,6 +354,8 @@ function snapshots({ server, admin, memories, eventsOf, outdate }) {
     await sandbox.pause();
     const file = `${server.home}/backup`;
     expect((await server.cli(['backup', file])).stderr).toContain('and not the memory: 2');
+    const errands = (await auditOf(server, 'type=sandbox.create')).filter(({ details }) => details.purpose);
+    expect(new Set(errands.map(({ details }) => details.tier))).toEqual(new Set(['container']));
     const restored = new TestServer({ config: server.config });
     const args = [
       'restore',
