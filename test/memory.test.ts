@@ -48,6 +48,7 @@ function useTier(tier) {
   return {
     ...{ server, admin, listed, memories, pauseOf },
     onDisk: (sandbox) => until(async () => (await pauseOf(sandbox))?.memoryIn === 'disk', 'the disk', 60_000),
+    isSpent: () => until(() => memories().length === 0, 'the memory to go'),
     holdsNothing: () => until(() => Object.keys(leftovers(server)).length === 0, 'all slots to go'),
     eventsOf: ({ sandboxId }, type) => auditOf(server, `sandbox=${sandboxId}&type=${type}`),
     /** As if the runtime had been upgraded since. Gives the function that undoes it. */
@@ -71,7 +72,7 @@ const HOLD_CONNECTION = `getent hosts site.test no.test >/dev/null; exec 5<>/dev
 const SERVE = `node -e 'http.createServer((_, reply) => reply.end("up")).listen(8000)' >/dev/null 2>&1 & until curl -s localhost:8000; do sleep 0.05; done`;
 const ASK_BROKER = `curl -s -o /dev/null -w %{http_code} -H "X-API-Key: $SESSION_TOKEN" $CONTROL_PLANE_URL/nothing`;
 
-function inEveryTier(tier, { server, listed, memories, pauseOf, holdsNothing, eventsOf }) {
+function inEveryTier(tier, { server, listed, memories, pauseOf, isSpent, holdsNothing, eventsOf }) {
   test('a pause with connections open holds no process, outlasts a reboot of the host, and is spent by its resume', async () => {
     const sandbox = await server.create({ envs: { KEPT: 'yes' } });
     const resident = await moveIn(sandbox);
@@ -91,7 +92,7 @@ function inEveryTier(tier, { server, listed, memories, pauseOf, holdsNothing, ev
     await sandbox.connect();
     expect(await ask(sandbox, 'echo $$ $mine; echo 2 >&4; cat log; curl -s site.test')).toBe(`${resident}1\n2\nok`);
     expect(await output(sandbox, 'echo $KEPT $E2B_SANDBOX_ID')).toBe(`yes ${sandbox.sandboxId}\n`);
-    expect(memories()).toEqual([]);
+    await isSpent();
     expect((await eventsOf(sandbox, 'sandbox.resume'))[0].details).toMatchObject({ memory: true, memoryIn: 'disk' });
   }, 240_000);
 
@@ -121,7 +122,7 @@ function inEveryTier(tier, { server, listed, memories, pauseOf, holdsNothing, ev
   }, 240_000);
 }
 
-function pauses({ server, admin, memories, pauseOf, onDisk, holdsNothing, eventsOf, outdate }) {
+function pauses({ server, admin, memories, pauseOf, onDisk, isSpent, holdsNothing, eventsOf, outdate }) {
   const limitProject = (quotas) => {
     const none = Object.fromEntries(Object.keys(quotas).map((name) => [name, null]));
     onTestFinished(() => admin('PUT', '/projects/default', none));
@@ -143,6 +144,7 @@ function pauses({ server, admin, memories, pauseOf, onDisk, holdsNothing, events
     expect(await timeOf()).toEqual(paused);
     await sandbox.connect();
     await output(sandbox, 'true');
+    await isSpent();
     expect((await server.cli(['pause', sandbox.sandboxId])).stderr).toContain('memory and files on disk');
     const later = await timeOf();
     expect([later.cpuSeconds > paused.cpuSeconds, later.runningSeconds > paused.runningSeconds]).toEqual([true, true]);
@@ -180,7 +182,7 @@ function pauses({ server, admin, memories, pauseOf, onDisk, holdsNothing, events
     expect((await sandbox.getInfo()).endAt).toEqual(endAt);
     await onDisk(sandbox);
     await sandbox.setTimeout(1);
-    await until(() => memories().length === 0, 'its end');
+    await isSpent();
     await expect(sandbox.getInfo()).rejects.toThrow('not found');
   });
 
@@ -201,7 +203,7 @@ function pauses({ server, admin, memories, pauseOf, onDisk, holdsNothing, events
     await admin('PUT', '/projects/default', { maxStorageBytes: null });
     expect([await sandbox.pause(), (await pauseOf(sandbox)).memoryIn]).toEqual([true, 'disk']);
     await sandbox.connect();
-    expect([await whoIsIn(sandbox), memories()]).toEqual([resident, []]);
+    expect(await whoIsIn(sandbox)).toBe(resident);
   });
 
   test("another runtime's memory is refused and kept, and its files can be had", async () => {
@@ -214,10 +216,12 @@ function pauses({ server, admin, memories, pauseOf, onDisk, holdsNothing, events
     undo();
     await sandbox.connect();
     expect(await whoIsIn(sandbox)).toBe(resident);
+    await isSpent();
     await sandbox.pause();
     outdate();
     await sandbox.connect({ onResume: 'reboot' });
-    expect([await sandbox.files.read('kept'), await whoIsIn(sandbox), memories()]).toEqual(['yes', 'gone\n', []]);
+    expect([await sandbox.files.read('kept'), await whoIsIn(sandbox)]).toEqual(['yes', 'gone\n']);
+    await isSpent();
   });
 
   test('a server that is killed in mid-pause leaves the sandbox running or paused, with its processes', async () => {
@@ -252,7 +256,7 @@ function pauses({ server, admin, memories, pauseOf, onDisk, holdsNothing, events
   });
 }
 
-function snapshots({ server, admin, memories, eventsOf, outdate }) {
+function snapshots({ server, admin, memories, isSpent, eventsOf, outdate }) {
   const take = async ({ sandboxId }, body = {}) =>
     (await admin('POST', `/sandboxes/${sandboxId}/snapshots`, body)).body;
   const traces = async (sandbox) => [await sandbox.files.read('kept'), await whoIsIn(sandbox)];
@@ -373,7 +377,8 @@ function snapshots({ server, admin, memories, eventsOf, outdate }) {
     await sandbox.connect();
     expect(await whoIsIn(sandbox)).toBe(resident);
     await sandbox.kill();
-    expect([(await archive(server, 'old')).body.memoryDropped, memories()]).toEqual([true, []]);
+    expect((await archive(server, 'old')).body.memoryDropped).toBe(true);
+    await isSpent();
     for (const [place, why] of [
       [restored, 'from a backup'],
       [server, 'cold storage'],

@@ -118,10 +118,17 @@ export class Reboots {
       });
       // If it has ended meanwhile, the worker knows only the new epoch, and refuses the old.
       if (slot) await this.#sandboxes.halt(former).catch((error) => error.code === 'denied' || Promise.reject(error));
-      // Or a power cut could bring back a row that names the disk or the memory that is now let go.
-      if (slot ? record.disk : paused?.stored) await store.sync();
+      if (slot && record.disk) await store.sync();
+      if (paused?.stored) this.#spend(paused.stored);
     } finally {
       await release();
     }
+  }
+
+  /** No resume waits for this. Until the sync, a power cut could bring back the row that names the memory. */
+  #spend(memory: string): void {
+    const { log, storage, store } = this.#parts;
+    const release = storage.hold([memory]);
+    store.sync().then(release, (error) => log('a spent memory is left for the next sweep', error));
   }
 }
