@@ -46,19 +46,12 @@ export class MicrovmRuntime implements KernelRuntime {
     const kvm = machine.emulated ? undefined : using(fs.openSync('/dev/kvm', 'r+'));
     const common = { launch, runtimeRoot: runtime.root, fds: { kvm } };
     const key = sha256(
-      JSON.stringify([
-        runtime.id,
-        guestBundle,
-        machine.cpus,
-        machine.memoryBytes,
-        plan.hasVolumes,
-        this.fingerprint(shape),
-      ]),
-    ).slice(0, 32);
+      JSON.stringify([runtime.id, guestBundle, machine.cpus, machine.memoryBytes, this.fingerprint(shape)]),
+    );
     const memoryIn = using(
       memory
         ? fs.openSync(`${memory}/${MEMORY_FILE}`, 'r')
-        : await this.#booted.open(key, (path) => this.#boot(common, plan, path)),
+        : await this.#booted.open(key, (path) => this.#boot(common, { ...plan, hasVolumes: false }, path)),
     );
     fs.writeFileSync(this.#path(slot, 'machine-bytes'), String(machine.memoryBytes));
     const client = this.#client(slot);

@@ -35,6 +35,7 @@ export interface Plan {
   restore?: { processes: number; root?: RootTerms };
 }
 
+/** Memory is restored by the monitor that stored it, so this is a stored format. */
 export interface MonitorRequests {
   /** Answers when the guest's agent has. */
   start: Plan;
