@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { StockadeError } from '../../core/errors.ts';
 import { CAPTURE } from '../../core/host-paths.ts';
 import { findRuntime, type InstalledRuntime } from '../../core/tier-runtimes.ts';
@@ -38,7 +38,7 @@ const LOOPBACK = {
 export class GvisorRuntime implements KernelRuntime {
   readonly #settings: RuntimeSettings;
   readonly #layout = findCgroupLayout();
-  readonly #saves = new Map<string, AbortController>();
+  readonly #saves = new Map<string, { cancel: AbortController; pausing: Promise<void> }>();
   #cpuFeatures: string | undefined;
 
   constructor(settings: RuntimeSettings) {
@@ -77,26 +77,24 @@ export class GvisorRuntime implements KernelRuntime {
   }
 
   async save(slot: string, directory: string): Promise<void> {
-    const cancel = new AbortController();
-    const { signal } = cancel;
-    this.#saves.set(slot, cancel);
+    const save = { cancel: new AbortController(), pausing: this.#pause(slot) };
+    this.#saves.set(slot, save);
     try {
-      const mark = this.#path(slot, 'paused');
-      if (!existsSync(mark)) {
-        const pausing = this.#call(slot, { method: 'containerManager.Pause', signal });
-        writeFileSync(mark, '');
-        await pausing;
-      }
+      await save.pausing;
+      const { signal } = save.cancel;
+      signal.throwIfAborted();
       const maxBytes = 2 * Number(readFileSync(this.#path(slot, 'bytes'), 'utf8'));
       await writeCheckpoint({ controlPath: this.#path(slot, 'sock'), directory, maxBytes, signal });
     } finally {
-      if (this.#saves.get(slot) === cancel) this.#saves.delete(slot);
+      if (this.#saves.get(slot) === save) this.#saves.delete(slot);
     }
   }
 
   async carryOn(slot: string): Promise<void> {
-    this.#saves.get(slot)?.abort();
-    // The sentry counts its pauses, cannot be asked for the count, and panics at one resume too many.
+    const save = this.#saves.get(slot);
+    save?.cancel.abort();
+    // The sentry serves calls side by side, and a resume must not overtake its pause.
+    await save?.pausing.catch(() => {});
     const mark = this.#path(slot, 'paused');
     if (!existsSync(mark)) return;
     rmSync(mark);
@@ -104,7 +102,18 @@ export class GvisorRuntime implements KernelRuntime {
   }
 
   forget(slot: string): void {
-    this.#saves.get(slot)?.abort();
+    this.#saves.get(slot)?.cancel.abort();
+  }
+
+  /** The sentry counts its pauses, cannot be asked for the count, and panics at one resume too many. So a file marks it. */
+  async #pause(slot: string): Promise<void> {
+    const mark = this.#path(slot, 'paused');
+    if (existsSync(mark)) return;
+    // Made first, so that a full /run cannot leave a pause without its mark.
+    writeFileSync(`${mark}.next`, '');
+    const pausing = this.#call(slot, { method: 'containerManager.Pause' });
+    renameSync(`${mark}.next`, mark);
+    await pausing;
   }
 
   #call(slot: string, call: Call): Promise<void> {
