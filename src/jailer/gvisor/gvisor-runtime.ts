@@ -1,11 +1,10 @@
 import { existsSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
-import { StockadeError } from '../../core/errors.ts';
 import { CAPTURE } from '../../core/host-paths.ts';
-import { findRuntime, type InstalledRuntime } from '../../core/tier-runtimes.ts';
 import { MiB } from '../../core/units.ts';
 import { findCgroupLayout } from '../cgroup-layout.ts';
 import type { SlotLimits, SlotShape } from '../requests.ts';
 import type { KernelRuntime, Launch, RuntimeSettings } from '../runtime.ts';
+import { installedRuntime, processorFacts } from '../runtime-facts.ts';
 import { boot } from './boot.ts';
 import { readCheckpoint, writeCheckpoint } from './checkpoint.ts';
 import { type Call, callSentry } from './control.ts';
@@ -39,7 +38,7 @@ export class GvisorRuntime implements KernelRuntime {
   readonly #settings: RuntimeSettings;
   readonly #layout = findCgroupLayout();
   readonly #saves = new Map<string, { cancel: AbortController; pausing: Promise<void> }>();
-  #cpuFeatures: string | undefined;
+  readonly #cpuFact = processorFacts();
 
   constructor(settings: RuntimeSettings) {
     this.#settings = settings;
@@ -53,7 +52,7 @@ export class GvisorRuntime implements KernelRuntime {
     const [pipes, controlPath] = [paths.pipes(slot), this.#path(slot, 'sock')];
     writeFileSync(this.#path(slot, 'bytes'), String(this.hostLimits(limits).memoryBytes));
     const confinement = {
-      runsc: `${installed().root}/usr/bin/runsc`,
+      runsc: `${installedRuntime('gvisor').root}/usr/bin/runsc`,
       memberships: membershipsOf(this.#layout, cgroup),
       userNamespacePath: `${stage}/userns`,
       cpus,
@@ -72,8 +71,8 @@ export class GvisorRuntime implements KernelRuntime {
   }
 
   fingerprint(_shape: SlotShape): Record<string, string> {
-    this.#cpuFeatures ??= /^(?:flags|Features)\s*: (.*)/m.exec(readFileSync('/proc/cpuinfo', 'utf8'))?.[1] ?? '';
-    return { "gVisor's version": installed().versions.runsc ?? '', "the processor's features": this.#cpuFeatures };
+    const version = installedRuntime('gvisor').versions.runsc ?? '';
+    return { "gVisor's version": version, "the processor's features": this.#cpuFact('flags') };
   }
 
   async save(slot: string, directory: string): Promise<void> {
@@ -123,10 +122,4 @@ export class GvisorRuntime implements KernelRuntime {
   #path(slot: string, kind: 'sock' | 'bytes' | 'paused'): string {
     return `${this.#settings.paths.slots}/${slot}/sentry.${kind}`;
   }
-}
-
-function installed(): InstalledRuntime {
-  const runtime = findRuntime('gvisor');
-  if (runtime) return runtime;
-  throw new StockadeError('unsupported', 'The gvisor tier is not installed', { hint: 'Run "stockade setup gvisor".' });
 }
