@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { guestPids, output, statusField, useServer } from './support/fixtures.ts';
+import { guestPids, ofEachProcess, output, statusField, useServer } from './support/fixtures.ts';
 import { attempt, run, until } from './support/server.ts';
 import { stateOf } from './support/state.ts';
 import { EMULATED } from './support/tiers.ts';
@@ -17,9 +17,16 @@ const server = useServer({ config, via: ['prlimit', `--nofile=${OPEN_FILES}`] })
 const ROOT = { user: 'root' };
 const create = () => server.create({ timeoutMs: 600_000, requestTimeoutMs: 180_000 });
 
+/** The host's init may be slow to collect what has ended. */
+function running() {
+  const pids = guestPids(server);
+  return ofEachProcess('status').filter(({ pid, text }) => pids.includes(pid) && !/^State:\s+[ZX]/m.test(text));
+}
+
 /** Of the one microVM that runs. */
 function processes() {
-  const pidOf = (name) => guestPids(server).find((pid) => statusField(pid, 'Name').startsWith(name));
+  const all = running();
+  const pidOf = (name) => all.find(({ text }) => text.startsWith(`Name:\t${name}`)).pid;
   return { monitor: pidOf('stockade-monito'), virtiofsd: pidOf('virtiofsd'), qemu: pidOf('qemu') };
 }
 
@@ -28,7 +35,7 @@ const onHost = (path) => readFileSync(`/proc/${processes().monitor}/root/share/r
 
 async function expectLost(sandbox) {
   await until(async () => (await stateOf(server, sandbox)) !== 'running', 'the sandbox to end');
-  await until(() => guestPids(server).length === 0, 'all its processes to end');
+  await until(() => running().length === 0, 'all its processes to end');
 }
 
 test('a policy with too little memory for a kernel is refused, with the fix', async () => {
@@ -43,7 +50,7 @@ describe('one microVM:', () => {
 
   test('its three processes have no privilege on the host, and no network', () => {
     const { monitor, virtiofsd, qemu } = processes();
-    expect(guestPids(server)).toHaveLength(3);
+    expect(running()).toHaveLength(3);
     const base = Number(readFileSync(`/proc/${qemu}/uid_map`, 'utf8').trim().split(/\s+/)[1]);
     const factsOf = (pid) => ({
       uids: [...new Set(statusField(pid, 'Uid').split('\t'))].map((uid) => uid - base),
@@ -73,7 +80,7 @@ describe('one microVM:', () => {
     expect(stderr).toMatch(/root: Permission denied[\s\S]*Read-only/);
     expect(stdout).toContain('qemu');
     expect(stdout).not.toMatch(/virtiofsd|monito/);
-    expect(descriptorsOf(qemu).map((path) => readlinkSync(path))).not.toContainEqual(expect.stringContaining('booted'));
+    expect((await run('ls', ['-l', `/proc/${qemu}/fd`])).stdout).toMatch(/^(?!.*booted).*channel\.in/s);
   });
 
   test('the guest has no network device and no virtualisation, and its root has what it has in a container', async () => {
@@ -138,7 +145,7 @@ describe('one microVM:', () => {
     process.kill(jailer, 'SIGKILL');
     await until(() => server.jailerPid !== jailer, 'another jailer');
     await until(() => sandbox.pause().catch(() => false), 'the pause', 60_000);
-    await until(() => guestPids(server).length === 0, 'its memory to be freed');
+    await until(() => running().length === 0, 'its memory to be freed');
     await sandbox.connect();
     const again = await sandbox.commands.connect(holder.pid);
     await sandbox.commands.sendStdin(holder.pid, '\n');

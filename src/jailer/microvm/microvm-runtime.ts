@@ -1,6 +1,6 @@
 import * as fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { StockadeError } from '../../core/errors.ts';
+import { StockadeError, tolerating } from '../../core/errors.ts';
 import { hostPaths } from '../../core/host-paths.ts';
 import { sha256 } from '../../core/ids.ts';
 import type { RootTerms } from '../../core/microvm-briefing.ts';
@@ -115,7 +115,11 @@ export class MicrovmRuntime implements KernelRuntime {
     await client.ask('start', plan);
     await client.save(path, maxStoredBytes(plan.machine.memoryBytes));
     killIf(monitor.pid, () => isAlive(monitor));
-    while (isAlive(monitor)) await sleep(2);
+    // Its last thread goes only when QEMU and virtiofsd have, and have given the cgroup their memory back.
+    const threads = (): number =>
+      tolerating(['ENOENT', 'ESRCH'], () => fs.readdirSync(`/proc/${monitor.pid}/task`).length) ?? 0;
+    while (isAlive(monitor) || (identify(monitor.pid).startTicks === monitor.startTicks && threads() > 1))
+      await sleep(2);
   }
 
   /** QEMU takes a descriptor only for the one direction. The monitor holds the others, so no pipe ever ends for QEMU. */
