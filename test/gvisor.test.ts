@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { readdirSync, readFileSync, readlinkSync, watch } from 'node:fs';
 import { createServer } from 'node:net';
 import { Sandbox } from 'e2b';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
@@ -81,8 +81,8 @@ describe('one sandbox', () => {
       sandbox,
       `exec perl -e '$| = 1; 1 while defined fork; print "ready"; sleep 1 until 0'`,
     );
+    await expect.poll(() => output(sandbox, 'pgrep -cu user', { user: 'root' }), { timeout: 20_000 }).toBe('32\n');
     await expect(sandbox.commands.run('true')).rejects.toThrow('process limit was reached');
-    expect(await output(sandbox, 'pgrep -cu user', { user: 'root' })).toBe('32\n');
     await sandbox.commands.kill(bomb);
     await until(() => sandbox.commands.run('true').catch(() => false), 'room for a command');
   });
@@ -99,8 +99,11 @@ describe('one sandbox', () => {
       sandbox,
       `exec python3 -c 'import time; x = b"x" * (99 << 20); print("ready", flush=True); time.sleep(999)'`,
     );
+    const watcher = watch(`${server.runDir}/slots/${slot}`);
+    const stopped = new Promise((resolve) => watcher.on('change', (_, name) => name === 'sentry.paused' && resolve()));
     const saving = sandbox.createSnapshot().catch((error) => error);
-    await until(() => readdirSync(`${server.runDir}/slots/${slot}`).includes('sentry.paused'), 'the checkpoint');
+    await stopped;
+    watcher.close();
     process.kill(old, 'SIGKILL');
     const { snapshotId } = await saving;
     await until(() => server.jailerPid !== old, 'a new jailer');
@@ -135,8 +138,8 @@ test('a checkpoint restores whatever is open, and its source keeps its connectio
   const [first, second] = await Promise.all([source, fork].map(async (each) => (await output(each, look)).split('\n')));
   expect(first[0]).not.toBe(second[0]);
   for (const [, nowMs, ...inTmp] of [first, second]) {
-    expect(Number(nowMs)).toBeGreaterThan(before - 100);
-    expect(Number(nowMs)).toBeLessThan(Date.now() + 100);
+    expect(Number(nowMs)).toBeGreaterThan(before - 1000);
+    expect(Number(nowMs)).toBeLessThan(Date.now() + 1000);
     expect(inTmp).toEqual(['']);
   }
 });

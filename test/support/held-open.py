@@ -68,8 +68,12 @@ while True:
     os.write(master, b"typed\n")
     made = f"watched/{time.time_ns()}"
     open(made, "w").close()
+    connections = [ask(by_name), ask(by_address)]
+    give_up_at = time.time() + 10
+    while "reset" in connections and len(woken) < 3 and time.time() < give_up_at:
+        time.sleep(0.01)
     client.sendall(json.dumps({
-        "connections": [ask(by_name), ask(by_address)],
+        "connections": connections,
         "woken": sorted(woken),
         "fresh": [ask(dial("echo.test")), ask(dial(address))],
         "inner": inner[1].recv(5).decode(),
