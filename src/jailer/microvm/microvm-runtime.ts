@@ -5,13 +5,13 @@ import { hostPaths } from '../../core/host-paths.ts';
 import { sha256 } from '../../core/ids.ts';
 import type { RootTerms } from '../../core/microvm-briefing.ts';
 import { identify, isAlive } from '../../core/process-identity.ts';
-import { findRuntime, type InstalledRuntime } from '../../core/tier-runtimes.ts';
 import { formatBytes, MiB } from '../../core/units.ts';
 import { openPipes } from '../channel-pipes.ffi.ts';
 import { killIf } from '../process.ffi.ts';
 import type { SlotLimits, SlotShape } from '../requests.ts';
 import { WRITABLE_UNDER_READ_ONLY } from '../root-filesystem.ts';
 import type { KernelRuntime, Launch, RuntimeSettings } from '../runtime.ts';
+import { installedRuntime, processorFacts } from '../runtime-facts.ts';
 import { BootedGuests } from './booted-guests.ts';
 import { MonitorClient } from './monitor-client.ts';
 import { type MonitorLaunch, startMonitor } from './monitor-container.ts';
@@ -27,7 +27,7 @@ export class MicrovmRuntime implements KernelRuntime {
   readonly #settings: RuntimeSettings;
   readonly #booted = new BootedGuests(`${hostPaths.tiers}/booted`);
   readonly #saves = new Map<string, AbortController>();
-  #cpuInfo: string | undefined;
+  readonly #cpuFact = processorFacts();
 
   constructor(settings: RuntimeSettings) {
     this.#settings = settings;
@@ -36,7 +36,7 @@ export class MicrovmRuntime implements KernelRuntime {
   async start(launch: Launch): Promise<number> {
     const { slot, shape, limits, stage, guestBundle, memory, using } = launch;
     const machine = machineOf(shape);
-    const runtime = installed();
+    const runtime = installedRuntime('microvm');
     const plan: Plan = {
       machine,
       kernel: fs.readdirSync(`${runtime.root}/usr/lib/modules`)[0] as string,
@@ -74,7 +74,7 @@ export class MicrovmRuntime implements KernelRuntime {
   }
 
   fingerprint(shape: SlotShape): Record<string, string> {
-    const { versions } = installed();
+    const { versions } = installedRuntime('microvm');
     return {
       "QEMU's version": versions['qemu-system-x86'] ?? '',
       "virtiofsd's version": versions.virtiofsd ?? '',
@@ -135,11 +135,6 @@ export class MicrovmRuntime implements KernelRuntime {
     };
   }
 
-  #cpuFact(name: string): string {
-    this.#cpuInfo ??= fs.readFileSync('/proc/cpuinfo', 'utf8').split('\n\n')[0] as string;
-    return new RegExp(`^${name}\\s*: (.*)`, 'm').exec(this.#cpuInfo)?.[1] ?? '';
-  }
-
   #client(slot: string): MonitorClient {
     return new MonitorClient(this.#path(slot, 'monitor'));
   }
@@ -150,14 +145,6 @@ export class MicrovmRuntime implements KernelRuntime {
 }
 
 const maxStoredBytes = (memoryBytes: number): number => 1.01 * memoryBytes + 64 * MiB;
-
-function installed(): InstalledRuntime {
-  const runtime = findRuntime('microvm');
-  if (runtime) return runtime;
-  throw new StockadeError('unsupported', 'The microvm tier is not installed', {
-    hint: 'Run "stockade setup microvm".',
-  });
-}
 
 function machineOf({ machine }: SlotShape): Machine {
   if (!machine) throw new StockadeError('invalid_argument', 'A microVM needs the size of its machine');
