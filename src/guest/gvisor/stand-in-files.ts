@@ -22,7 +22,11 @@ interface Borrowed extends Hold {
 
 /** Makes the stand-ins deleted files in their turn. */
 export function removeStandIns(): void {
-  tolerating(['ENOTDIR', 'EACCES', 'EROFS'], () => fs.rmSync(DIRECTORY, { recursive: true, force: true }));
+  try {
+    fs.rmSync(DIRECTORY, { recursive: true, force: true });
+  } catch {
+    // An image may have anything at /tmp. That must stop no boot and no restore.
+  }
 }
 
 /**
