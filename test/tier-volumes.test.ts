@@ -1,7 +1,7 @@
 import { Sandbox } from 'e2b';
 import { expect, test } from 'vitest';
 import { output, sandboxOn, useServer } from './support/fixtures.ts';
-import { attempt } from './support/server.ts';
+import { attempt, until } from './support/server.ts';
 import { volumeOn } from './support/volumes.ts';
 
 const server = useServer({
@@ -9,12 +9,15 @@ const server = useServer({
 pools: []
 policies:
   writer: { tier: gvisor, volumes: [{ allow: "*", access: writable }] }
+  dozing: { tier: gvisor, idle: 1s, volumes: [{ allow: "*" }] }
   reader: { tier: gvisor, volumes: [{ allow: "*" }] }
 `,
 });
 const ONE_HOLDER = 'so a writable volume has one holder';
 const mount = (volume, policy) => sandboxOn(server, { policy, volumeMounts: { '/v': volume.name } });
 const resume = ({ sandboxId }) => Sandbox.connect(sandboxId, server.sdk);
+const pauseOf = async ({ sandboxId }) =>
+  (await server.api('GET', '/stockade/v1/sandboxes')).body.find(({ id }) => id === sandboxId).paused;
 
 test('a writable volume has one holder: in a race, at a fork, after a restart and while its memory is on disk', async () => {
   const volume = await volumeOn(server);
@@ -31,7 +34,10 @@ test('a writable volume has one holder: in a race, at a fork, after a restart an
   expect(await output(holder, 'cat /v/file')).toBe('the second');
 
   await holder.commands.run('exec sleep 999 </v/file', { background: true });
-  await holder.pause();
+  const pausing = holder.pause();
+  await until(() => pauseOf(holder), 'the pause to begin');
+  await expect(volume.remove('/file')).rejects.toThrow('is paused to disk');
+  await pausing;
   await server.signal('SIGKILL');
   await server.start();
   for (const policy of ['default', 'reader']) await expect(mount(volume, policy)).rejects.toThrow(ONE_HOLDER);
@@ -44,6 +50,14 @@ test('a writable volume has one holder: in a race, at a fork, after a restart an
   await expect(resume(holder)).rejects.toThrow(`mounted writable in the sandbox ${container.sandboxId}`);
   await container.kill();
   expect(await output(await resume(holder), 'cat /v/file')).toBe('the second');
+});
+
+test('a write wakes a holder that is on disk only because it is idle', async () => {
+  const volume = await volumeOn(server);
+  const holder = await mount(volume, 'dozing');
+  await until(async () => (await pauseOf(holder))?.memoryIn === 'disk', 'the disk', 60_000);
+  await volume.writeFile('/file', 'new');
+  expect(await output(holder, 'cat /v/file')).toBe('new');
 });
 
 test("readers share a volume, and do not see each other's locks, which is why a writer is kept out", async () => {

@@ -9,7 +9,7 @@ import { Volumes } from '../volumes/volumes.ts';
 import type { Feature } from './feature.ts';
 
 export async function composeVolumes(core: CoreServices): Promise<Feature<VolumeServices>> {
-  const { config, guests, keys, log, sandboxes, secrets, workbenches } = core;
+  const { config, guests, keys, lives, log, sandboxes, secrets, workbenches } = core;
   const benches = new VolumeBenches(workbenches, log);
   const volumes = new Volumes({ ...core, benches });
   await volumes.load();
@@ -21,7 +21,7 @@ export async function composeVolumes(core: CoreServices): Promise<Feature<Volume
     services: {
       volumes,
       volumeTokens: new VolumeTokens(secrets, keys),
-      volumeContent: new VolumeContent(volumes, benches, guests, sandboxes),
+      volumeContent: new VolumeContent(volumes, benches, guests, sandboxes, lives),
     },
     close: () => benches.close(),
   };

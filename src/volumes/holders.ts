@@ -5,7 +5,9 @@ import type { Draft } from '../sandboxes/sandbox.ts';
 import type { Volume } from './volume.ts';
 
 /** A sandbox that has, or is getting, processes, wherever its memory is. */
-export type Holder = Pick<Draft, 'id' | 'project' | 'policy' | 'volumes' | 'purpose' | 'paused'> & { slot?: string };
+export type Holder = Pick<Draft, 'id' | 'project' | 'policy' | 'volumes' | 'purpose' | 'paused' | 'frozen'> & {
+  slot?: string;
+};
 
 const contains = (outer: string, inner: string): boolean => `${inner}/`.startsWith(`${outer}/`);
 
@@ -41,16 +43,21 @@ export function requireSoleWriter(wanting: Holder, holders: Holder[]): void {
   }
 }
 
-/** Stored memory finds its open files again by name, so a change to them could cost a paused sandbox its processes. */
-export function requireNoStoredMemory({ name, stored }: Volume, holders: Holder[]): void {
+/** Whether it has the volume mounted, and is paused with memory that is on disk or may be on its way there. */
+export function restsOn({ stored }: Volume, { paused, policy, volumes }: Holder): boolean {
   const isIt = ({ volume }: NamedMount): boolean => 'stored' in volume && volume.stored === stored;
-  const holder = holders.find(
-    ({ paused, slot, volumes }) => paused?.memory === 'kept' && slot === undefined && volumes.some(isIt),
-  );
+  return paused?.memory === 'kept' && hasOwnKernel(policy.tier) && volumes.some(isIt);
+}
+
+/** Stored memory finds its open files again by name, so a change to them could cost a paused sandbox its processes. */
+export function requireNoStoredMemory(volume: Volume, holders: Holder[]): void {
+  const staysInRam = ({ slot, frozen, paused }: Holder): boolean =>
+    slot !== undefined && (frozen ?? paused?.notStored) !== undefined;
+  const holder = holders.find((one) => restsOn(volume, one) && !staysInRam(one));
   if (!holder) return;
   throw new StockadeError(
     'conflict',
-    `The volume "${name}" cannot be changed now: the sandbox ${holder.id} is paused to disk, and may have its files open`,
+    `The volume "${volume.name}" cannot be changed now: the sandbox ${holder.id} is paused to disk, and may have its files open`,
     { hint: 'Resume or kill that sandbox first.' },
   );
 }

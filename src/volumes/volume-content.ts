@@ -3,8 +3,9 @@ import type { GuestCall } from '../channel/guest-call.ts';
 import type { Requests } from '../channel/protocol.ts';
 import type { VolumeRequests } from '../channel/volume-calls.ts';
 import type { Guests } from '../sandboxes/guests.ts';
+import type { Lives } from '../sandboxes/lives.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
-import { requireNoStoredMemory } from './holders.ts';
+import { requireNoStoredMemory, restsOn } from './holders.ts';
 import type { Volume } from './volume.ts';
 import { MOUNT_PATH, type VolumeBenches } from './volume-benches.ts';
 import type { Volumes } from './volumes.ts';
@@ -25,12 +26,14 @@ export class VolumeContent {
   readonly #benches: VolumeBenches;
   readonly #guests: Guests;
   readonly #sandboxes: Sandboxes;
+  readonly #lives: Lives;
 
-  constructor(volumes: Volumes, benches: VolumeBenches, guests: Guests, sandboxes: Sandboxes) {
+  constructor(volumes: Volumes, benches: VolumeBenches, guests: Guests, sandboxes: Sandboxes, lives: Lives) {
     this.#volumes = volumes;
     this.#benches = benches;
     this.#guests = guests;
     this.#sandboxes = sandboxes;
+    this.#lives = lives;
   }
 
   use(
@@ -41,8 +44,9 @@ export class VolumeContent {
   ): Promise<void> {
     const permitted = (writable = false): Volume => this.#volumes.get(caller, id, { writable });
     return this.#benches.use(permitted, signal, (sandbox) => {
-      const call: VolumeCall = (operation, request) => {
+      const call: VolumeCall = async (operation, request) => {
         const writes = !ONLY_READS.has(operation);
+        if (writes) await this.#wakeHolders(permitted(writes), caller, signal);
         const volume = permitted(writes);
         if (writes) requireNoStoredMemory(volume, this.#sandboxes.holders());
         const whole = { ...request, volume: { id, name: volume.name }, root: MOUNT_PATH } as Requests[typeof operation];
@@ -50,5 +54,11 @@ export class VolumeContent {
       };
       return work(call, permitted());
     });
+  }
+
+  /** To its caller, an idle holder is running. One that cannot be woken is named in the refusal. */
+  async #wakeHolders(volume: Volume, { id: actor }: Caller, signal: AbortSignal): Promise<void> {
+    const resting = this.#sandboxes.all().filter(({ record }) => restsOn(volume, record));
+    await Promise.allSettled(resting.map((sandbox) => this.#lives.wakeIfIdle({ sandbox, actor, signal })));
   }
 }
