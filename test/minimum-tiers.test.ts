@@ -1,4 +1,4 @@
-import { Sandbox } from 'e2b';
+import { Sandbox, Template } from 'e2b';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { attemptBuild, build } from './support/builds.ts';
 import { auditOf, output, sandboxOn, useServer } from './support/fixtures.ts';
@@ -32,6 +32,13 @@ describe("a key's minimum", () => {
     await expect(sessionOn(server, { command: ['true'], policy: 'default' }, key)).rejects.toThrow(TOO_WEAK);
     const pool = await admin('PUT', '/pools', { key, body: { template: 'base', policy: 'default', size: 1 } });
     expect(pool.body.message).toContain(TOO_WEAK);
+  });
+
+  test("holds before a template's start command is run ahead of its sandboxes", async () => {
+    await Template.build(Template().fromBaseImage().setStartCmd('true', 'true'), 'served', server.sdk);
+    const { key: apiKey } = await newKey({ minimumTier: 'microvm', policies });
+    await expect(server.create({ apiKey, policy: 'gv', template: 'served' })).rejects.toThrow('requires the microvm');
+    expect(JSON.stringify(await auditOf(server, 'type=sandbox.create'))).not.toContain('ahead of its sandboxes');
   });
 
   test("keeps it out of other keys' weaker sandboxes and sessions", async () => {

@@ -58,7 +58,7 @@ export class Creation {
 
   /** A snapshot brings its sandbox's settings, each of which the caller must be allowed as if it had asked for it. */
   async create(caller: Caller, request: CreateRequest, signal: AbortSignal): Promise<Sandbox> {
-    const { catalogue } = this.#parts;
+    const { catalogue, projects } = this.#parts;
     requireRole(caller, 'runner', 'admin');
     const found = catalogue.resolve(caller.project, request.template);
     const { snapshot } = found.version;
@@ -69,6 +69,8 @@ export class Creation {
       volumes: request.volumes ?? snapshot?.volumes ?? [],
     };
     const policy = this.policyFor(caller, inherited.policy);
+    // Before a start command is run ahead for it.
+    requireMinimumTier(policy, { project: projects.get(caller.project), key: caller });
     const limits = limitsAsked(policy, found.version.environment, request);
     const filesOnly = request.filesOnly || asksFilesOnly(request.metadata, 'start');
     const begin = (start: Start): Promise<Sandbox> =>
