@@ -241,6 +241,26 @@ function pauses({ server, admin, memories, pauseOf, onDisk, isSpent, holdsNothin
     await until(() => memories().length + drafts().length === 0, 'the sweep');
   });
 
+  test('a server that is told to stop in mid-resume sees it through, since the files are already changing', async () => {
+    const sandbox = await server.create();
+    const resident = await moveIn(sandbox);
+    await sandbox.commands.run('while :; do echo >>log; sleep 0.01; done', { background: true });
+    await sandbox.pause();
+    await holdsNothing();
+    sandbox.connect().catch(() => {});
+    await until(() => readdirSync(`${server.runDir}/slots`).length > 0, 'the restore');
+    await server.signal('SIGTERM');
+    await server.start();
+    expect([await pauseOf(sandbox), await whoIsIn(sandbox)]).toEqual([undefined, resident]);
+  });
+
+  test('a command is told when a memory limit leaves its sandbox with files only', async () => {
+    const sandbox = await server.create({ policy: 'tiny', lifecycle: { onTimeout: 'pause' } });
+    await expect(output(sandbox, `perl -e '$_ = "x" x 400e6'`)).rejects.toThrow(
+      /processes were lost because it went over its memory limit.*--files-only/,
+    );
+  });
+
   test("a session's agent carries on after a pause to disk", async () => {
     const command = sh('mine=$RANDOM$$; echo up $mine; read -r line; echo $line $mine');
     const session = await sessionOn(server, { command, stdin: true });

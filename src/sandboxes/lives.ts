@@ -157,13 +157,10 @@ export class Lives {
     { timeout, filesOnly, signal }: ResumeRequest,
   ): Promise<void> {
     const { record } = sandbox;
-    const { memory, stored, lostBecause } = record.paused as Pause;
+    const { memory, stored } = record.paused as Pause;
     const hint = WAYS_OUT.resume(record.id);
     requireThawed(record);
-    if (memory === 'lost' && !filesOnly) {
-      const why = lostBecause ? ` because ${lostBecause}` : ', as they are when the host restarts';
-      throw new StockadeError('conflict', `The sandbox's files are kept, but its processes were lost${why}`, { hint });
-    }
+    if (memory === 'lost' && !filesOnly) throw pausedError(record, 'conflict');
     // One that only dozed is in the same life as before.
     const goesOn = hasDeadline(record) && hasProcesses(record) && !filesOnly;
     const now = Date.now();

@@ -7,6 +7,7 @@ import type { CallerNetwork } from '../policy/network.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
 import type { Holder } from '../secrets/secrets.ts';
 import type { Ending, Life, SandboxRef, SandboxSpec } from '../worker/seam.ts';
+import { WAYS_OUT } from './memory.ts';
 import type { SessionGrant } from './session-grant.ts';
 
 export interface Pause {
@@ -219,7 +220,16 @@ export function describeEnding({ detail }: Ending): string {
   return `The sandbox ended because ${detail}`;
 }
 
-export function pausedError({ id }: SandboxRecord, code: 'sandbox_gone' | 'conflict' = 'sandbox_gone'): StockadeError {
+export function pausedError(
+  { id, paused }: SandboxRecord,
+  code: 'sandbox_gone' | 'conflict' = 'sandbox_gone',
+): StockadeError {
+  if (paused?.memory === 'lost') {
+    const why = paused.lostBecause ? ` because ${paused.lostBecause}` : ', as they are when the host restarts';
+    return new StockadeError(code, `The sandbox's files are kept, but its processes were lost${why}`, {
+      hint: WAYS_OUT.resume(id),
+    });
+  }
   return new StockadeError(code, 'The sandbox is paused', { hint: `Connect to it, or run: stockade resume ${id}` });
 }
 

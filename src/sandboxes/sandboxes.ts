@@ -166,9 +166,9 @@ export class Sandboxes {
     return epoch > (this.#live.get(id)?.record.epoch ?? 0) ? this.#expected.get(id) : undefined;
   }
 
-  /** Resolves when every launch has either been stored or undone. */
+  /** Resolves when every launch, resume and reset has either been stored or undone. A resume that is cut short may have spent its memory. */
   async settle(): Promise<void> {
-    await Promise.allSettled(this.#launches);
+    await Promise.allSettled([...this.#launches, ...this.#expected.values()]);
   }
 
   #launch(draft: Draft, actor: string | undefined, boot: Boot, more: object): Promise<Sandbox> {
