@@ -19,6 +19,12 @@ export const RUNSC_FLAGS = [
 
 const JOIN_AND_RUN = 'while [ "$1" != -- ]; do echo 0 > "$1" || exit; shift; done; shift; exec "$@"';
 
+/**
+ * A stub that has done a task for the sentry spins until the sentry is asleep. So if waking it could take the processor
+ * from the sentry, it would spin its whole turn away. Under this policy a thread that wakes takes nobody's.
+ */
+const WITHOUT_PREEMPTING = ['chrt', '--batch', '0'];
+
 export interface Confinement {
   runsc: string;
   /** By writing to each, a process joins the slot's cgroup. */
@@ -50,6 +56,7 @@ export function startRunsc(
   const named = donations.flatMap(([flag, , suffix = ''], index) => (flag ? `--${flag}=${3 + index}${suffix}` : []));
   const args = [
     ...['-c', JOIN_AND_RUN, 'sh', ...memberships, '--'],
+    ...WITHOUT_PREEMPTING,
     ...['nsenter', `--user=${userNamespacePath}`, 'unshare', '--mount', '--uts'],
     ...[runsc, ...RUNSC_FLAGS, command as string, ...flags, ...named, ...operands],
   ];
