@@ -217,6 +217,11 @@ describe('a sandbox that goes over its memory limit', () => {
     expect((await server.cli(['logs', sandbox.sandboxId])).stdout).toContain(`error  The sandbox ended because ${WHY}`);
     const [end] = await auditOf(server, `type=sandbox.end&sandbox=${sandbox.sandboxId}`);
     expect(end.details.reason).toBe('memory');
+    const stateFor = async (key) => (await server.api('GET', `/sandboxes/${sandbox.sandboxId}`, { key })).body.message;
+    expect(await stateFor(server.key)).toContain(WHY);
+    await server.api('PUT', '/stockade/v1/projects/other', { body: {} });
+    const { body: other } = await server.api('POST', '/stockade/v1/keys', { body: { project: 'other' } });
+    expect(await stateFor(other.key)).toContain('It may have been killed');
   });
 
   test("is told apart from one that goes whole to keep the host's reserve", async () => {

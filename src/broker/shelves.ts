@@ -47,7 +47,7 @@ export class Shelves {
     // Retention counts from the end of a session's sandbox, however early in its life it stored something.
     audit.subscribe(({ type, sandbox = '' }) => {
       if (type !== 'sandbox.end') return;
-      const { record } = sandboxes.find(sandbox) ?? sandboxes.justEnded(sandbox) ?? {};
+      const { record } = sandboxes.find(sandbox) ?? sandboxes.endings.justEnded(sandbox) ?? {};
       if (record?.session) this.touch({ project: record.project, session: record.session.id });
     });
   }

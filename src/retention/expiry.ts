@@ -49,7 +49,7 @@ export function noteLastUse(
   { catalogue, sandboxes }: { catalogue: Catalogue; sandboxes: Sandboxes },
   ended: string,
 ): void {
-  const { record } = sandboxes.find(ended) ?? sandboxes.justEnded(ended) ?? {};
+  const { record } = sandboxes.find(ended) ?? sandboxes.endings.justEnded(ended) ?? {};
   const found = record && !record.purpose && catalogue.lookUp(record.project, `${record.template}:${record.version}`);
   // It fails only for one that has been deleted.
   if (found && !found.version.cold) catalogue.ready(found).catch(() => {});

@@ -26,7 +26,7 @@ export interface ControlParts {
 export function gateControl(parts: () => ControlParts): Control {
   const recordOf = ({ id, epoch }: SandboxRef, { orEnded = false } = {}): SandboxRecord => {
     const { sandboxes } = parts();
-    const sandbox = sandboxes.find(id) ?? (orEnded ? sandboxes.justEnded(id) : undefined);
+    const sandbox = sandboxes.find(id) ?? (orEnded ? sandboxes.endings.justEnded(id) : undefined);
     if (sandbox && (sandbox.record.epoch === epoch || (orEnded && sandbox.record.epoch === epoch + 1)))
       return sandbox.record;
     throw new StockadeError('sandbox_gone', 'The sandbox was not found');

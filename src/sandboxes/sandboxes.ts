@@ -20,6 +20,7 @@ import { type Ending, type SandboxRef, type Started, TIMED_OUT, type Worker } fr
 import { Admission } from './admission.ts';
 import { asConfigured, Changes } from './changes.ts';
 import type { WantedMount } from './create-request.ts';
+import { Endings } from './endings.ts';
 import { mountsOf } from './memory.ts';
 import { describeNetwork } from './network-request.ts';
 import { Quotas } from './quotas.ts';
@@ -59,8 +60,6 @@ export interface Boot {
   memory?: string;
 }
 
-/** How long after a sandbox's end its worker may still send records of it. */
-const LAST_RECORDS_MS = 5000;
 /** The name of the policy of a workbench that was given none. No operator's policy can have it. */
 export const ERRAND_POLICY = '(errand)';
 /** Only Stockade's own code runs in one. */
@@ -73,6 +72,7 @@ export class Sandboxes {
   /** A sandbox counts for as long as it has a slot, frozen or not. */
   readonly quotas = new Quotas();
   readonly rows: SandboxRows;
+  readonly endings = new Endings();
   /** Throws unless the policy lets the project mount these. */
   mountsFor: (request: { project: string; policy: Policy; wanted: WantedMount[] }) => SandboxRecord['volumes'] =
     () => [];
@@ -84,7 +84,6 @@ export class Sandboxes {
   readonly #turns = new Turns<Sandbox>();
   readonly #admission: Admission;
   readonly #changes: Changes;
-  readonly #ending = new Map<string, Sandbox>();
   readonly #live = new Map<string, Sandbox>();
   readonly #starting = new Set<Draft>();
   readonly #halting = new Set<Draft>();
@@ -281,11 +280,6 @@ export class Sandboxes {
     return this.#live.get(id);
   }
 
-  /** One that ended moments ago. */
-  justEnded(id: string): Sandbox | undefined {
-    return this.#ending.get(id);
-  }
-
   all(): Sandbox[] {
     return [...this.#live.values()];
   }
@@ -307,9 +301,7 @@ export class Sandboxes {
       message: 'The sandbox belongs to another project',
     };
     if (sandbox && !sandbox.record.purpose) this.#parts.audit.noteRepeatable(attempt, '', 20);
-    throw new StockadeError('not_found', `The sandbox ${id.slice(0, 64)} was not found`, {
-      hint: 'It may have been killed, or reached its timeout.',
-    });
+    throw this.endings.notFound(caller.project, id);
   }
 
   list(caller: Caller): Sandbox[] {
@@ -387,8 +379,7 @@ export class Sandboxes {
     sandbox.end(ending);
     this.releaseQuota(sandbox);
     approvals.withdraw(id);
-    this.#ending.set(id, sandbox);
-    setTimeout(() => this.#ending.delete(id), LAST_RECORDS_MS).unref();
+    this.endings.add(sandbox, ending);
     this.#halting.add(sandbox.record);
     await Promise.all([slot && this.halt(sandbox.ref), this.rows.delete(id)]).finally(() =>
       this.#halting.delete(sandbox.record),
