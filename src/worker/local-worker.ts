@@ -183,6 +183,8 @@ export class LocalWorker implements Worker {
     if ('stored' in source) return this.#jailer.call('capture', { source, layer });
     const held = this.#holdings.find(source.sandbox);
     await this.#holdings.flush(held);
+    // A guest that has settled holds its commands' timeouts until it is revived.
+    void this.#holdings.revive(held);
     return this.#jailer.call('capture', { source: { slot: held.slot.id }, layer });
   }
 
