@@ -11,11 +11,12 @@ host: { ${EMULATED} }
 pools: []
 policies:
   default: { tier: microvm, limits: { cpus: 1, memory: 256MiB } }
+  pair: { limits: { cpus: 2, memory: 2GiB } }
   tiny: { limits: { memory: 128MiB } }`;
 
 const server = useServer({ config, via: ['prlimit', `--nofile=${OPEN_FILES}`] });
 const ROOT = { user: 'root' };
-const create = () => server.create({ timeoutMs: 600_000, requestTimeoutMs: 180_000 });
+const create = (policy) => server.create({ policy, timeoutMs: 600_000, requestTimeoutMs: 180_000 });
 
 /** The host's init may be slow to collect what has ended. */
 function running() {
@@ -137,6 +138,14 @@ describe('one microVM:', () => {
     expect((await again.wait()).stdout).toBe('on\n');
   });
 
+  test("a command's timeout outlasts a snapshot of the files alone", async () => {
+    const command = await sandbox.commands.run('exec sleep 999', { background: true, timeoutMs: 2500 });
+    await command.disconnect();
+    const path = `/stockade/v1/sandboxes/${sandbox.sandboxId}/snapshots`;
+    expect((await server.api('POST', path, { body: { filesOnly: true } })).status).toBe(201);
+    await until(async () => (await sandbox.commands.list()).every(({ pid }) => pid !== command.pid), 'its timeout');
+  });
+
   test('it outlives its jailer, and a renamed file stays open through a pause to disk', async () => {
     const script = 'exec 3> /tmp/a; echo 1 >&3; mv /tmp/a /tmp/b; echo ready; read; echo 2 >&3; cat /tmp/b';
     const holder = await sandbox.commands.run(script, { background: true, stdin: true });
@@ -169,3 +178,26 @@ test('a new guest has the time of the host, and ends with its virtiofsd', async 
   process.kill(processes().virtiofsd, 'SIGKILL');
   await expectLost(sandbox);
 });
+
+test('a process that carries on draws no random number that its original does, even at once', async () => {
+  // With one processor, the agent usually runs first. The contract suite boots this size too.
+  const sandbox = await create('pair');
+  const script = `$| = 1; open F, ">", "/dev/shm/drawn"; print "ready"; ($time, $random) = ("x" x 16, "x" x 16);
+    for (;;) { syscall 228, 1, $time; syscall 318, $random, 16, 0;
+      syswrite F, unpack("H*", $random . $time) . "\\n"; select undef, undef, undef, 0.001 }`;
+  const drawer = await sandbox.commands.run(`exec perl -e '${script}'`, { background: true, timeoutMs: 0 });
+  await until(() => drawer.stdout, 'the first draw');
+  await drawer.disconnect();
+  const [fork] = await sandbox.fork({ requestTimeoutMs: 180_000 });
+  if (fork instanceof Error) throw fork;
+  const drawnIn = async (each) => {
+    await each.commands.kill(drawer.pid);
+    expect(await each.files.read('/proc/self/cgroup')).toBe('0::/sandbox\n');
+    return (await each.files.read('/dev/shm/drawn')).split('\n');
+  };
+  const [ours, theirs] = await Promise.all([sandbox, fork].map(drawnIn));
+  // A draw from before the fork is in both, with the same time.
+  const draws = new Set([...ours, ...theirs]);
+  expect(draws.size).toBeGreaterThan(Math.max(ours.length, theirs.length));
+  expect(new Set([...draws].map((line) => line.slice(0, 32))).size).toBe(draws.size);
+}, 240_000);

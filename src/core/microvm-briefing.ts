@@ -25,6 +25,8 @@ export interface Briefing {
   cachedFiles: number;
   /** Only for a guest that has none yet. */
   root?: RootTerms;
+  /** It is about to be stored. Its programs stand still until the next briefing, so no copy's run on the old entropy and time. */
+  hold?: boolean;
 }
 
 /** What the agent says when it is waiting for its first briefing. */

@@ -18,17 +18,32 @@ export class Kernel {
   readonly #dropCaches = openSync('/proc/sys/vm/drop_caches', 'w');
   readonly #inodeCount = openSync('/proc/sys/fs/inode-nr', 'r');
   readonly #processLimit = openSync(`${PREPARED.cgroup}/pids.max`, 'w');
+  readonly #freezer = openSync(`${PREPARED.cgroup}/cgroup.freeze`, 'w');
+  readonly #members = {
+    inside: openSync(`${PREPARED.cgroup}/cgroup.procs`, 'w'),
+    outside: openSync(`${PREPARED.cgroup}/../cgroup.procs`, 'w'),
+  };
   readonly #events = {
     memory: openSync(`${PREPARED.cgroup}/memory.events`, 'r'),
     processes: openSync(`${PREPARED.cgroup}/pids.events`, 'r'),
   };
   readonly #text = Buffer.alloc(256);
+  #holding = false;
 
   /** What the agent has in memory by now is charged outside the group, and so no hog can have it evicted. */
   joinCgroup(): void {
     const freeBytes = Number(/^MemFree: +(\d+)/m.exec(readFileSync('/proc/meminfo', 'utf8'))?.[1]) * KiB;
     writeFileSync(`${PREPARED.cgroup}/memory.max`, String(freeBytes - KERNEL_RESERVE_BYTES));
-    writeFileSync(`${PREPARED.cgroup}/cgroup.procs`, '0');
+    writeSync(this.#members.inside, '0', 0);
+  }
+
+  /** Freezes all but the agent, which meanwhile is outside their limits and so must start nothing. */
+  holdPrograms(holding: boolean): void {
+    if (holding === this.#holding) return;
+    if (holding) writeSync(this.#members.outside, '0', 0);
+    writeSync(this.#freezer, holding ? '1' : '0', 0);
+    if (!holding) writeSync(this.#members.inside, '0', 0);
+    this.#holding = holding;
   }
 
   limitProcesses(count: number): void {

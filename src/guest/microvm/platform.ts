@@ -1,31 +1,18 @@
-import { openSync, writeSync } from 'node:fs';
+import { openSync } from 'node:fs';
 import { openCapture } from '../../core/capture.ffi.ts';
-import { BOOTED, type Briefing, PORTS } from '../../core/microvm-briefing.ts';
+import { BOOTED, PORTS } from '../../core/microvm-briefing.ts';
 import { favour } from '../../core/priority.ffi.ts';
-import { KiB } from '../../core/units.ts';
 import { BootId } from '../boot-id.ffi.ts';
 import { captureFrom } from '../capture.ts';
 import { LOCK_MARKS } from '../marks.ffi.ts';
 import { listenOnPipes } from '../pipe-listener.ts';
 import type { Platform } from '../platform.ts';
-import { Inlet } from '../ports.ffi.ts';
+import { onBriefings, say } from './briefings.ffi.ts';
 import { Kernel } from './kernel.ffi.ts';
 import { dropPrivileges } from './privileges.ffi.ts';
 import { enterRoot } from './root.ffi.ts';
 
-const MONITOR_FD = 0;
 const INODE_PATROL_MS = 200;
-
-const say = (word: string): void => void writeSync(MONITOR_FD, `${word}\n`);
-
-function onBriefings(follow: (briefing: Briefing) => void): void {
-  let rest = '';
-  new Inlet(MONITOR_FD, 4 * KiB, (chunk) => {
-    const lines = (rest + chunk.toString('latin1')).split('\n');
-    rest = lines.pop() as string;
-    for (const line of lines) follow(JSON.parse(Buffer.from(line, 'latin1').toString()));
-  });
-}
 
 /** It boots, is stored while it waits here, and gets its root in each copy. */
 export async function prepare(): Promise<Platform> {
@@ -46,11 +33,12 @@ export async function prepare(): Promise<Platform> {
   kernel.joinCgroup();
   favour(process.pid);
   await new Promise<void>((resolve) => {
-    onBriefings(({ id, nowMs, entropy, processes, root, ...terms }) => {
+    onBriefings(({ id, nowMs, entropy, processes, root, hold = false, ...terms }) => {
       ({ cachedFiles } = terms);
       privileged(() => {
         refresh(nowMs, Buffer.from(entropy, 'hex'));
         if (processes) kernel.limitProcesses(processes);
+        kernel.holdPrograms(hold);
       });
       if (root) {
         enterRoot(root);

@@ -8,6 +8,7 @@ import { boundCapabilities, withStickyCapabilities } from '../../../core/capabil
 import { StockadeError } from '../../../core/errors.ts';
 import { randomHex } from '../../../core/ids.ts';
 import { BOOTED, type Briefing } from '../../../core/microvm-briefing.ts';
+import { within } from '../../../core/time-limit.ts';
 import { listenFor } from '../../listener.ffi.ts';
 import * as programs from '../arguments.ts';
 import { donated, IDS, type Plan } from '../monitor-protocol.ts';
@@ -19,6 +20,7 @@ import { fileInMemory, Ram } from './ram.ffi.ts';
 const DEVICES_DIR = '/run/devices';
 const DEVICES_FILE = `${DEVICES_DIR}/state`;
 const KEPT_REMARKS = 12;
+const HOLD_PATIENCE_MS = 20_000;
 const DELETED = /Inode deleted \(\/root(.{1,200}?)\)?$/;
 
 const deletedButInUse = (path: string): StockadeError =>
@@ -92,6 +94,10 @@ export class VirtualMachine {
 
   /** Gives the guest's memory. */
   async stop(): Promise<Iterable<Buffer>> {
+    if (this.#plan.restore) {
+      const held = once(this.#heard, `said ${this.brief({ hold: true })}`);
+      await within(HOLD_PATIENCE_MS, 'Stopping its programs', held);
+    }
     await this.#qmp.run('stop');
     this.#remarks = [];
     this.#nameless = undefined;
@@ -108,13 +114,12 @@ export class VirtualMachine {
 
   async carryOn(): Promise<void> {
     const { running } = (await this.#qmp.run('query-status')) as { running: boolean };
-    if (running) return;
-    await this.#qmp.run('cont');
+    if (!running) await this.#qmp.run('cont');
     this.brief({});
   }
 
   /** Gives the guest the time and fresh entropy, with whatever else. The result is what its agent will answer. */
-  brief(terms: Pick<Briefing, 'processes' | 'root'>): string {
+  brief(terms: Pick<Briefing, 'processes' | 'root' | 'hold'>): string {
     const limit = Number(/^Max open files +(\d+)/m.exec(fs.readFileSync('/proc/self/limits', 'utf8'))?.[1]);
     const briefing: Briefing = {
       ...{ id: randomHex(16), nowMs: Date.now(), entropy: randomBytes(64).toString('hex') },
