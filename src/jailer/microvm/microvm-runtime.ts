@@ -1,4 +1,5 @@
 import * as fs from 'node:fs';
+import { release } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { StockadeError, tolerating } from '../../core/errors.ts';
 import { hostPaths } from '../../core/host-paths.ts';
@@ -45,8 +46,9 @@ export class MicrovmRuntime implements KernelRuntime {
     };
     const kvm = machine.emulated ? undefined : using(fs.openSync('/dev/kvm', 'r+'));
     const common = { launch, runtimeRoot: runtime.root, fds: { kvm } };
+    // A guest chooses its mitigations as it boots, from what the host's kernel shows it of the processor.
     const key = sha256(
-      JSON.stringify([runtime.id, guestBundle, machine.cpus, machine.memoryBytes, this.fingerprint(shape)]),
+      JSON.stringify([runtime.id, guestBundle, machine.cpus, machine.memoryBytes, this.fingerprint(shape), release()]),
     );
     const memoryIn = using(
       memory
