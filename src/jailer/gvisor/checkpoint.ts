@@ -64,6 +64,16 @@ export function readCheckpoint(controlPath: string, directory: string, signal: A
   return handOver(controlPath, { method: 'containerManager.Restore', arg: { HavePagesFile: true }, files, signal });
 }
 
+/**
+ * Until a sentry has sampled the host's clock twice, a second apart, each reading of its guest's is a system call. Node
+ * makes two thousand as it starts. A checkpoint brings the second sample forward, and with no guest yet costs little.
+ */
+export function calibrateClock(controlPath: string, signal: AbortSignal): Promise<void> {
+  const arg = { metadata: { compression: 'none' }, Resume: true };
+  const files = [openSync('/dev/null', 'w')];
+  return handOver(controlPath, { method: 'containerManager.Checkpoint', arg, files, signal });
+}
+
 async function handOver(controlPath: string, call: Call & { files: number[] }): Promise<void> {
   try {
     return callSentry(controlPath, call);

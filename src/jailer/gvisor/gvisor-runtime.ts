@@ -6,7 +6,7 @@ import type { SlotLimits, SlotShape } from '../requests.ts';
 import type { KernelRuntime, Launch, RuntimeSettings } from '../runtime.ts';
 import { installedRuntime, processorFacts } from '../runtime-facts.ts';
 import { boot } from './boot.ts';
-import { readCheckpoint, writeCheckpoint } from './checkpoint.ts';
+import { calibrateClock, readCheckpoint, writeCheckpoint } from './checkpoint.ts';
 import { type Call, callSentry } from './control.ts';
 import { CONTAINER_ID } from './guest-spec.ts';
 import { membershipsOf } from './processes.ts';
@@ -59,8 +59,9 @@ export class GvisorRuntime implements KernelRuntime {
     };
     return boot({ launch, confinement, memoryBytes, serverUid, pipes, controlPath }, async (signal) => {
       await this.#call(slot, { method: 'Network.CreateLinksAndRoutes', arg: { LoopbackLinks: [LOOPBACK] }, signal });
-      if (memory) await readCheckpoint(controlPath, memory, signal);
-      else await this.#call(slot, { method: 'containerManager.StartRoot', arg: CONTAINER_ID, signal });
+      if (memory) return readCheckpoint(controlPath, memory, signal);
+      await calibrateClock(controlPath, signal);
+      await this.#call(slot, { method: 'containerManager.StartRoot', arg: CONTAINER_ID, signal });
     });
   }
 
