@@ -1,4 +1,5 @@
 import type { Duplex } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { onLines } from './lines.ts';
 
 interface Message {
@@ -50,6 +51,13 @@ export class Qmp {
       this.#onMigrated = resolve;
     });
     await this.run(command, { uri: `file:${path}` });
-    return (await ended) === 'completed';
+    const completed = (await ended) === 'completed';
+    // QEMU tells of the end a moment before it will take a `cont`.
+    while (command === 'migrate' && (await this.#status()) === 'finish-migrate') await sleep(1);
+    return completed;
+  }
+
+  async #status(): Promise<string> {
+    return ((await this.run('query-status')) as { status: string }).status;
   }
 }
