@@ -14,9 +14,6 @@ export const ask = (sandbox, JOB) =>
 export const whoIsIn = (sandbox) => ask(sandbox, 'echo $$ $mine');
 
 export async function moveIn(sandbox) {
-  await output(
-    sandbox,
-    `bash -c '${RESIDENT}' >/dev/null 2>&1 & until ${RESIDENT_IS_UP}; do sleep 0.02; done`,
-  );
+  await output(sandbox, `bash -c '${RESIDENT}' >/dev/null 2>&1 & until ${RESIDENT_IS_UP}; do sleep 0.02; done`);
   return whoIsIn(sandbox);
 }
