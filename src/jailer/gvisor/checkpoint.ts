@@ -1,10 +1,8 @@
-import { closeSync, createWriteStream, openSync } from 'node:fs';
-import { Socket } from 'node:net';
-import { pipeline } from 'node:stream/promises';
+import { closeSync, openSync } from 'node:fs';
 import { StockadeError } from '../../core/errors.ts';
-import { MiB } from '../../core/units.ts';
+import { withFile } from '../disks.ts';
 import { type Call, callSentry } from './control.ts';
-import { widePipe } from './descriptors.ffi.ts';
+import { drain, widePipe } from './descriptors.ffi.ts';
 
 /** In the order that the sentry takes them, under the names that `runsc checkpoint` gives them. */
 const FILES = ['checkpoint.img', 'pages_meta.img', 'pages.img'];
@@ -22,23 +20,16 @@ export interface CheckpointRequest {
  */
 export async function writeCheckpoint({ controlPath, directory, maxBytes, signal }: CheckpointRequest): Promise<void> {
   let total = 0;
-  async function* bounded(source: AsyncIterable<Buffer>): AsyncIterable<Buffer> {
-    for await (const bytes of source) {
-      total += bytes.length;
-      if (total > maxBytes)
-        throw new StockadeError('exhausted', "The checkpoint is far larger than the sandbox's memory");
-      yield bytes;
-    }
-  }
+  const copy = (pipe: number, name: string): Promise<void> =>
+    withFile(`${directory}/${name}`, 'wx', async (file) => {
+      for await (const bytes of drain(pipe, file, signal)) {
+        total += bytes;
+        if (total > maxBytes)
+          throw new StockadeError('exhausted', "The checkpoint is far larger than the sandbox's memory");
+      }
+    }).finally(() => closeSync(pipe));
   const pipes = FILES.map(widePipe);
-  const copies = pipes.map(({ read }, index) =>
-    pipeline(
-      new Socket({ fd: read, writable: false }),
-      bounded,
-      createWriteStream(`${directory}/${FILES[index]}`, { flags: 'wx', mode: 0o600, highWaterMark: 4 * MiB }),
-      { signal },
-    ),
-  );
+  const copies = pipes.map(({ read }, index) => copy(read, FILES[index] as string));
   const arg = {
     metadata: { compression: 'none' },
     MemoryFileSaveOpts: { ExcludeCommittedZeroPages: true },

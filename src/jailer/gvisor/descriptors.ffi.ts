@@ -1,7 +1,7 @@
 import { closeSync } from 'node:fs';
 import koffi from 'koffi';
-import { tolerating } from '../../core/errors.ts';
-import { fcntl, libcCall, O_CLOEXEC } from '../../core/libc.ffi.ts';
+import { errnoOf, tolerating } from '../../core/errors.ts';
+import { fcntl, libcCall, O_CLOEXEC, offThread } from '../../core/libc.ffi.ts';
 import { layOutMessage, MESSAGE } from '../../core/passed-descriptors.ts';
 import { AF, SOCK, socket } from '../../core/sockets.ffi.ts';
 import { MiB } from '../../core/units.ts';
@@ -12,6 +12,9 @@ const sendmsg = libcCall('sendmsg', 'long', 'int, void*, int');
 const socketpair = libcCall('socketpair', 'int', 'int, int, int, void*');
 const pipe2 = libcCall('pipe2', 'int', 'void*, int');
 
+const splice = offThread('splice', 'long', 'int, void*, int, void*, size_t, int');
+
+const SPLICE_F_NONBLOCK = 2;
 const SOCK_NONBLOCK = 0o4000;
 const MSG_NOSIGNAL = 0x4000;
 const F_SETPIPE_SZ = 1031;
@@ -28,6 +31,32 @@ export function widePipe(): { read: number; write: number } {
   const [read, write] = [...ends] as [number, number];
   tolerating(['EPERM', 'ENOMEM'], () => fcntl(write, F_SETPIPE_SZ, MiB));
   return { read, write };
+}
+
+/** Moves all from a pipe into a file, and yields the size of each move. No thread waits for the pipe's writer. */
+export async function* drain(pipe: number, file: number, signal: AbortSignal): AsyncIterable<number> {
+  for (;;) {
+    signal.throwIfAborted();
+    const moved = await splice(pipe, null, file, null, MiB, SPLICE_F_NONBLOCK).catch((error: unknown) =>
+      ['EAGAIN', 'EINTR'].includes(errnoOf(error) ?? '') ? undefined : Promise.reject(error),
+    );
+    if (moved === 0) return;
+    if (moved) yield moved;
+    else await readableOrAborted(pipe, signal);
+  }
+}
+
+function readableOrAborted(fd: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const stop = (): void => {
+      poll.close();
+      signal.removeEventListener('abort', stop);
+      resolve();
+    };
+    const poll = koffi.node.poll(fd, { readable: true }, stop);
+    if (signal.aborted) stop();
+    else signal.addEventListener('abort', stop);
+  });
 }
 
 /** Connects, and sends a short message with copies of `files`. It never waits for the other side. */
