@@ -153,3 +153,11 @@ test('the order of rules changes no finding, and each has a fix and an id of its
     { numRuns: 40 },
   );
 });
+
+test("this host's package registry is a shared host, unless a preset opens it", () => {
+  const registries = 'registries: { npm: { url: "https://npm.example.com/" } }';
+  expect(named(under('network: [{ allow: npm.example.com }]', registries))).toEqual([
+    'fail shared-host:npm.example.com',
+  ]);
+  expect(named(under('network: [{ allow: "preset:npm" }]', registries)).join()).not.toContain('shared-');
+});

@@ -32,7 +32,7 @@ function standsFor(policy: Policy, rule: Rule, host: string): boolean {
   );
 }
 
-function* ofRule(policy: Policy, rule: Rule): Generator<Finding> {
+function* ofRule({ policy, config }: Setting, rule: Rule): Generator<Finding> {
   const { host, label } = rule;
   if (host === '*') {
     const problem = `${label} allows every public host, so all that the sandbox can read can be sent to anyone.`;
@@ -50,7 +50,7 @@ function* ofRule(policy: Policy, rule: Rule): Generator<Finding> {
   }
   // With a credential, the gate drops the guest's own. With `via`, the name leads where the operator says.
   if (limitsPaths(rule) || rule.credential || rule.via) return;
-  const shared = sharedHostsUnder(host).filter((name) => standsFor(policy, rule, name));
+  const shared = sharedHostsUnder(host, config).filter((name) => standsFor(policy, rule, name));
   if (shared.length === 0) return;
   const where = host.startsWith('*.')
     ? `${host}, which takes in ${shared[0]?.replace(/^anybody\./, 'all under ')}`
@@ -83,7 +83,7 @@ function* ofCeiling(setting: Setting): Generator<Finding> {
       'List what callers may open, as in  callerMayAllow: [preset:npm]',
     );
   }
-  for (const host of hosts.filter((pattern) => sharedHostsUnder(pattern).length > 0)) {
+  for (const host of hosts.filter((pattern) => sharedHostsUnder(pattern, setting.config).length > 0)) {
     const problem = `A caller may open ${host}, where anyone can have an account and receive data.`;
     yield tooWide('note', `caller-shared-host:${host}`, problem, 'Move it to network, with methods and paths.');
   }
@@ -91,7 +91,7 @@ function* ofCeiling(setting: Setting): Generator<Finding> {
 
 export function* networkFindings(setting: Setting): Generator<Finding> {
   const { policy } = setting;
-  for (const rule of grantsOf(policy)) if (rule.verdict === 'allow') yield* ofRule(policy, rule);
+  for (const rule of grantsOf(policy)) if (rule.verdict === 'allow') yield* ofRule(setting, rule);
   yield* ofCeiling(setting);
   if (policy.previews === 'public') {
     const problem =

@@ -1,3 +1,5 @@
+import type { Config } from '../../config/config.ts';
+
 /**
  * Where a stranger can publish, or read what is sent. No such list is complete: these are the ones
  * that policies often name. Wildcards right over a public suffix are refused when the config is loaded.
@@ -26,8 +28,10 @@ const TENANT_DOMAINS = `
 
 const REGIONAL_S3 = /^s3[.-][a-z\d.-]+\.amazonaws\.com$/;
 
-/** Those that a rule's host takes in. */
-export function sharedHostsUnder(pattern: string): string[] {
-  if (!pattern.startsWith('*.')) return SHARED_HOSTS.includes(pattern) || REGIONAL_S3.test(pattern) ? [pattern] : [];
-  return [...SHARED_HOSTS, ...TENANT_DOMAINS].filter((host) => host.endsWith(pattern.slice(1)));
+/** Those that a rule's host takes in. The npm and pip registries that this host uses count too. */
+export function sharedHostsUnder(pattern: string, { registries }: Config): string[] {
+  const sources = [registries.npm, registries.pip].flatMap((report) => ('sources' in report ? report.sources : []));
+  const hosts = [...SHARED_HOSTS, ...sources.map(({ url }) => new URL(url).hostname)];
+  if (!pattern.startsWith('*.')) return hosts.includes(pattern) || REGIONAL_S3.test(pattern) ? [pattern] : [];
+  return [...hosts, ...TENANT_DOMAINS].filter((host) => host.endsWith(pattern.slice(1)));
 }
