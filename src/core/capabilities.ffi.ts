@@ -1,9 +1,28 @@
 import { tolerating } from './errors.ts';
-import { libcCall } from './libc.ffi.ts';
+import { libcCall, prctl } from './libc.ffi.ts';
 
-const prctl = libcCall('prctl', 'int', 'int, long, long, long, long');
+const capget = libcCall('capget', 'int', 'void*, void*');
+const capset = libcCall('capset', 'int', 'void*, void*');
+
+const CAPABILITY_VERSION_3 = 0x2008_0522;
 const PR = { CAPBSET_DROP: 24, SET_SECUREBITS: 28, SET_NO_NEW_PRIVS: 38 };
 const SECBIT_NO_SETUID_FIXUP = 4;
+
+/** This thread's effective, permitted and inheritable sets: their low halves, then their high ones. */
+export function readCapabilities(): Uint32Array {
+  const sets = new Uint32Array(6);
+  capget(Uint32Array.of(CAPABILITY_VERSION_3, 0), sets);
+  return sets;
+}
+
+export function setCapabilities(sets: Uint32Array): void {
+  capset(Uint32Array.of(CAPABILITY_VERSION_3, 0), sets);
+}
+
+/** For capabilities of the low half. */
+export function maskOf(capabilities: number[]): number {
+  return capabilities.reduce((mask, bit) => mask | (1 << bit), 0);
+}
 
 /** No program that this thread starts can have any other. */
 export function boundCapabilities(kept: number[]): void {

@@ -2,9 +2,8 @@ import { closeSync, writeFileSync, writeSync } from 'node:fs';
 import { tolerating } from './errors.ts';
 import { CAPTURE } from './host-paths.ts';
 import { libcCall, O_CLOEXEC, systemError } from './libc.ffi.ts';
-import { AF, bind, listen, SOCK, socket } from './sockets.ffi.ts';
+import { AF, bind, listen, SOCK, setsockopt, socket } from './sockets.ffi.ts';
 
-const setsockopt = libcCall('setsockopt', 'int', 'int, int, int, void*, int');
 const recv = libcCall('recv', 'long', 'int, void*, size_t, int');
 
 const IP_TRANSPARENT = [0, 19] as const;

@@ -64,3 +64,4 @@ export const O_CLOEXEC = 0o2000000;
 export const ioctl = libcCall('ioctl', 'int', 'int, unsigned long, void*');
 export const setrlimit = libcCall('setrlimit', 'int', 'int, void*');
 export const fcntl = libcCall('fcntl', 'int', 'int, int, long');
+export const prctl = libcCall('prctl', 'int', 'int, long, long, long, long');

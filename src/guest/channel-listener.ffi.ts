@@ -1,11 +1,11 @@
 import { Socket, type SocketConstructorOpts } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { neverFull } from '../channel/never-full.ts';
-import { libcCall, O_CLOEXEC } from '../core/libc.ffi.ts';
+import { O_CLOEXEC } from '../core/libc.ffi.ts';
+import { accept } from '../core/sockets.ffi.ts';
 import { KiB } from '../core/units.ts';
 import { Source } from './descriptors.ffi.ts';
 
-const accept = libcCall('accept4', 'int', 'int, void*, void*, int');
 /** All that the socket can hold. Node's own server would read a quarter of it at a time, each into a new buffer. */
 const READ_BYTES = 256 * KiB;
 

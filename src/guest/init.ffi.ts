@@ -1,5 +1,5 @@
 import { constants } from 'node:os';
-import { libc, libcCall } from '../core/libc.ffi.ts';
+import { libc, prctl } from '../core/libc.ffi.ts';
 
 const PR_SET_DUMPABLE = 4;
 const SIG_IGN = 1;
@@ -9,7 +9,7 @@ const LAST_STANDARD_SIGNAL = 31;
 export function becomeInit(): void {
   process.title = 'stockade-agent';
   // Nobody inside can now trace the agent, or reach its descriptors through /proc.
-  libcCall('prctl', 'int', 'int, long, long, long, long')(PR_SET_DUMPABLE, 0, 0, 0, 0);
+  prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
   // PID 1 gets only the signals that it handles, and Node handles several: SIGUSR1 would open its debugger.
   const signal = libc.func('void* signal(int, long)');
   for (let number = 1; number <= LAST_STANDARD_SIGNAL; number++) {

@@ -1,11 +1,10 @@
 import { closeSync, openSync, readFileSync, writeFileSync } from 'node:fs';
 import { constants } from 'node:os';
 import koffi from 'koffi';
+import { readCapabilities, setCapabilities } from '../core/capabilities.ffi.ts';
 import { tolerating } from '../core/errors.ts';
 import { libc, libcCall, setrlimit, syscall } from '../core/libc.ffi.ts';
 
-const capget = libcCall('capget', 'int', 'void*, void*');
-const capset = libcCall('capset', 'int', 'void*, void*');
 const clone = libcCall('clone', 'int', 'void*, void*, int, void*');
 const waitpid = libcCall('waitpid', 'int', 'int, void*, int');
 const unshare = libcCall('unshare', 'int', 'int');
@@ -27,19 +26,16 @@ const CLONE = {
 };
 const SIG_SETMASK = 2;
 const WALL = 0x4000_0000;
-const CAPABILITY_VERSION_3 = 0x2008_0522;
 
 export const IDS_PER_RANGE = 65_536;
 
 /** Runs `task` on this thread with `id` as its effective user and group, and with root's capabilities. */
 export function actingAs<T>(id: number, task: () => T): T {
-  const header = Uint32Array.of(CAPABILITY_VERSION_3, 0);
-  const capabilities = new Uint32Array(6);
-  capget(header, capabilities);
+  const capabilities = readCapabilities();
   try {
     syscall('setresgid', -1, id, -1);
     syscall('setresuid', -1, id, -1);
-    capset(header, capabilities);
+    setCapabilities(capabilities);
     return task();
   } finally {
     syscall('setresuid', -1, 0, -1);

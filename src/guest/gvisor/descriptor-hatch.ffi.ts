@@ -1,13 +1,9 @@
 import { closeSync } from 'node:fs';
 import koffi from 'koffi';
-import { libcCall, O_CLOEXEC } from '../../core/libc.ffi.ts';
+import { O_CLOEXEC } from '../../core/libc.ffi.ts';
 import { layOutMessage, MESSAGE } from '../../core/passed-descriptors.ts';
-import { bind, listen, socket } from './sockets.ffi.ts';
+import { accept, bind, listen, recvmsg, sendmsg, socket } from '../../core/sockets.ffi.ts';
 import type { Tracee } from './tracee.ffi.ts';
-
-const accept = libcCall('accept4', 'int', 'int, void*, void*, int');
-const sendmsg = libcCall('sendmsg', 'long', 'int, void*, int');
-const recvmsg = libcCall('recvmsg', 'long', 'int, void*, int');
 
 const [AF_UNIX, SOCK_STREAM, SOCK_NONBLOCK] = [1, 1, 0o4000];
 const UNIX_SOCKET = [AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | O_CLOEXEC, 0];

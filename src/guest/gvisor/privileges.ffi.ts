@@ -1,23 +1,19 @@
+import { maskOf, readCapabilities, setCapabilities } from '../../core/capabilities.ffi.ts';
 import { tolerating } from '../../core/errors.ts';
 import { GUEST_USER } from '../../core/host-paths.ts';
-import { libcCall, setrlimit } from '../../core/libc.ffi.ts';
+import { libcCall, prctl, setrlimit } from '../../core/libc.ffi.ts';
 import type { Marks } from '../platform.ts';
 
-const prctl = libcCall('prctl', 'int', 'int, long, long, long, long');
 const prlimit = libcCall('prlimit', 'int', 'int, int, void*, void*');
-const capget = libcCall('capget', 'int', 'void*, void*');
-const capset = libcCall('capset', 'int', 'void*, void*');
 
 const PR = { SET_KEEPCAPS: 8, CAPBSET_DROP: 24 };
-const HEADER = [0x2008_0522, 0];
 const RLIMIT_RSS = 5;
 
 /** Beyond a container's: to open its raw socket, to shed these, to look into any process, and to lay mounts for `sudo`. */
 const OWN = { NET_RAW: 13, SETPCAP: 8, SYS_PTRACE: 19, SYS_RESOURCE: 24, SYS_CHROOT: 18, SYS_ADMIN: 21 };
 
-const setOf = (...numbers: number[]): number => numbers.reduce((set, number) => set | (1 << number), 0);
-const hold = (effective: number, permitted: number): number =>
-  capset(Uint32Array.from(HEADER), Uint32Array.of(effective, permitted, 0, 0, 0, 0));
+const hold = (effective: number, permitted: number): void =>
+  setCapabilities(Uint32Array.of(effective, permitted, 0, 0, 0, 0));
 
 /** No program that the agent starts gets the agent's own capabilities, even as root. */
 export function shedPrivileges({ staysRoot }: { staysRoot: boolean }): void {
@@ -26,16 +22,14 @@ export function shedPrivileges({ staysRoot }: { staysRoot: boolean }): void {
   prctl(PR.SET_KEEPCAPS, 1, 0, 0, 0);
   process.setgid?.(GUEST_USER.gid);
   process.setuid?.(GUEST_USER.uid);
-  const kept = setOf(OWN.SYS_PTRACE, OWN.SYS_RESOURCE);
+  const kept = maskOf([OWN.SYS_PTRACE, OWN.SYS_RESOURCE]);
   hold(kept, kept);
 }
 
 /** Either of two capabilities would let the agent start commands past the limit. */
 export function underProcessLimit<T>(spawn: () => T): T {
-  const sets = new Uint32Array(6);
-  capget(Uint32Array.from(HEADER), sets);
-  const [effective = 0, permitted = 0] = sets;
-  hold(effective & ~setOf(OWN.SYS_RESOURCE, OWN.SYS_ADMIN), permitted);
+  const [effective = 0, permitted = 0] = readCapabilities();
+  hold(effective & ~maskOf([OWN.SYS_RESOURCE, OWN.SYS_ADMIN]), permitted);
   try {
     return spawn();
   } finally {

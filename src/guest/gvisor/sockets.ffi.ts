@@ -2,13 +2,10 @@ import type { Socket } from 'node:net';
 import { tolerating } from '../../core/errors.ts';
 import { CAPTURE } from '../../core/host-paths.ts';
 import { libcCall, O_CLOEXEC } from '../../core/libc.ffi.ts';
+import { bind, listen, setsockopt, socket } from '../../core/sockets.ffi.ts';
 import type { Destination } from '../platform.ts';
 
-export const socket = libcCall('socket', 'int', 'int, int, int');
-export const bind = libcCall('bind', 'int', 'int, void*, int');
-export const listen = libcCall('listen', 'int', 'int, int');
 const sendto = libcCall('sendto', 'long', 'int, void*, size_t, int, void*, int');
-const setsockopt = libcCall('setsockopt', 'int', 'int, int, int, void*, int');
 const getsockopt = libcCall('getsockopt', 'int', 'int, int, int, void*, void*');
 
 const AF_INET = 2;

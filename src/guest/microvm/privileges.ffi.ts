@@ -1,21 +1,22 @@
-import { boundCapabilities, forbidNewPrivileges } from '../../core/capabilities.ffi.ts';
+import {
+  boundCapabilities,
+  forbidNewPrivileges,
+  maskOf,
+  readCapabilities,
+  setCapabilities,
+} from '../../core/capabilities.ffi.ts';
 import { ROOT_CAPABILITIES } from '../../core/capabilities.ts';
 import { GUEST_USER } from '../../core/host-paths.ts';
 import { libcCall, syscall } from '../../core/libc.ffi.ts';
 
-const capget = libcCall('capget', 'int', 'void*, void*');
-const capset = libcCall('capset', 'int', 'void*, void*');
 const setresuid = libcCall('setresuid', 'int', 'int, int, int');
-
-const HEADER = Uint32Array.of(0x2008_0522, 0);
 
 /** Sets this thread's effective capabilities: those of the list, or all that it may have. */
 function use(capabilities?: number[]): void {
-  const sets = new Uint32Array(6);
-  capget(HEADER, sets);
-  sets[0] = capabilities?.reduce((mask, bit) => mask | (1 << bit), 0) ?? (sets[1] as number);
+  const sets = readCapabilities();
+  sets[0] = capabilities ? maskOf(capabilities) : (sets[1] as number);
   sets[3] = capabilities ? 0 : (sets[4] as number);
-  capset(HEADER, sets);
+  setCapabilities(sets);
 }
 
 /**

@@ -1,5 +1,6 @@
 import { errnoOf } from '../../core/errors.ts';
-import { libc, libcCall } from '../../core/libc.ffi.ts';
+import { libc, libcCall, prctl } from '../../core/libc.ffi.ts';
+import { socket } from '../../core/sockets.ffi.ts';
 import { KiB } from '../../core/units.ts';
 import { BARRED_CALLS, BARRED_SOCKETS } from './barred.ts';
 
@@ -31,12 +32,11 @@ export function tryCalls(): Record<string, string> {
 }
 
 export function trySockets(): Record<string, string> {
-  const socket = libcCall('socket', 'int', 'int, int, int');
   return tryEach(BARRED_SOCKETS, ([family, type, protocol]) => socket(family, type | BAD_FLAG, protocol));
 }
 
 export function mayGainPrivileges(): boolean {
-  return libcCall('prctl', 'int', 'int, long, long, long, long')(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) === 0;
+  return prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) === 0;
 }
 
 /** Starts threads that only wait, until there are `most` or many are refused. They count as processes, and cost far less. */

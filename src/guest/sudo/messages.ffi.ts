@@ -1,6 +1,7 @@
 import { closeSync } from 'node:fs';
 import koffi from 'koffi';
-import { libcCall, O_CLOEXEC } from '../../core/libc.ffi.ts';
+import { O_CLOEXEC } from '../../core/libc.ffi.ts';
+import { accept, bind, connect, listen, recvmsg, sendmsg, setsockopt, socket } from '../../core/sockets.ffi.ts';
 
 /**
  * `sudo` connects to the agent, and sends one byte with its credentials and its three standard descriptors. Then come
@@ -32,15 +33,6 @@ export interface Caller {
   gid: number;
   stdio: number[];
 }
-
-const socket = libcCall('socket', 'int', 'int, int, int');
-const bind = libcCall('bind', 'int', 'int, void*, int');
-const listen = libcCall('listen', 'int', 'int, int');
-const connect = libcCall('connect', 'int', 'int, void*, int');
-const accept = libcCall('accept4', 'int', 'int, void*, void*, int');
-const setsockopt = libcCall('setsockopt', 'int', 'int, int, int, void*, int');
-const sendmsg = libcCall('sendmsg', 'long', 'int, void*, int');
-const recvmsg = libcCall('recvmsg', 'long', 'int, void*, int');
 
 const [AF_UNIX, SOCK_STREAM, SOL_SOCKET, SO_PASSCRED] = [1, 1, 1, 16];
 const SCM = { RIGHTS: 1, CREDENTIALS: 2 };

@@ -3,12 +3,10 @@ import koffi from 'koffi';
 import { errnoOf, tolerating } from '../../core/errors.ts';
 import { fcntl, libcCall, O_CLOEXEC, offThread } from '../../core/libc.ffi.ts';
 import { layOutMessage, MESSAGE } from '../../core/passed-descriptors.ts';
-import { AF, SOCK, socket } from '../../core/sockets.ffi.ts';
+import { AF, connect, SOCK, sendmsg, socket } from '../../core/sockets.ffi.ts';
 import { MiB } from '../../core/units.ts';
 import { unixAddress } from '../listener.ffi.ts';
 
-const connect = libcCall('connect', 'int', 'int, void*, int');
-const sendmsg = libcCall('sendmsg', 'long', 'int, void*, int');
 const socketpair = libcCall('socketpair', 'int', 'int, int, int, void*');
 const pipe2 = libcCall('pipe2', 'int', 'void*, int');
 
