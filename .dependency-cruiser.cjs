@@ -1,17 +1,17 @@
 // Imports point down this table, never up. Within a row, folders do not import each other.
 const ROWS = [
-  ['main', 'cli'],
+  ['main', 'cli', 'integrations'],
   ['client'],
   ['api'],
   ['retention', 'review'],
   ['archive'],
-  ['sessions'],
+  ['sessions', 'deployments'],
   ['templates', 'volumes', 'broker'],
   ['sandboxes'],
   ['catalogue'],
   ['worker', 'access', 'setup', 'secrets', 'approvals', 'blobs'],
   ['gate', 'audit', 'config', 'jailer', 'guest'],
-  ['policy', 'channel', 'store', 'dockerfile'],
+  ['policy', 'channel', 'store', 'dockerfile', 'kernels'],
   ['core'],
 ];
 

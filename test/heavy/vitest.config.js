@@ -33,6 +33,11 @@ export default defineConfig({
     reporters: 'verbose',
     sequence: { sequencer: FirstCommandFirst },
     teardownTimeout: MINUTE_MS,
-    projects: [suite('vm', 5 * MINUTE_MS), suite('network', 2 * MINUTE_MS, []), suite('newcomer', 20 * MINUTE_MS)],
+    projects: [
+      suite('vm', 5 * MINUTE_MS),
+      suite('network', 2 * MINUTE_MS, []),
+      suite('workloads', 3 * MINUTE_MS, []),
+      suite('newcomer', 20 * MINUTE_MS),
+    ],
   },
 });

@@ -1,0 +1,2 @@
+/** Whoever reaches one of these controls the sandbox, so no policy makes them public. */
+export const SERVICE_PORTS = { vnc: 5900, liveView: 6080, cdp: 9222, interpreter: 49_999 } as const;
