@@ -1,17 +1,24 @@
+import { GUEST_USER } from '../../core/host-paths.ts';
 import type { ImageRecipe } from './recipe.ts';
+
+const PYTHON_LIBRARIES = [
+  ...['ipython', 'jupyter-client'],
+  ...['numpy', 'pandas', 'scipy', 'sklearn', 'sympy', 'networkx'],
+  ...['matplotlib', 'seaborn', 'plotly', 'pil'],
+  // What pandas asks for to read and write spreadsheets, HTML and Markdown.
+  ...['openpyxl', 'xlrd', 'xlsxwriter', 'lxml', 'bs4', 'jinja2', 'tabulate'],
+  ...['requests', 'yaml', 'tqdm', 'docx', 'pypdf'],
+];
 
 export const CODE_INTERPRETER_RECIPE: ImageRecipe = {
   from: 'base',
-  packages: [
-    'python3-ipython',
-    'python3-jupyter-client',
-    'python3-numpy',
-    'python3-pandas',
-    'python3-matplotlib',
-    'python3-scipy',
-    'python3-sklearn',
-    'python3-pil',
-  ],
-  files: {},
-  script: '',
+  // Without OpenBLAS, numpy gets the reference BLAS, which is many times slower.
+  packages: ['libopenblas0-pthread', ...PYTHON_LIBRARIES.map((name) => `python3-${name}`)],
+  files: { '/etc/stockade/services/interpreter': '' },
+  // matplotlib lists the fonts once for each user, which would otherwise delay the first chart of every sandbox.
+  script: `
+    list_fonts='import matplotlib.font_manager'
+    HOME=/root python3 -c "$list_fonts"
+    HOME=/home/${GUEST_USER.name} setpriv --reuid ${GUEST_USER.uid} --regid ${GUEST_USER.gid} --clear-groups python3 -c "$list_fonts"
+  `,
 };
