@@ -14,9 +14,15 @@ export const CODE_INTERPRETER_RECIPE: ImageRecipe = {
   from: 'base',
   // Without OpenBLAS, numpy gets the reference BLAS, which is many times slower.
   packages: ['libopenblas0-pthread', ...PYTHON_LIBRARIES.map((name) => `python3-${name}`)],
-  files: { '/etc/stockade/services/interpreter': '' },
+  files: {
+    '/etc/stockade/services/interpreter': '',
+    '/root/.jupyter/start-up.sh':
+      '#!/bin/sh\n# Templates written for E2B run this. Stockade starts the interpreter itself.\n',
+  },
   // matplotlib lists the fonts once for each user, which would otherwise delay the first chart of every sandbox.
   script: `
+    chmod 0711 /root
+    chmod 0755 /root/.jupyter
     list_fonts='import matplotlib.font_manager'
     HOME=/root python3 -c "$list_fonts"
     HOME=/home/${GUEST_USER.name} setpriv --reuid ${GUEST_USER.uid} --regid ${GUEST_USER.gid} --clear-groups python3 -c "$list_fonts"
