@@ -2,6 +2,7 @@ import { StockadeError } from '../core/errors.ts';
 import { BROKER, GUEST_USER } from '../core/host-paths.ts';
 import { formatDuration, formatExactBytes } from '../core/units.ts';
 import { decideNetwork } from './decide-network.ts';
+import { type DeployAction, decideDeploy } from './deploy-rules.ts';
 import { decideImage, type ImageAction } from './image-rules.ts';
 import { decideModel, type ModelAction } from './model-rules.ts';
 import type { NetworkAction } from './network.ts';
@@ -19,6 +20,7 @@ export type Action =
   /** To look the broker up or, with a port, to connect to it. */
   | { type: 'reach-broker'; hasSession: boolean; port?: number }
   | TierAction
+  | DeployAction
   | ImageAction
   | ModelAction
   | ToolAction
@@ -74,6 +76,8 @@ export function decide(policy: Policy, action: Action): Decision {
       );
     case 'run-code':
       return decideTier(policy, action);
+    case 'deploy':
+      return decideDeploy(policy);
     case 'use-image':
       return decideImage(policy, action);
     case 'use-model':

@@ -7,7 +7,7 @@ import { METHOD, shown } from './wording.ts';
 
 export interface Question {
   method?: string;
-  /** A URL, or `host[:port]`. */
+  /** A URL, `host[:port]`, or the word `deploy`. */
   target: string;
 }
 
@@ -38,6 +38,7 @@ function parseQuestion({ method, target }: Question) {
 
 /** What the gate would decide. It looks no name up, so it cannot tell that one leads to a private address. */
 export function explain(policy: Policy, caller: CallerNetwork, question: Question): Decision {
+  if (question.target === 'deploy' && !question.method) return decide(policy, { type: 'deploy' });
   const { endpoint, request } = parseQuestion(question);
   const where = { caller, ...endpoint };
   const connection = decide(policy, { type: 'connect', ...where });

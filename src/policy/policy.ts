@@ -25,6 +25,7 @@ export interface Grants {
   previews: 'none' | 'token' | 'public';
   /** Whether a caller may make `token` previews public. */
   callerMayPublish: boolean;
+  deploy: Decision['verdict'];
   /** The ceiling for a caller's `allowOut`, in the same forms. */
   callerMayAllow: string[];
   callerPresets: Presets;
@@ -73,6 +74,7 @@ export const NO_GRANTS: Grants = {
   unmatched: 'deny',
   previews: 'token',
   callerMayPublish: false,
+  deploy: 'deny',
   callerMayAllow: [],
   callerPresets: {},
   egressProxies: [],
@@ -86,6 +88,7 @@ export const DEFAULT_POLICY: Policy = {
   ...NO_GRANTS,
   callerMayAllow: ['*:*'],
   callerMayPublish: true,
+  deploy: 'allow',
   volumes: OWN_VOLUMES,
   retention: {},
   name: 'default',
@@ -100,7 +103,16 @@ export function strictPolicy(base: Policy): Policy {
 
 export function openPolicy(base: Policy, callerPresets: Presets): Policy {
   const network: Rule[] = [{ verdict: 'allow', label: 'network[0]', host: '*', ports: [[1, 65_535]] }];
-  return { ...base, ...NO_GRANTS, name: 'open', previews: 'public', network, callerPresets, volumes: OWN_VOLUMES };
+  return {
+    ...base,
+    ...NO_GRANTS,
+    name: 'open',
+    previews: 'public',
+    deploy: 'allow',
+    network,
+    callerPresets,
+    volumes: OWN_VOLUMES,
+  };
 }
 
 export function secretsNamedBy({ network }: Policy): string[] {

@@ -47,7 +47,7 @@ test('a redefined default keeps the grants that it leaves out, and lends none', 
   const { policies } = load('{ network: [allow: a.test], limits: { cpus: 1 } }', 'default');
   expect(policies.default).toMatchObject({ callerMayAllow: ['*:*'], callerMayPublish: true, callerPresets: PRESETS });
   expect(policies.strict).toMatchObject({ ...NO_GRANTS, previews: 'none', limits: { cpus: 1 } });
-  expect(policyOf('{ callerMayAllow: [], previews: token, volumes: [] }', 'default')).toEqual({
+  expect(policyOf('{ callerMayAllow: [], previews: token, deploy: deny, volumes: [] }', 'default')).toEqual({
     ...DEFAULT_POLICY,
     ...NO_GRANTS,
   });

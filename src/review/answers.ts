@@ -184,6 +184,7 @@ const ANSWERS: Record<LayerName, (setting: Setting) => Answers> = {
       ...policy.network.filter(({ verdict }) => verdict === 'ask').map(({ host }) => host),
       ...(policy.tools ?? []).filter(({ verdict }) => verdict === 'ask').map(({ pattern }) => `the tool ${pattern}`),
       ...(policy.unmatched === 'ask' ? ['any host with no rule'] : []),
+      ...(policy.deploy === 'ask' ? ["a deployment's address"] : []),
     ];
     return {
       ifItFails: `A person who is fooled lets a request through, to ${listed(asked)}.`,

@@ -31,8 +31,8 @@ export function hostDirectories({ policy, config }: Setting, writable: boolean):
     .filter((name) => decide(policy, { type: 'mount', name, host: true, writable }).verdict === 'allow');
 }
 
-export function asksAnything({ network, unmatched, tools = [] }: Policy): boolean {
-  return unmatched === 'ask' || [...network, ...tools].some(({ verdict }) => verdict === 'ask');
+export function asksAnything({ network, unmatched, deploy, tools = [] }: Policy): boolean {
+  return unmatched === 'ask' || deploy === 'ask' || [...network, ...tools].some(({ verdict }) => verdict === 'ask');
 }
 
 export function hasWebhookFor({ webhooks }: Config, ...types: string[]): boolean {

@@ -44,7 +44,8 @@ export const POLICY_ROUTES: Route[] = [
   route({
     method: 'post',
     path: '/policy/explain',
-    summary: "Decide on a URL or host, under a policy (default: the key's) or as a running sandbox. Nothing is dialled",
+    summary:
+      "Decide on a URL, a host or `deploy`, under a policy (default: the key's) or as a running sandbox. Nothing is dialled",
     body: z
       .strictObject({ policy: label, sandbox: label, method: label, target: z.string().max(16_384) })
       .refine(({ policy, sandbox }) => policy === undefined || sandbox === undefined, {

@@ -34,6 +34,7 @@ async function check(file: string | undefined, options: Options): Promise<void> 
     rules: new Set(policy.network.map(({ label }) => label)).size,
     unmatched: policy.unmatched,
     previews: policy.previews,
+    deploy: policy.deploy,
     callerMayAllow: [...policy.callerMayAllow, ...Object.keys(policy.callerPresets).map((name) => `preset:${name}`)],
     secrets: secretsNamedBy(policy),
   }));
@@ -43,6 +44,7 @@ async function check(file: string | undefined, options: Options): Promise<void> 
     RULES: (row) => String(row.rules),
     UNMATCHED: (row) => row.unmatched,
     PREVIEWS: (row) => row.previews,
+    DEPLOY: (row) => row.deploy,
     SECRETS: (row) => row.secrets.join(',') || '-',
     'CALLER MAY ALLOW': (row) => row.callerMayAllow.join(',') || '-',
   });
@@ -106,8 +108,8 @@ export function addPolicy(program: Command): void {
     .action(check);
   policy
     .command('explain')
-    .description('say whether a request or connection is allowed, and why; exits with 0 only if it is')
-    .usage('[options] [METHOD] <url or host[:port]>')
+    .description('say whether a request, a connection or deploying is allowed, and why; exits with 0 only if it is')
+    .usage('[options] [METHOD] <url, host[:port] or "deploy">')
     .argument('<target>')
     .argument('[target-after-method]')
     .option('--policy <name>', 'under this policy (default: the default one)')

@@ -47,6 +47,8 @@ test.each([
   ['callerMayAllow: [0.0.0.0/0]', ['fail caller-any-host']],
   ['callerMayAllow: [github.com, "*.example.com"]', ['note caller-shared-host:github.com']],
   ['previews: public', ['fail public-previews']],
+  ['deploy: allow', ['note deploys-unasked']],
+  ['deploy: ask', []],
   ['unmatched: ask', ['note asks-for-anything']],
   ['volumes: [{ host: "*", access: writable }]', ['fail writable-host-directory:out']],
   ['volumes: [{ host: "*" }]', []],

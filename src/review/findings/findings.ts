@@ -58,7 +58,11 @@ const FINDERS: Record<LayerName, Finder> = {
       yield nothingBehind('note', 'master-key-beside-data', problem, 'Set secrets.masterKeyFile to a file elsewhere.');
     }
   },
-  *lifetime({ policy: { limits } }) {
+  *lifetime({ policy: { limits, deploy } }) {
+    if (deploy === 'allow') {
+      const problem = 'A caller may deploy with no approval, and a deployment runs until it is removed.';
+      yield tooWide('note', 'deploys-unasked', problem, 'Set  deploy: ask');
+    }
     if (limits.lifetimeMs <= LONG_LIFE_MS) return;
     const problem = `A sandbox may run for ${formatDuration(limits.lifetimeMs)}, and so may whoever takes it over.`;
     yield tooWide('note', 'long-lifetime', problem, 'Lower limits.lifetime.');
