@@ -1,0 +1,71 @@
+/** Deployments as the admin API takes and gives them. */
+
+export interface HealthCheck {
+  /** A GET of this must give a status from 200 to 399. Unset: the port must take a connection. */
+  path?: string;
+  /** Between checks, and how long each may take. Three failures in a row restart it. Default: 5 s. */
+  intervalMs: number;
+  /** How long a new sandbox has to pass its first. Default: 60 s. */
+  startTimeoutMs: number;
+}
+
+export interface DeployRequest {
+  name: string;
+  /** A sandbox, whose files are copied. Its policy, variables, network rules and volumes apply unless they are given. */
+  sandbox?: string;
+  /** In place of `sandbox`: a template, or a snapshot, which brings its settings likewise. Default: base. */
+  template?: string;
+  /** Default: the template's ENTRYPOINT and CMD. */
+  command?: string[];
+  /** The command also finds it in PORT. */
+  port: number;
+  cwd?: string;
+  user?: string;
+  env?: Record<string, string>;
+  policy?: string;
+  cpus?: number;
+  memoryBytes?: number;
+  volumes?: { name: string; path: string; readOnly?: boolean }[];
+  network?: { allowOut?: string[]; allowPublicTraffic?: boolean };
+  health?: Partial<HealthCheck>;
+  /** It pauses after this long with no request. 0: never. Default: 5 min. */
+  idleMs?: number;
+  /** How long its open requests may go on once it has been replaced. Default: 30 s. */
+  drainMs?: number;
+}
+
+export const DEPLOYMENT_STATES = ['running', 'idle', 'restarting', 'frozen', 'stopped'] as const;
+
+export interface DeploymentVersion {
+  number: number;
+  current: boolean;
+  /** Where its files came from, for people. */
+  source: string;
+  command: string[];
+  port: number;
+  cwd?: string;
+  user: string;
+  /** Their values are in no reply. */
+  envNames: string[];
+  policy: string;
+  volumes: NonNullable<DeployRequest['volumes']>;
+  health: HealthCheck;
+  idleMs: number;
+  drainMs: number;
+  createdAt: string;
+  createdBy: string;
+}
+
+export interface DeploymentStatus {
+  id: string;
+  name: string;
+  state: (typeof DEPLOYMENT_STATES)[number];
+  /** Why it is restarting, frozen or stopped. */
+  problem?: string;
+  version: DeploymentVersion;
+  /** The one that serves now. */
+  sandbox?: string;
+  /** Those that nobody asked for, since it was last deployed, rolled back or restarted. */
+  restarts: number;
+  createdAt: string;
+}
