@@ -105,6 +105,23 @@ describe('a request', () => {
     expect(await statuses({ policy: 'strict' })).toEqual([403, 403]);
   });
 
+  test('to a port that controls the sandbox is never public', async () => {
+    for (const options of [{ policy: 'open' }, { network: { allowPublicTraffic: true } }]) {
+      const sandbox = await sandboxOn(server, options);
+      const upgrade = { Connection: 'Upgrade', Upgrade: 'websocket' };
+      for (const port of [5900, 6080, 9222]) {
+        for (const headers of [{}, upgrade, tokenOf(app)]) {
+          const { status, text } = await bare(sandbox, port, '/', headers);
+          expect([status, text]).toEqual([403, expect.stringContaining('E2B-Traffic-Access-Token')]);
+        }
+      }
+      expect((await bare(sandbox, 49_999)).status).toBeOneOf([401, 403]);
+      expect([(await bare(sandbox, 6081)).status, (await bare(sandbox, 6080, '/', tokenOf(sandbox))).status]).toEqual([
+        502, 502,
+      ]);
+    }
+  });
+
   test('brings the guest none of our tokens, keys or cookies', async () => {
     const { headers } = await echoed('/', {
       'X-Access-Token': app.envdAccessToken,

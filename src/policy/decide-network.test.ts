@@ -390,7 +390,7 @@ describe("the caller's layer", () => {
   ])('previews under %s policy', (_, policy, expected) => {
     const cases = [[true], [false], [false, true], [false, false]];
     const passes = ([withToken, allowPublicTraffic]) =>
-      decide(policy, { type: 'preview', withToken, caller: { allowPublicTraffic } }).verdict === 'allow';
+      decide(policy, { type: 'preview', port: 3000, withToken, caller: { allowPublicTraffic } }).verdict === 'allow';
     expect(cases.map(passes)).toEqual(expected);
   });
 });

@@ -1,4 +1,5 @@
 import { isAddress, parseHost } from '../core/hostname.ts';
+import { SERVICE_PORTS } from '../core/service-ports.ts';
 import { previewsArePublic, proxyIsNamed, refusalsOf } from './decide-caller.ts';
 import { decideConnection, decideDial, decideLookup } from './decide-connection.ts';
 import { decideRequest } from './decide-request.ts';
@@ -30,6 +31,8 @@ export function decideNetwork(policy: Policy, action: NetworkAction): Decision {
       return settle('deny', 'previews', `Policy "${name}" allows no previews. Use a policy with:  previews: token`);
     }
     if (action.withToken) return settle('allow', 'previews', 'It has the token');
+    if (!mayBePublic(action.port))
+      return settle('deny', 'previews', `Port ${action.port} needs the sandbox's token under every policy`);
     if (previewsArePublic(policy, action.caller)) return settle('allow', 'previews', 'Its previews are public');
     return settle('deny', 'previews', "This sandbox's previews need its token");
   }
@@ -39,6 +42,10 @@ export function decideNetwork(policy: Policy, action: NetworkAction): Decision {
   const advice = ruling.suggestion ? `. To permit it, add:  ${ruling.suggestion}` : '';
   const reason = `${subjectOf(action)} ${OUTCOMES[ruling.verdict]} policy "${name}"${why ? `: ${why}` : ''}${advice}`;
   return { ...ruling, policy: name, reason };
+}
+
+function mayBePublic(port: number): boolean {
+  return Number.isInteger(port) && !Object.values<number>(SERVICE_PORTS).includes(port);
 }
 
 /** Rules are compared with one spelling of a host, so another must not get as far as them. */

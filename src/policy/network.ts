@@ -93,7 +93,7 @@ export type NetworkAction =
   /** To have this second layer. It is denied if it reaches past the operator's ceiling. */
   | { type: 'set-network'; caller: CallerNetwork }
   /** To reach a port of the sandbox. */
-  | { type: 'preview'; caller: CallerNetwork; withToken: boolean };
+  | { type: 'preview'; caller: CallerNetwork; port: number; withToken: boolean };
 
 /** What a decision adds for the gate. None of it is secret. */
 export interface NetworkTerms {

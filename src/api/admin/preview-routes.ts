@@ -26,7 +26,7 @@ export const PREVIEW_ROUTES: Route[] = [
     reply: z.object({ url: z.string(), expiresAt: time }),
     async handle({ services: { address, audit, passes, sandboxes }, caller, id, body: { port }, c }) {
       const sandbox = sandboxes.get(caller, id);
-      const decision = enforcePreview(sandbox, true);
+      const decision = enforcePreview(sandbox, port, true);
       if (!address.hasPreviewDomain)
         throw new StockadeError('unsupported', 'This server has no preview domain', {
           hint: 'Start it with --preview-domain.',
@@ -56,9 +56,9 @@ export const PREVIEW_ROUTES: Route[] = [
     async handle({ services: { address, audit, guests, sandboxes }, caller, id, query: { port }, c }) {
       const { incoming, outgoing } = c.env;
       const sandbox = sandboxes.get(caller, id);
-      const decision = enforcePreview(sandbox, true);
+      const decision = enforcePreview(sandbox, port, true);
       if (upgradeOf(incoming) !== FORWARD_PROTOCOL) return;
-      whileAllowed(outgoing, sandbox, true, { issuer: caller, expiresAtMs: Infinity });
+      whileAllowed(outgoing, sandbox, port, true, { issuer: caller, expiresAtMs: Infinity });
       const details = { port, from: address.clientOf(incoming), decision };
       const event = eventOf(sandbox.record, 'preview.forward', caller.id, `Forwarding to port ${port}`, details);
       await audit.recordRepeatable(event, '', EVENTS_IN_FULL);

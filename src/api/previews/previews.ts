@@ -93,9 +93,9 @@ export class Previews {
     const token = request.headers['e2b-traffic-access-token'];
     if (typeof token === 'string' && sameSecret(token, sandbox.record.trafficToken))
       return { door: byHost ? 'token' : 'api-origin', actor: 'token' };
-    if (byHost && mayPreview(sandbox, false)) return { door: 'public', actor: 'public' };
+    if (byHost && mayPreview(sandbox, port, false)) return { door: 'public', actor: 'public' };
     // If no token would help, it is the policy that the caller must hear of.
-    enforcePreview(sandbox, true);
+    enforcePreview(sandbox, port, true);
     const secrets = byHost ? ourSecrets(request.headers.cookie) : [];
     const pass = secrets.map((secret) => passes.present('cookie', sandbox, port, secret)).find(Boolean);
     if (!pass) {
@@ -111,8 +111,8 @@ export class Previews {
     const { request, response, sandbox, port } = call;
     const { address, audit } = this.#services;
     const withToken = door !== 'public';
-    const decision = enforcePreview(sandbox, withToken);
-    whileAllowed(response, sandbox, withToken, pass);
+    const decision = enforcePreview(sandbox, port, withToken);
+    whileAllowed(response, sandbox, port, withToken, pass);
     const { method } = request;
     const details = { port, method, path, door, from: address.clientOf(request), decision };
     const event = eventOf(sandbox.record, 'preview.request', actor, `${method} ${path} on port ${port}`, details);
@@ -146,7 +146,7 @@ export class Previews {
 
   async #swapLink({ request, response, sandbox, port }: Call, secret: string): Promise<void> {
     const { address, audit, passes } = this.#services;
-    const decision = enforcePreview(sandbox, true);
+    const decision = enforcePreview(sandbox, port, true);
     const link = request.method === 'GET' ? passes.present('link', sandbox, port, secret) : undefined;
     if (!link) throw new StockadeError('denied', 'This link has been used, or has expired', { hint: NEW_LINK });
     const details = { port, from: address.clientOf(request), decision };
