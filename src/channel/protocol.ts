@@ -121,6 +121,8 @@ export interface Requests extends VolumeRequests {
   hello: object;
   /** Again after a restore. Another `id` than before makes the guest a copy. */
   bind: { env: Record<string, string>; id?: string };
+  /** Starts these of the services that `hello` named, and answers when they are ready. */
+  warm: { services: string[] };
   /** Before a checkpoint. */
   settle: object;
   /** After one: in a copy, or in the original that runs on. `entropy` is in base64. */

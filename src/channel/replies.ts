@@ -73,7 +73,8 @@ const read = { message: z.object({ size: count, start: count, length: count.opti
 const unary = <T extends z.ZodType>(result: T) => ({ message: z.never(), result });
 
 export const REPLIES = {
-  hello: unary(z.object({ version: count })),
+  hello: unary(z.object({ version: count, services: z.array(z.string().max(32)).max(16).optional() })),
+  warm: unary(nothing),
   bind: unary(nothing),
   settle: unary(nothing),
   revive: unary(nothing),

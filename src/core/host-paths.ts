@@ -52,6 +52,9 @@ export const PIPE_BYTES = 262_144;
 /** Where the agent, with its Node and libraries, is mounted in a sandbox. */
 export const GUEST_BUNDLE = '/.stockade';
 
+/** An image says what the agent can run in it by empty files here. */
+export const SERVICES_DIR = '/etc/stockade/services';
+
 /** The account that commands run as unless they name another. Every image has it. */
 export const GUEST_USER = { name: 'user', uid: 1000, gid: 1000, home: '/home/user' } as const;
 

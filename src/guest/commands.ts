@@ -1,4 +1,4 @@
-import type { ProcessSelector, Requests, TerminalSize } from '../channel/protocol.ts';
+import type { CommandConfig, ProcessSelector, Requests, TerminalSize } from '../channel/protocol.ts';
 import { StockadeError } from '../core/errors.ts';
 import { KiB } from '../core/units.ts';
 import type { Account, Accounts } from './accounts.ts';
@@ -8,7 +8,7 @@ import { Countdown } from './countdown.ts';
 import type { Marks, Platform } from './platform.ts';
 import { FIRST_MARK, ProcessTree } from './process-tree.ts';
 import { findProgram, findShell, spawnFailure, workingDirectory } from './programs.ts';
-import { type BorrowingRequest, reap, type Spawned, Spawner, type Status } from './spawn.ffi.ts';
+import { type BorrowingRequest, type Program, reap, type Spawned, Spawner, type Status } from './spawn.ffi.ts';
 
 const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 
@@ -97,22 +97,12 @@ export class Commands {
   }
 
   async start({ user, config, stdin, pty, tag, timeoutMs, kept }: Requests['start']): Promise<Command> {
-    const account = this.#accounts.find(user);
-    const cwd = workingDirectory(account, config.cwd);
-    const identity = { HOME: account.home, USER: account.name, LOGNAME: account.name, SHELL: account.shell };
-    const env = { PATH: DEFAULT_PATH, LANG: 'C.UTF-8', ...identity, ...this.defaults, ...this.env, ...config.envs };
-    const program = findShell(config.cmd, env.PATH, cwd);
-    const request = {
-      file: findProgram(program, env.PATH, cwd),
-      argv: [program, ...config.args],
-      env: Object.entries(env).map(([name, value]) => `${name}=${value}`),
-      ...{ cwd, account, stdin, pty },
-    };
+    const request = { ...this.#programOf(user, config), stdin, pty };
     let spawned: Spawned;
     const limitMet = this.#watchLimits?.();
     const tree = this.#newTree();
     try {
-      spawned = this.#surrounded(account, () => this.#spawner.spawn(request));
+      spawned = this.#surrounded(request.account, () => this.#spawner.spawn(request));
     } catch (error) {
       throw await spawnFailure(error, request);
     }
@@ -130,12 +120,16 @@ export class Commands {
   startFor(callerPid: number, request: BorrowingRequest): Delegate {
     const callersMark = this.#marks.of(callerPid);
     if (Number.isNaN(callersMark)) throw notFound({ pid: callerPid });
-    const tree = this.#newTree();
-    const pid = this.#surrounded(request.account, () => this.#spawner.spawnBorrowing(request));
+    const delegate = this.#delegate(request);
     for (const each of [...this.#trees.values(), ...[...this.#delegates.values()].map((each) => each.tree)]) {
-      if (each.has(callersMark)) each.adopt(tree);
+      if (each.has(callersMark)) each.adopt(delegate.tree);
     }
-    return { pid, tree, ended: new Promise((finish) => this.#delegates.set(pid, { tree, finish })) };
+    return delegate;
+  }
+
+  /** Starts a process of the agent's own, which no client sees as a command. It gets `stdio` as descriptors 0, 1, 2 and on. */
+  startOwn({ user, config }: Pick<Requests['start'], 'user' | 'config'>, stdio: number[]): Delegate {
+    return this.#delegate({ ...this.#programOf(user, config), stdio, umask: 0o022 });
   }
 
   running(): Command[] {
@@ -163,6 +157,26 @@ export class Commands {
     const reached = (command ?? tree)?.signal(signal);
     if (!reached) throw notFound(selector);
     if (signal === 'SIGKILL') await command?.ended;
+  }
+
+  #programOf(user: string, config: CommandConfig): Program {
+    const account = this.#accounts.find(user);
+    const cwd = workingDirectory(account, config.cwd);
+    const identity = { HOME: account.home, USER: account.name, LOGNAME: account.name, SHELL: account.shell };
+    const env = { PATH: DEFAULT_PATH, LANG: 'C.UTF-8', ...identity, ...this.defaults, ...this.env, ...config.envs };
+    const program = findShell(config.cmd, env.PATH, cwd);
+    return {
+      file: findProgram(program, env.PATH, cwd),
+      argv: [program, ...config.args],
+      env: Object.entries(env).map(([name, value]) => `${name}=${value}`),
+      ...{ cwd, account },
+    };
+  }
+
+  #delegate(request: BorrowingRequest): Delegate {
+    const tree = this.#newTree();
+    const pid = this.#surrounded(request.account, () => this.#spawner.spawnBorrowing(request));
+    return { pid, tree, ended: new Promise((finish) => this.#delegates.set(pid, { tree, finish })) };
   }
 
   /** For the next process that is started. */

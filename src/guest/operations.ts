@@ -16,6 +16,7 @@ import type { Exchange } from './exchange.ts';
 import { Files } from './files.ts';
 import type { ImageCalls } from './images/image-calls.ts';
 import type { Life } from './life.ts';
+import { Services } from './services.ts';
 import { Settings } from './settings.ts';
 import { volumeOperations } from './volume-calls.ts';
 import { Watches } from './watches.ts';
@@ -45,12 +46,17 @@ export function createOperations(accounts: Accounts, commands: Commands, life: L
   const files = new Files(accounts);
   const watches = new Watches(accounts);
   const settings = new Settings();
+  const services = new Services({ accounts, commands });
   const configure = (wanted: GuestSettings): void => void (commands.defaults = settings.apply(wanted));
   const images = async (): Promise<ImageCalls> => new (await loadImageCalls()).ImageCalls(accounts);
   return {
     ...volumeOperations(files),
-    hello: () => ({ version: CHANNEL_VERSION }),
-    bind: (request) => life.bind(request),
+    hello: () => ({ version: CHANNEL_VERSION, services: services.offered }),
+    warm: (request) => services.warm(request.services),
+    bind(request) {
+      life.bind(request);
+      return services.open();
+    },
     settle: () => life.settle(),
     revive: (request) => life.revive(request),
     configure,

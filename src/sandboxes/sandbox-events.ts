@@ -61,6 +61,7 @@ export const CALL_EVENTS: { [O in Operation]: ((request: Requests[O]) => CallEve
   ...VOLUME_CALL_EVENTS,
   hello: null,
   bind: null,
+  warm: null,
   settle: null,
   revive: null,
   configure: null,

@@ -24,6 +24,8 @@ export class Slot {
   onFault: (fault: Fault) => void = () => {};
   /** Until it has one, all that it tries is refused. */
   gate: Egress | undefined;
+  /** What its image offers, by its agent's word. An older agent names none, and so is never asked to start one. */
+  services: string[] = [];
   readonly #signal = new AbortController().signal;
 
   constructor(id: string, tier: Tier, paths: InstancePaths) {
@@ -48,8 +50,9 @@ export class Slot {
   /** Resolves when a new agent is up, or a restored one. */
   async greet(): Promise<void> {
     this.channel.attach();
-    const { version } = await this.#call('hello', {}).result();
+    const { version, services = [] } = await this.#call('hello', {}).result();
     if (version !== CHANNEL_VERSION) throw new StockadeError('internal', `It speaks version ${version} of the channel`);
+    this.services = services;
     // Even a new one starts from a snapshot.
     if (this.tier === 'microvm') await this.revive({ restored: true });
   }
@@ -65,7 +68,10 @@ export class Slot {
     await this.#call('revive', { nowMs: Date.now(), entropy, restored }).result();
   }
 
-  /** Runs one command, so that the first real one finds the agent's code compiled and the shell's files looked up. */
+  /**
+   * Runs one command, so that the first real one finds the agent's code compiled and the shell's files looked up. Then
+   * it starts the image's services.
+   */
   async warmUp({ layers }: Image): Promise<void> {
     // A shell that is not ours may do anything, and nobody has asked for that yet.
     const [cmd, ...args] = layers.length > 0 ? OWN_COMMAND : SHELL_COMMAND;
@@ -77,6 +83,11 @@ export class Slot {
       // An image with no shell still serves its own programs.
       if (['sandbox_gone', 'timeout'].includes(StockadeError.from(error).code)) throw error;
     }
+    await this.warm(this.services);
+  }
+
+  async warm(services: string[]): Promise<void> {
+    if (services.length > 0) await this.#call('warm', { services }).result();
   }
 
   #call<O extends Operation>(operation: O, request: Requests[O]): GuestCall<O> {
