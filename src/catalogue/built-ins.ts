@@ -2,7 +2,8 @@ import { isDeepStrictEqual } from 'node:util';
 import type { AuditLog } from '../audit/audit-log.ts';
 import type { Logger } from '../core/logger.ts';
 import { Semaphore } from '../core/semaphore.ts';
-import { type CurrentImages, currentImages, requireImages } from '../setup/current-images.ts';
+import { WORKLOAD_TEMPLATES } from '../core/workload-templates.ts';
+import { builtWorkload, type CurrentImages, currentImages, requireImages } from '../setup/current-images.ts';
 import type { Storage } from './storage.ts';
 
 /** A set-up tells only its own user's servers, so each looks for itself. A watch would fail at inotify's limits. */
@@ -20,6 +21,7 @@ export class BuiltIns {
   readonly #followers: (() => Promise<void>)[] = [];
   readonly #looks = new Semaphore(1);
   readonly #timer: NodeJS.Timeout;
+  readonly #workloads = new Map<string, string>();
   #known: CurrentImages = requireImages();
   /** Those that a follower may still be using. */
   #superseded: string[] = [];
@@ -31,7 +33,11 @@ export class BuiltIns {
   }
 
   current(): ReadonlyMap<string, string> {
-    return new Map(Object.entries(this.#known.images));
+    for (const name of WORKLOAD_TEMPLATES) {
+      const image = this.#workloads.get(name) ?? builtWorkload(name)?.image;
+      if (image) this.#workloads.set(name, image);
+    }
+    return new Map([...Object.entries(this.#known.images), ...this.#workloads]);
   }
 
   get builtAtMs(): number {

@@ -11,7 +11,7 @@ import { nodeOf } from '../setup/program-bundle.ts';
 import { ensureServerAccount } from '../setup/server-account.ts';
 
 /** The short-lived root step, run for a user who may sudo: set-up, then a jailer for their server. */
-async function main({ variables, refresh, tiers, server }: RootTask): Promise<RootResult> {
+async function main({ variables, refresh, workloads, tiers, server }: RootTask): Promise<RootResult> {
   process.umask(0o022);
   Object.assign(process.env, variables, { DEBIAN_FRONTEND: 'noninteractive', LC_ALL: 'C.UTF-8' });
   const startedAtMs = Date.now();
@@ -29,6 +29,7 @@ async function main({ variables, refresh, tiers, server }: RootTask): Promise<Ro
   // Outside the set-up lock, so that servers can start meanwhile.
   if (tiers) await (await import('../setup/tier-install.ts')).ensureTiers(tiers);
   if (refresh) await refreshImages(startedAtMs);
+  if (workloads) await (await import('../setup/workload-images.ts')).ensureWorkloads(workloads);
   return result;
 }
 

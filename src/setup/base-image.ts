@@ -3,23 +3,12 @@ import { type Mirrors, sourcesList } from '../config/registries/apt-settings.ts'
 import { BASE_RECIPE } from './base-recipe.ts';
 import { findMirrors, hostAptSettings } from './debian-mirror.ts';
 import { MIRROR_HINT } from './debian-packages.ts';
-import { hostCommand, withoutCredentials } from './host-command.ts';
+import { CONTAINED, hostCommand, withoutCredentials } from './host-command.ts';
 import { DEBIAN_KEYRING, installPackages, TO_BUILD_IMAGES } from './host-packages.ts';
 import { showProgress } from './progress.ts';
 
 /** Each package is fetched, unpacked and set up. The count only paces the progress bar. */
 const EXPECTED_STEPS = 3 * 590;
-
-/** In namespaces of their own, a program's mounts and processes end with it, and it ends with this process. */
-const CONTAINED = [
-  'setpriv',
-  '--pdeathsig=KILL',
-  'unshare',
-  '--mount',
-  '--pid',
-  '--kill-child',
-  '--mount-proc',
-] as const;
 
 async function bootstrap(work: string, rootfs: string, mirrors: Mirrors): Promise<void> {
   // These may hold passwords, so they go in files under a private directory, and not on a command line.

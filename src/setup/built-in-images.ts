@@ -1,7 +1,6 @@
 import * as fs from 'node:fs';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { hostPaths } from '../core/host-paths.ts';
-import { randomHex } from '../core/ids.ts';
 import { gather } from '../guest/gather/gather.ts';
 import { buildBaseImage } from './base-image.ts';
 import { BASE_IMAGE } from './base-recipe.ts';
@@ -12,6 +11,7 @@ import {
   currentImages,
   imageBuilds,
   imagePath,
+  newImageName,
 } from './current-images.ts';
 import { hostCommand } from './host-command.ts';
 import { measureImages } from './image-sizes.ts';
@@ -21,11 +21,6 @@ import { say } from './progress.ts';
 import { ifFree, inTurn } from './turns.ts';
 
 const IMAGES_LOCK = `${hostPaths.run}/images.lock`;
-
-/** No name is used twice, on any host, so a template can never find other files under its base's name. */
-function newBaseName(): string {
-  return `${BASE_IMAGE}-${new Date().toISOString().slice(0, 10).replaceAll('-', '')}-${randomHex(6)}`;
-}
 
 /** Makes whichever of the two images is missing, then makes both current. Until the last rename, nothing has changed. */
 async function switchTo(base: string, builtAtMs: number): Promise<void> {
@@ -76,7 +71,7 @@ export function ensureImages(): Promise<void> {
   return (isReady() ? ifFree : inTurn)(IMAGES_LOCK, async () => {
     recoverImages();
     if (!isReady()) {
-      const { name, builtAtMs } = usableBase() ?? { name: newBaseName(), builtAtMs: Date.now() };
+      const { name, builtAtMs } = usableBase() ?? { name: newImageName(BASE_IMAGE), builtAtMs: Date.now() };
       await switchTo(name, builtAtMs);
     }
     removeOldImages();
@@ -88,7 +83,7 @@ export function ensureImages(): Promise<void> {
 export function refreshImages(sinceMs: number): Promise<void> {
   return inTurn(IMAGES_LOCK, async () => {
     const builtAtMs = builtImages()?.builtAtMs ?? 0;
-    if (builtAtMs < sinceMs || builtAtMs > Date.now()) await switchTo(newBaseName(), Date.now());
+    if (builtAtMs < sinceMs || builtAtMs > Date.now()) await switchTo(newImageName(BASE_IMAGE), Date.now());
     await noteSizes();
   });
 }

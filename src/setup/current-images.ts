@@ -1,8 +1,11 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { StockadeError, tolerating } from '../core/errors.ts';
 import { hostPaths } from '../core/host-paths.ts';
+import { randomHex } from '../core/ids.ts';
 import { readJsonFile } from '../core/json-file.ts';
+import type { WorkloadTemplate } from '../core/workload-templates.ts';
 import { BASE_IMAGE } from './base-recipe.ts';
+import { prefixOf } from './workload-recipes.ts';
 
 export interface CurrentImages {
   /** The directories that new sandboxes get, by template. */
@@ -30,6 +33,24 @@ export function requireImages(): CurrentImages {
   const current = currentImages();
   if (current) return current;
   throw new StockadeError('not_found', 'The built-in images are not built', { hint: 'Run "stockade setup".' });
+}
+
+/** No name is used twice, on any host, so a template can never find other files under its base's name. */
+export function newImageName(prefix: string): string {
+  return `${prefix}-${new Date().toISOString().slice(0, 10).replaceAll('-', '')}-${randomHex(6)}`;
+}
+
+export interface WorkloadImage {
+  image: string;
+  builtAtMs: number;
+}
+
+/** Like `CURRENT_FILE`. */
+export const workloadFile = (template: WorkloadTemplate): string => imagePath(`${prefixOf(template)}.json`);
+
+export function builtWorkload(template: WorkloadTemplate): WorkloadImage | undefined {
+  const current = readJsonFile<WorkloadImage>(workloadFile(template));
+  return current && existsSync(imagePath(current.image)) ? current : undefined;
 }
 
 /** Every build of this recipe on the host, current or not, and all that was derived from them. */

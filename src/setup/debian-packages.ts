@@ -12,6 +12,8 @@ export interface Selection {
   packages: string[];
   /** Dependencies that only an installation would need. They are left out, with what only they need. */
   without: string[];
+  /** The dpkg status file of a system that they are added to. What that has is left out, unless there is a newer one. */
+  over?: string;
 }
 
 /** Debian 13's signed package lists, in a private directory. It neither reads nor changes what the host has installed. */
@@ -60,17 +62,19 @@ export class DebianPackages {
     return hostCommand(['setpriv', '--pdeathsig=KILL', ...command], { name: 'apt-get', hint: MIRROR_HINT, onLine });
   }
 
-  #install({ packages, without }: Selection, option: string, onLine?: (line: string) => void): Promise<string> {
+  #install({ packages, without, over }: Selection, option: string, onLine?: (line: string) => void): Promise<string> {
     const stanza = (name: string): string =>
       `Package: ${name}\nStatus: install ok installed\nArchitecture: all\nVersion: 99:0\n\n`;
-    fs.writeFileSync(`${this.#dir}/status`, without.map(stanza).join(''));
-    return this.#apt(['install', '--yes', option, ...packages], onLine);
+    fs.writeFileSync(`${this.#dir}/status`, without.map(stanza).join('') + (over ? fs.readFileSync(over, 'utf8') : ''));
+    return this.#apt([over ? 'dist-upgrade' : 'install', '--yes', option, ...packages], onLine);
   }
 
   /** The version of each package that `download` would get, by name. */
   async versions(selection: Selection): Promise<Record<string, string>> {
     const plan = await this.#install(selection, '--simulate');
-    return Object.fromEntries([...plan.matchAll(/^Inst (\S+) \((\S+)/gm)].map((found) => found.slice(1, 3)).sort());
+    return Object.fromEntries(
+      [...plan.matchAll(/^Inst (\S+) (?:\[\S+\] )?\((\S+)/gm)].map((found) => found.slice(1, 3)).sort(),
+    );
   }
 
   /** Gives the files, each checked against the lists. They last until the next download. */

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
 import { errnoOf, type PlainError, StockadeError } from '../core/errors.ts';
 import type { HostDirectories } from '../core/host-paths.ts';
+import type { WorkloadTemplate } from '../core/workload-templates.ts';
 import { DOWNLOAD_VARIABLES, SYSTEM_PATH } from './host-command.ts';
 import type { TiersWanted } from './tier-install.ts';
 
@@ -11,6 +12,7 @@ export interface RootTask {
   variables: Record<string, string>;
   /** Builds the built-in images anew. */
   refresh?: boolean;
+  workloads?: WorkloadTemplate[];
   tiers?: TiersWanted;
   /** With this it also starts a jailer. Without a `uid`, the server is to run as the system's `stockade` account. */
   server?: { instance: string; uid: number | undefined; hostDirectories: HostDirectories; privatePaths: string[] };
@@ -25,7 +27,7 @@ export interface RootResult {
 /** Does all that needs root in one go, through sudo unless we are root. */
 export async function asRoot(
   server?: RootTask['server'],
-  wanted: Pick<RootTask, 'refresh' | 'tiers'> = {},
+  wanted: Pick<RootTask, 'refresh' | 'workloads' | 'tiers'> = {},
 ): Promise<RootResult> {
   const settings = DOWNLOAD_VARIABLES.map((name) => [name, process.env[name] ?? process.env[name.toUpperCase()]]);
   const task: RootTask = { variables: Object.fromEntries(settings), ...wanted, server };

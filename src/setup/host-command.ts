@@ -8,6 +8,17 @@ export const SYSTEM_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 /** The caller's settings that downloads need. Nothing else of their environment reaches a root process. */
 export const DOWNLOAD_VARIABLES = ['http_proxy', 'https_proxy', 'no_proxy', 'STOCKADE_DEBIAN_MIRROR'] as const;
 
+/** In namespaces of their own, a program's mounts and processes end with it, and it ends with this process. */
+export const CONTAINED = [
+  'setpriv',
+  '--pdeathsig=KILL',
+  'unshare',
+  '--mount',
+  '--pid',
+  '--kill-child',
+  '--mount-proc',
+] as const;
+
 export function withoutCredentials(text: string): string {
   return text.replace(/(:\/\/)[^/\s]*@/g, '$1');
 }

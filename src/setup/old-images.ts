@@ -10,6 +10,8 @@ import { say } from './progress.ts';
 const DRAFT = '.draft-';
 /** A whole image that is out of the jailers' sight. */
 const HIDDEN = '.hidden-';
+/** Where a workload's image is being made, under a lock of its own. */
+const BUILDING = '.building-';
 /** A server that has not yet noticed a switch may still ask for an old image, for the first time. */
 const GRACE_MS = 60_000;
 
@@ -19,6 +21,17 @@ export const newDraftPath = (): string => imagePath(DRAFT + randomHex(8));
 function removeInBackground(path: string): void {
   const script = 'exec 3<"$1" && flock --nonblock 3 && exec rm -rf --one-file-system "$1"';
   spawn('sh', ['-c', script, 'sh', path], { stdio: 'ignore', detached: true }).unref();
+}
+
+export const buildPath = (prefix: string): string => imagePath(BUILDING + prefix);
+export const buildLock = (prefix: string): string => `${hostPaths.run}/${prefix}.lock`;
+
+/** Frees the name at once, if it is taken. */
+export function discard(path: string): void {
+  if (!fs.existsSync(path)) return;
+  const draft = newDraftPath();
+  fs.renameSync(path, draft);
+  removeInBackground(draft);
 }
 
 function isPinned(name: string): boolean {
@@ -36,9 +49,7 @@ function retire(name: string): void {
   if (isPinned(name)) fs.renameSync(imagePath(HIDDEN + name), imagePath(name));
   else {
     say(`removing the superseded image ${name}`);
-    const draft = newDraftPath();
-    fs.renameSync(imagePath(HIDDEN + name), draft);
-    removeInBackground(draft);
+    discard(imagePath(HIDDEN + name));
   }
 }
 

@@ -1,9 +1,10 @@
 import type { Command } from 'commander';
 import { StockadeError } from '../../core/errors.ts';
 import { hasOwnKernel, TIERS } from '../../core/tiers.ts';
+import { isWorkloadTemplate, WORKLOAD_TEMPLATES } from '../../core/workload-templates.ts';
 import { say } from '../../setup/progress.ts';
 
-const PARTS = ['base', 'minimal', ...TIERS];
+const PARTS = ['base', 'minimal', ...WORKLOAD_TEMPLATES, ...TIERS];
 
 export function addSetup(program: Command): void {
   program
@@ -24,7 +25,11 @@ export function addSetup(program: Command): void {
       const renewsImages =
         refresh && (parts.length === 0 || parts.some((part) => !named.some((tier) => tier === part)));
       const { asRoot } = await import('../../setup/elevate.ts');
-      await asRoot(undefined, { refresh: renewsImages, tiers: { install: named, refresh: refresh ? renewed : [] } });
+      await asRoot(undefined, {
+        refresh: renewsImages,
+        workloads: parts.filter(isWorkloadTemplate),
+        tiers: { install: named, refresh: refresh ? renewed : [] },
+      });
       if (renewsImages) await (await import('../refresh-servers.ts')).refreshServers();
       if (named.includes('microvm')) {
         const problem = (await import('../../core/tier-runtimes.ts')).tierProblem('microvm', {

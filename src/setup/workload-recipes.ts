@@ -1,0 +1,29 @@
+import { sha256 } from '../core/ids.ts';
+import type { WorkloadTemplate } from '../core/workload-templates.ts';
+import { BASE_IMAGE } from './base-recipe.ts';
+import { BROWSER_RECIPE } from './recipes/browser.ts';
+import { CODE_INTERPRETER_RECIPE } from './recipes/code-interpreter.ts';
+import { DESKTOP_RECIPE } from './recipes/desktop.ts';
+import type { ImageRecipe } from './recipes/recipe.ts';
+
+export const RECIPES: Record<WorkloadTemplate, ImageRecipe> = {
+  'code-interpreter-v1': CODE_INTERPRETER_RECIPE,
+  browser: BROWSER_RECIPE,
+  desktop: DESKTOP_RECIPE,
+};
+
+/** dpkg's options for what no recipe needs. numpy's tests stay, since `numpy.testing` imports from them. */
+export const LEFT_OUT = [
+  ...['doc', 'info', 'help', 'gtk-doc', 'lintian'].map((name) => `--path-exclude=/usr/share/${name}/*`),
+  '--path-include=/usr/share/doc/*/copyright',
+  ...['pandas', 'scipy', 'sklearn', 'matplotlib', 'sympy'].flatMap((name) =>
+    ['tests', '*/tests'].map((tests) => `--path-exclude=/usr/lib/python3/dist-packages/${name}/${tests}/*`),
+  ),
+];
+
+/** How the name of each build of this recipe starts. A change to the recipe, or to one under it, gives another. */
+export function prefixOf(template: WorkloadTemplate): string {
+  const recipe = RECIPES[template];
+  const parent = recipe.from === 'base' ? BASE_IMAGE : prefixOf(recipe.from);
+  return `${template}-${sha256(JSON.stringify([parent, LEFT_OUT, recipe])).slice(0, 12)}`;
+}
