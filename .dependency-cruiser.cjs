@@ -8,7 +8,7 @@ const ROWS = [
   ['sessions', 'deployments'],
   ['templates', 'volumes', 'broker'],
   ['sandboxes'],
-  ['catalogue'],
+  ['catalogue', 'telemetry'],
   ['worker', 'access', 'setup', 'secrets', 'approvals', 'blobs'],
   ['gate', 'audit', 'config', 'jailer', 'guest'],
   ['policy', 'channel', 'store', 'dockerfile', 'kernels'],

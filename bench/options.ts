@@ -14,6 +14,7 @@ import { models } from './sections/models.ts';
 import { preview } from './sections/preview.ts';
 import { inspect, latency } from './sections/requests.ts';
 import { resume, snapshot, templates } from './sections/state.ts';
+import { tracing } from './sections/tracing.ts';
 
 const SECTIONS = [
   ...[warm, warmBurst, warmPolicy, cold, coldBurst, live, memory, background, cli, files, output],
@@ -21,6 +22,7 @@ const SECTIONS = [
   ...[resume, snapshot, templates],
   builds,
   models,
+  tracing,
   ...[gvisor, gvisorMemory, microvm],
 ];
 

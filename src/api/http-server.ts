@@ -13,24 +13,21 @@ import { addUploadRoutes } from './e2b/template-routes.ts';
 import { addVolumeContentRoutes } from './e2b/volume-routes.ts';
 import { ENVD_PORT, isEnvdRequest, serveEnvd } from './envd/envd.ts';
 import { noteFailure } from './failures.ts';
+import { addMetricsRoute, timeRequests } from './metrics.ts';
 import { Previews } from './previews/previews.ts';
-import type { RestEnv } from './rest-context.ts';
+import { keyOf, type RestEnv } from './rest-context.ts';
 import type { Services } from './services.ts';
 import { routeUpgrades, ServedRequest } from './upgrades.ts';
 
 function restApp(services: Services): Hono<RestEnv> {
   const app = new Hono<RestEnv>();
   app.get('/health', (c) => c.json({ status: 'ok' }));
+  addMetricsRoute(app, services);
   addUploadRoutes(app, services);
   addVolumeContentRoutes(app, services);
   addObjectContentRoutes(app, services);
   app.use((c, next) => {
-    const { 'x-api-key': key, authorization } = c.env.incoming.headers;
-    if (!OPEN_PATHS.has(c.req.path))
-      c.set(
-        'caller',
-        services.keys.authenticate((key as string | undefined) ?? authorization?.replace(/^Bearer /i, '')),
-      );
+    if (!OPEN_PATHS.has(c.req.path)) c.set('caller', services.keys.authenticate(keyOf(c.env.incoming)));
     return next();
   });
   app.route(ADMIN_PREFIX, adminApi(services));
@@ -78,5 +75,6 @@ export function createHttpServer(services: Services): Server {
     }
   });
   routeUpgrades(server);
+  timeRequests(server, services);
   return server;
 }

@@ -1,3 +1,4 @@
+import type { IncomingMessage } from 'node:http';
 import type { HttpBindings } from '@hono/node-server';
 import type { Context } from 'hono';
 import { z } from 'zod';
@@ -14,6 +15,10 @@ export interface RestEnv {
 export type RestContext = Context<RestEnv>;
 
 const MAX_BODY_BYTES = MiB;
+
+export function keyOf({ headers }: IncomingMessage): string | undefined {
+  return (headers['x-api-key'] as string | undefined) ?? headers.authorization?.replace(/^Bearer /i, '');
+}
 
 export async function bodyOf<T>(c: RestContext, schema: z.ZodType<T>, maxBytes = MAX_BODY_BYTES): Promise<T> {
   return parseInput(schema, parseJson(await readBody(c.env.incoming, maxBytes)), 'The request');

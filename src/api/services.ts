@@ -35,6 +35,7 @@ import type { StorageServices } from './admin/storage-routes.ts';
 import type { ToolServices } from './admin/tool-routes.ts';
 import type { UsageServices } from './admin/usage-routes.ts';
 import type { VolumeServices } from './admin/volume-routes.ts';
+import type { TelemetryServices } from './metrics.ts';
 import type { Passes } from './previews/passes.ts';
 
 /** All that the routes translate to. */
@@ -43,6 +44,7 @@ export type Services = CoreServices &
   VolumeServices &
   BuildServices &
   ArchiveServices &
+  TelemetryServices &
   StorageServices & { reviews: Reviews };
 
 export type AgentServices = UsageServices &

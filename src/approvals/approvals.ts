@@ -37,7 +37,7 @@ const covers = ({ project }: Approver, approval: Approval): boolean =>
 
 function eventOf(type: AuditEvent['type'], approval: Approval, message: string, more?: object): AuditEvent {
   const { project, sandbox, ...details } = approval;
-  return { type, project, sandbox, message, details: { ...details, ...more } };
+  return { type, project, sandbox, message, details: { ...details, ...more }, pair: approval.id };
 }
 
 function outcomeEvent(approval: Approval, outcome: Outcome, reason: string): AuditEvent {

@@ -105,6 +105,8 @@ export interface AuditEvent {
   message: string;
   /** Never a key, a token, the value of a variable, or the content of a file. */
   details?: Record<string, unknown>;
+  /** The same value in the two events that begin and end one thing. It is for subscribers, and is not stored. */
+  pair?: unknown;
 }
 
 /** Whether `type` is `wanted`, or is of that kind, as `file.read` is of `file`. */

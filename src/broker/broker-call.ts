@@ -74,7 +74,9 @@ export class BrokerCall {
   }
 
   event(type: EventType, message: string, details?: AuditEvent['details']): AuditEvent {
-    return eventOf(this.sandbox.record, type, 'session', message, { session: this.session.id, ...details });
+    const event = eventOf(this.sandbox.record, type, 'session', message, { session: this.session.id, ...details });
+    // One request may call several tools, and each of those calls has an id.
+    return { ...event, pair: details?.call ?? this };
   }
 
   /** Await it before the action. */

@@ -18,6 +18,7 @@ import type { SecretsSettings } from './secrets-section.ts';
 import type { ServeSettings } from './serve-section.ts';
 import type { SessionsSettings } from './sessions-section.ts';
 import type { StorageSettings } from './storage-section.ts';
+import type { TelemetrySettings } from './telemetry-section.ts';
 import type { ToolsSettings } from './tools-section.ts';
 import type { VolumesSettings } from './volumes-section.ts';
 import type { WebhooksSettings } from './webhooks-section.ts';
@@ -48,6 +49,7 @@ export interface Config {
   audit: AuditSettings;
   alerts: AlertsSettings;
   webhooks: WebhooksSettings;
+  telemetry: TelemetrySettings;
   secrets: SecretsSettings;
   serve: ServeSettings;
   /** Of `serve` as the file has it. The flags of `stockade serve` change the settings, and not this. */

@@ -3,6 +3,7 @@ import { type PostTarget, postTargetOf } from '../core/post.ts';
 import type { Sensitive } from '../core/sensitive.ts';
 
 const URL_ERROR = 'expected a URL that starts with https://';
+const TOKEN_ERROR = 'expected a token on one line, of ASCII with no spaces';
 
 export const yesOrNo = z.boolean({ error: 'expected true or false' });
 
@@ -11,6 +12,12 @@ export const receiverKeys = {
   url: z.string({ error: URL_ERROR }).refine(postTargetOf, { error: URL_ERROR }),
   plainHttp: yesOrNo.default(false),
 };
+
+export const receiverToken = z
+  .string({ error: TOKEN_ERROR })
+  .trim()
+  .regex(/^[!-~]{1,8192}$/, { error: TOKEN_ERROR })
+  .transform((sensitive): Sensitive => ({ sensitive }));
 
 export function receiverUrl(
   { url, plainHttp }: { url: string; plainHttp: boolean },

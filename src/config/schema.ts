@@ -24,6 +24,7 @@ import { secretsSection } from './secrets-section.ts';
 import { serveSection } from './serve-section.ts';
 import { sessionsSection } from './sessions-section.ts';
 import { storageSection } from './storage-section.ts';
+import { telemetrySection } from './telemetry-section.ts';
 import { toolsSection } from './tools-section.ts';
 import { volumesSection } from './volumes-section.ts';
 import { webhooksSection } from './webhooks-section.ts';
@@ -62,6 +63,7 @@ const file = (surroundings: Surroundings) =>
     audit: auditSection(surroundings),
     alerts: alertsSection(surroundings),
     webhooks: webhooksSection(surroundings),
+    telemetry: telemetrySection(surroundings),
     secrets: secretsSection(surroundings),
     serve: serveSection(surroundings),
     approvals: approvalsSection(surroundings),

@@ -28,6 +28,7 @@ import { composeAudit } from './compose-audit.ts';
 import { composeBuilds } from './compose-builds.ts';
 import { composeRetention } from './compose-retention.ts';
 import { composeSandboxes } from './compose-sandboxes.ts';
+import { composeTelemetry } from './compose-telemetry.ts';
 import { composeVolumes } from './compose-volumes.ts';
 
 export interface ServerSettings {
@@ -127,15 +128,16 @@ export async function compose(
     server,
     log,
   };
+  const telemetry = composeTelemetry(core);
   const volumes = await composeVolumes(core);
   const builds = await composeBuilds(core);
   const agents = await composeAgents(core);
-  const lower = { ...core, ...volumes.services, ...builds.services, ...agents.services };
+  const lower = { ...core, ...telemetry.services, ...volumes.services, ...builds.services, ...agents.services };
   const archive = await composeArchive(lower);
   const retention = await composeRetention({ ...lower, ...archive.services });
   const features = [volumes, builds, agents, archive, retention];
   await sandboxes.recover();
-  for (const feature of features) await feature.start?.();
+  for (const feature of [telemetry, ...features]) await feature.start?.();
   await inner.started.dropOrphans();
   await storage.sweep();
   return {
@@ -152,6 +154,7 @@ export async function compose(
       if (killSandboxes) await Promise.all(sandboxes.all().map(({ ref }) => sandboxes.ended(ref, ending)));
       await worker.shutGates();
       await secrets.close();
+      await telemetry.close?.();
       // The log comes first, since the jailer's clean-up may outlast the time that a stop is given.
       await closeAudit();
       await worker

@@ -3,6 +3,7 @@ import type { Server } from 'node:http';
 import type { PublicAddress } from '../api/address.ts';
 import { createHttpServer } from '../api/http-server.ts';
 import { Listener } from '../api/listener.ts';
+import type { Config } from '../config/config.ts';
 import { API_SOCKET, type ServerNotice, statePaths } from '../config/data-dir.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { writeJsonFile } from '../core/json-file.ts';
@@ -55,7 +56,8 @@ function greeting({ listenUrl, url, hasPreviewDomain }: PublicAddress): string {
 
 /** The server process. It is never root. */
 async function main(settings: ServerSettings): Promise<void> {
-  const log = stderrLogger('stockade');
+  let config = (): Config => settings.config;
+  const log = stderrLogger('stockade', () => config().telemetry.logs);
   // An error that one connection leaves with no listener must not end the service of all others. Nothing is allowed by it.
   for (const event of ['unhandledRejection', 'uncaughtException'])
     process.on(event, (error) => log('a failure went unhandled', error));
@@ -71,6 +73,7 @@ async function main(settings: ServerSettings): Promise<void> {
   const { services, fillPools, close } = await compose(settings, log, (actor, killSandboxes) =>
     stop({ why: 'it was asked to', actor, killSandboxes }),
   );
+  config = () => services.config.current;
   const http = createHttpServer(services);
   const listener = new Listener(services, http);
   const port = await listen(listener, services.address.listenHost, settings.port);

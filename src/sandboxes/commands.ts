@@ -23,6 +23,8 @@ export interface FollowedCommand {
 
 /** One command, across all who follow it. */
 interface Run {
+  /** Unset if an earlier server started it. */
+  request?: Requests['start'];
   before: Promise<Strain | undefined>;
   end?: Promise<CommandEnd>;
 }
@@ -46,7 +48,7 @@ export class Commands {
     const before = this.#strain(visit.sandbox);
     const call = await this.#guests.call(visit, 'start', request);
     const started = await call.opening();
-    return this.#follow(visit.sandbox, call, started, this.#remember(visit.sandbox, started.pid, { before }));
+    return this.#follow(visit.sandbox, call, started, this.#remember(visit.sandbox, started.pid, { request, before }));
   }
 
   async attach(visit: Visit, process: ProcessSelector, from?: number): Promise<FollowedCommand> {
@@ -79,7 +81,7 @@ export class Commands {
     const conclude = async ({ met, ...exit }: CommandExit): Promise<CommandEnd> => {
       const limit =
         exit.code === 0 ? undefined : await this.#limitReached(sandbox, await run.before, met).catch(() => undefined);
-      this.#recordEnd(sandbox, pid, { ...exit, limit });
+      this.#recordEnd(sandbox, pid, { ...exit, limit }, run);
       return { ...exit, limit };
     };
     return {
@@ -112,12 +114,11 @@ export class Commands {
     return usage.diskFull ? `the sandbox's disk limit of ${formatBytes(limits.diskBytes)} was reached` : undefined;
   }
 
-  #recordEnd({ record }: Sandbox, pid: number, { code, signal, timedOut, limit }: CommandEnd): void {
+  #recordEnd({ record }: Sandbox, pid: number, { code, signal, timedOut, limit }: CommandEnd, run: Run): void {
     const how = timedOut ? 'reached its timeout' : signal ? `was ended by signal ${signal}` : `exited with ${code}`;
     if (limit)
       this.#audit.note(eventOf(record, 'sandbox.limit', undefined, `While command ${pid} ran, ${limit}`, { pid }));
-    this.#audit.noteLazily(
-      eventOf(record, 'command.end', undefined, `Command ${pid} ${how}`, { pid, code, signal, timedOut }),
-    );
+    const event = eventOf(record, 'command.end', undefined, `Command ${pid} ${how}`, { pid, code, signal, timedOut });
+    this.#audit.noteLazily({ ...event, pair: run.request });
   }
 }

@@ -17,6 +17,7 @@ export interface CreateRequest {
   /** Refuse unless the policy allows at least this long. */
   minTimeoutMs?: number;
   held?: boolean;
+  traceparent?: string;
   /** It boots, and takes no memory from its snapshot or template. */
   filesOnly?: boolean;
   env: Record<string, string>;

@@ -127,7 +127,7 @@ export class Creation {
       draft,
       caller.id,
       { timeoutMs, signal, fromDisk: request.disk?.isNew === false, memory: memory?.id },
-      { decision, ...details },
+      { decision, traceparent: request.traceparent, ...details },
     );
     if (memory) return sandbox;
     await this.#startCommands.run(sandbox, caller.id, signal).catch(async (error: unknown) => {

@@ -20,6 +20,7 @@ export interface Visit {
   signal: AbortSignal;
   /** The call is part of a boot, and so does not wait for that. */
   booting?: true;
+  traceparent?: string;
 }
 
 /** How fast one sandbox may add to the audit log. An entry counts once, and once more for each KiB of its details. */
@@ -45,7 +46,7 @@ export class Guests {
   }
 
   async call<O extends Operation>(visit: Visit, operation: O, request: Requests[O]): Promise<GuestCall<O>> {
-    const { sandbox, actor, signal } = visit;
+    const { sandbox, actor, signal, traceparent } = visit;
     if (this.#mustWait(visit)) await this.#wake(visit);
     const { record, ref } = sandbox;
     const decision =
@@ -54,7 +55,7 @@ export class Guests {
     if (described) {
       const { type, message, details, repeatable } = described;
       this.#spend(sandbox, 1 + Math.floor(JSON.stringify(details ?? '').length / 1024));
-      const event = eventOf(record, type, actor, message, { ...details, decision });
+      const event = { ...eventOf(record, type, actor, message, { ...details, decision, traceparent }), pair: request };
       await (repeatable === undefined
         ? this.#audit.record(event)
         : this.#audit.recordRepeatable(event, repeatable, REPEATS_IN_FULL));

@@ -60,9 +60,12 @@ export class Pools {
     return this.#wishes().some((wish) => this.#find(wish)?.version.id === id);
   }
 
+  async all(): Promise<WorkerStatus['pools']> {
+    return [...(await this.#parts.worker.status()).pools, ...this.#coming];
+  }
+
   async status(caller: Caller): Promise<WorkerStatus['pools']> {
-    const { pools } = await this.#parts.worker.status();
-    return [...pools, ...this.#coming].filter(
+    return (await this.all()).filter(
       ({ project = caller.project }) => project === caller.project || isOperator(caller),
     );
   }

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { jsonFrame } from '../../core/frames.ts';
 import { bodyChunks, hangUpSignal } from '../../core/request-body.ts';
 import { TIERS } from '../../core/tiers.ts';
+import { traceparentOf } from '../../core/traceparent.ts';
 import { formatBytes } from '../../core/units.ts';
 import { cpus, MIN_MEMORY_BYTES } from '../../policy/schema.ts';
 import { environment, metadata, wantedMounts } from '../../sandboxes/create-request.ts';
@@ -132,7 +133,7 @@ export const SANDBOX_ROUTES: Route[] = [
       const response = c.env.outgoing;
       const sandbox = await creation.create(
         caller,
-        { ...body, defaultTimeoutMs: Infinity, held: true },
+        { ...body, defaultTimeoutMs: Infinity, held: true, traceparent: traceparentOf(c.env.incoming) },
         hangUpSignal(response),
       );
       const mayApprove = APPROVING_ROLES.includes(caller.role);

@@ -2,6 +2,7 @@ import type { Hono } from 'hono';
 import { z } from 'zod';
 import { StockadeError } from '../../core/errors.ts';
 import { hangUpSignal } from '../../core/request-body.ts';
+import { traceparentOf } from '../../core/traceparent.ts';
 import { LOG_LEVELS, type LogFilter, sandboxLogs } from '../../sandboxes/logs.ts';
 import { firstEpochOf } from '../../sandboxes/sandbox.ts';
 import { bodyOf, queryOf, type RestContext, type RestEnv, wholeParameter } from '../rest-context.ts';
@@ -63,7 +64,8 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes, creation, lives, address 
   ] as const) {
     app.post(`${prefix}/sandboxes`, async (c) => {
       const request = toCreateRequest(await bodyOf(c, newSandbox), defaultSeconds * 1000);
-      const sandbox = await creation.create(c.var.caller, request, hangUpSignal(c.env.outgoing));
+      const traceparent = traceparentOf(c.env.incoming);
+      const sandbox = await creation.create(c.var.caller, { ...request, traceparent }, hangUpSignal(c.env.outgoing));
       sayMemoryKept(c, sandbox.record.carriesOn === true);
       return c.json(
         reply.connection(sandbox, address.previewDomain(c.env.incoming)) satisfies Documented<

@@ -5,6 +5,7 @@ import { CAPTURE } from '../../core/host-paths.ts';
 import { sendJson } from '../../core/json-reply.ts';
 import { parseInput } from '../../core/parse.ts';
 import { hangUpSignal } from '../../core/request-body.ts';
+import { traceparentOf } from '../../core/traceparent.ts';
 import { defaultUserOf } from '../../sandboxes/sandbox.ts';
 import { type Asker, noteFailure } from '../failures.ts';
 import type { Services } from '../services.ts';
@@ -67,7 +68,7 @@ export async function serveEnvd(services: Services, request: IncomingMessage, re
       request,
       response,
       user: userOf(request, query) ?? defaultUserOf(sandbox.record),
-      visit: { sandbox, actor, signal: hangUpSignal(response) },
+      visit: { sandbox, actor, signal: hangUpSignal(response), traceparent: traceparentOf(request) },
     };
     await (query ? serveRest(context, `${request.method} ${pathname}`, query) : method?.handle(context));
   } catch (cause) {
