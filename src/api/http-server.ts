@@ -15,6 +15,7 @@ import { ENVD_PORT, isEnvdRequest, serveEnvd } from './envd/envd.ts';
 import { noteFailure } from './failures.ts';
 import { addMetricsRoute, timeRequests } from './metrics.ts';
 import { Previews } from './previews/previews.ts';
+import { toSandbox } from './previews/sandbox-site.ts';
 import { keyOf, type RestEnv } from './rest-context.ts';
 import type { Services } from './services.ts';
 import { routeUpgrades, ServedRequest } from './upgrades.ts';
@@ -63,11 +64,13 @@ export function createHttpServer(services: Services): Server {
   const server = createServer({ ...options, IncomingMessage: ServedRequest }, (request, response) => {
     try {
       const hosted = address.admit(request);
-      if (hosted && hosted.port !== ENVD_PORT) return void previews.serve(request, response, hosted, true);
+      if (hosted && hosted.port !== ENVD_PORT)
+        return void previews.serve(request, response, toSandbox(services, hosted), true);
       address.requireOwnOrigin(request);
       if (hosted) request.headers['e2b-sandbox-id'] = hosted.id;
       const named = hosted ?? targetOfHeaders(request);
-      if (named && named.port !== ENVD_PORT) return void previews.serve(request, response, named, false);
+      if (named && named.port !== ENVD_PORT)
+        return void previews.serve(request, response, toSandbox(services, named), false);
       response.setHeader('X-Content-Type-Options', 'nosniff');
       void (isEnvdRequest(request) ? serveEnvd(services, request, response) : rest(request, response));
     } catch (error) {

@@ -1,18 +1,19 @@
 import { z } from 'zod';
-import { isLoopback } from '../../config/serve-section.ts';
-import { StockadeError } from '../../core/errors.ts';
 import { wholeNumber } from '../../policy/schema.ts';
 import { eventOf } from '../../sandboxes/sandbox-events.ts';
 import { ENVD_PORT } from '../envd/envd.ts';
-import { LINK_PATH } from '../previews/browser.ts';
+import { makeLink } from '../previews/links.ts';
 import { enforcePreview, whileAllowed } from '../previews/permission.ts';
-import { isoTime, wholeParameter } from '../rest-context.ts';
+import { sandboxSite } from '../previews/sandbox-site.ts';
+import { wholeParameter } from '../rest-context.ts';
 import { switchProtocols, upgradeOf } from '../upgrades.ts';
 import { type Route, route, time } from './route.ts';
 
 const FORWARD_PROTOCOL = 'tcp';
 const EVENTS_IN_FULL = 100;
 const portNumber = wholeNumber(1, 65_535);
+
+export const linkSchema = z.object({ url: z.string(), expiresAt: time });
 
 export const PREVIEW_ROUTES: Route[] = [
   route({
@@ -23,30 +24,9 @@ export const PREVIEW_ROUTES: Route[] = [
       port: portNumber.refine((port) => port !== ENVD_PORT, { error: `${ENVD_PORT} is the SDK's own port` }),
     }),
     status: 201,
-    reply: z.object({ url: z.string(), expiresAt: time }),
-    async handle({ services: { address, audit, passes, sandboxes }, caller, id, body: { port }, c }) {
-      const sandbox = sandboxes.get(caller, id);
-      const decision = enforcePreview(sandbox, port, true);
-      if (!address.hasPreviewDomain)
-        throw new StockadeError('unsupported', 'This server has no preview domain', {
-          hint: 'Start it with --preview-domain.',
-        });
-      const url = new URL(address.urlFor(c.env.incoming));
-      url.host = address.previewHost(c.env.incoming, { id, port });
-      // Elsewhere, browsers do not say which page a request comes from.
-      if (url.protocol !== 'https:' && !isLoopback(url.hostname)) {
-        throw new StockadeError('unsupported', "Over plain HTTP, other pages could use a preview's cookie", {
-          hint: 'Serve previews by HTTPS, or under a name that ends in ".localhost".',
-        });
-      }
-      const event = eventOf(sandbox.record, 'preview.link', caller.id, `Made a link to port ${port}`, {
-        port,
-        decision,
-      });
-      await audit.recordRepeatable(event, '', EVENTS_IN_FULL);
-      const { secret, expiresAtMs } = passes.issue('link', sandbox, port, caller);
-      return { url: `${url.origin}${LINK_PATH}?link=${secret}`, expiresAt: isoTime(expiresAtMs) };
-    },
+    reply: linkSchema,
+    handle: ({ services, caller, id, body: { port }, c }) =>
+      makeLink(services, c.env.incoming, sandboxSite(services, services.sandboxes.get(caller, id), port), caller),
   }),
   route({
     method: 'get',

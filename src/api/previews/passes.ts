@@ -1,11 +1,10 @@
 import { type Caller, hasLapsed } from '../../access/caller.ts';
 import { randomHex, sha256 } from '../../core/ids.ts';
-import type { Sandbox } from '../../sandboxes/sandbox.ts';
 
-const LIFETIME_MS = { link: 5 * 60_000, cookie: 12 * 3_600_000 };
-const MAX_PER_SANDBOX = 1000;
+export const LIFETIME_MS = { link: 5 * 60_000, cookie: 12 * 3_600_000 };
+const MAX_PER_OWNER = 1000;
 
-type Kind = keyof typeof LIFETIME_MS;
+export type Kind = keyof typeof LIFETIME_MS;
 
 /** A right to reach a port, which lasts no longer than the key that it came from. */
 export interface Pass {
@@ -17,28 +16,28 @@ export function isCurrent({ issuer, expiresAtMs }: Pass): boolean {
   return !hasLapsed(issuer) && Date.now() < expiresAtMs;
 }
 
-/** The secrets of links and cookies. Each is good for one port of one sandbox, and none outlives the server. */
+/** The secrets of links and cookies. Each is good for one scope of one owner, such as a port of a sandbox, and none outlives the server. */
 export class Passes {
   readonly #issued = {
-    link: new WeakMap<Sandbox, Map<string, Pass>>(),
-    cookie: new WeakMap<Sandbox, Map<string, Pass>>(),
+    link: new WeakMap<object, Map<string, Pass>>(),
+    cookie: new WeakMap<object, Map<string, Pass>>(),
   };
 
   /** Past the limit, the oldest of its kind stops working. */
-  issue(kind: Kind, sandbox: Sandbox, port: number, issuer: Caller): Pass & { secret: string } {
-    const passes = this.#issued[kind].get(sandbox) ?? new Map<string, Pass>();
-    this.#issued[kind].set(sandbox, passes);
-    if (passes.size >= MAX_PER_SANDBOX) passes.delete(passes.keys().next().value as string);
+  issue(kind: Kind, owner: object, scope: number | string, issuer: Caller): Pass & { secret: string } {
+    const passes = this.#issued[kind].get(owner) ?? new Map<string, Pass>();
+    this.#issued[kind].set(owner, passes);
+    if (passes.size >= MAX_PER_OWNER) passes.delete(passes.keys().next().value as string);
     const secret = randomHex(40);
     const pass = { issuer, expiresAtMs: Date.now() + LIFETIME_MS[kind] };
-    passes.set(sha256(`${port} ${secret}`), pass);
+    passes.set(sha256(`${scope} ${secret}`), pass);
     return { ...pass, secret };
   }
 
   /** A link is spent by this. */
-  present(kind: Kind, sandbox: Sandbox, port: number, secret: string): Pass | undefined {
-    const passes = this.#issued[kind].get(sandbox);
-    const hash = sha256(`${port} ${secret}`);
+  present(kind: Kind, owner: object, scope: number | string, secret: string): Pass | undefined {
+    const passes = this.#issued[kind].get(owner);
+    const hash = sha256(`${scope} ${secret}`);
     const pass = passes?.get(hash);
     if (kind === 'link') passes?.delete(hash);
     return pass && isCurrent(pass) ? pass : undefined;

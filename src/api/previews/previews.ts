@@ -6,9 +6,6 @@ import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
 import { sameSecret } from '../../core/ids.ts';
 import { sendJson } from '../../core/json-reply.ts';
 import type { Sandbox } from '../../sandboxes/sandbox.ts';
-import { eventOf } from '../../sandboxes/sandbox-events.ts';
-import type { Target } from '../address.ts';
-import { runningSandbox } from '../envd/authenticate.ts';
 import { type Asker, noteFailure } from '../failures.ts';
 import type { Services } from '../services.ts';
 import { FOREIGN, isFromElsewhere, LINK_PATH, offerConfirmation, sendInside } from './browser.ts';
@@ -18,17 +15,16 @@ import { type Door, headersForGuest } from './headers.ts';
 import type { Pass } from './passes.ts';
 import { enforcePreview, mayPreview, whileAllowed } from './permission.ts';
 import { type Hop, relay } from './relay.ts';
+import type { Destination, Served, Site } from './site.ts';
 
 /** A page may load some hundreds of files at once. */
 const REQUESTS_IN_FULL = 200;
 const MAX_PIPELINED = 128;
-const NEW_LINK = 'For a browser, make a link with "stockade preview".';
 
 interface Call {
   request: IncomingMessage;
   response: ServerResponse;
-  sandbox: Sandbox;
-  port: number;
+  site: Site;
 }
 
 interface Entry {
@@ -37,7 +33,7 @@ interface Entry {
   pass?: Pass;
 }
 
-/** HTTP to a port of a sandbox. */
+/** HTTP to a port of a sandbox, or to a deployment. */
 export class Previews {
   readonly #services: Services;
   readonly #agents = new WeakMap<Sandbox, GuestAgent>();
@@ -51,15 +47,15 @@ export class Previews {
   async serve(
     request: IncomingMessage,
     response: ServerResponse,
-    { id, port }: Target,
+    destination: Destination,
     byHost: boolean,
   ): Promise<void> {
     if (!response.socket) await this.#awaitTurn(request, response);
     const asker: Asker = {};
     try {
-      const sandbox = runningSandbox(this.#services, id);
-      Object.assign(asker, { project: sandbox.record.project, sandbox: id });
-      const call = { request, response, sandbox, port };
+      const site = destination.find();
+      Object.assign(asker, site.asker);
+      const call = { request, response, site };
       const [path = '', query] = (request.url ?? '').split('?', 2);
       if (!path.startsWith('/')) throw new StockadeError('invalid_argument', "The request's target must be a path");
       if (byHost && path === LINK_PATH) return await this.#swapLink(call, new URLSearchParams(query).get('link') ?? '');
@@ -71,7 +67,7 @@ export class Previews {
       const status = ERROR_TABLE[code].http;
       if (response.headersSent) response.destroy();
       else if (!(cause === FOREIGN && offerConfirmation(request, response)))
-        sendJson(response, status, { sandboxId: clip(id, 64), port, code: status, message });
+        sendJson(response, status, { ...destination.named, code: status, message });
     }
   }
 
@@ -88,46 +84,45 @@ export class Previews {
     count(-1);
   }
 
-  #enter({ request, sandbox, port }: Call, byHost: boolean): Entry {
-    const { address, passes } = this.#services;
+  #enter({ request, site }: Call, byHost: boolean): Entry {
+    const { address } = this.#services;
+    const { guarded, port } = site;
     const token = request.headers['e2b-traffic-access-token'];
-    if (typeof token === 'string' && sameSecret(token, sandbox.record.trafficToken))
+    if (typeof token === 'string' && sameSecret(token, site.token))
       return { door: byHost ? 'token' : 'api-origin', actor: 'token' };
-    if (byHost && mayPreview(sandbox, port, false)) return { door: 'public', actor: 'public' };
+    if (byHost && mayPreview(guarded, port, false)) return { door: 'public', actor: 'public' };
     // If no token would help, it is the policy that the caller must hear of.
-    enforcePreview(sandbox, port, true);
+    enforcePreview(guarded, port, true);
     const secrets = byHost ? ourSecrets(request.headers.cookie) : [];
-    const pass = secrets.map((secret) => passes.present('cookie', sandbox, port, secret)).find(Boolean);
-    if (!pass) {
-      throw new StockadeError('denied', "E2B-Traffic-Access-Token is missing, or is not this sandbox's", {
-        hint: byHost ? NEW_LINK : undefined,
-      });
-    }
+    const pass = secrets.map((secret) => site.present('cookie', secret)).find(Boolean);
+    if (!pass) throw site.wrongToken(byHost ? site.linkHint : undefined);
     if (isFromElsewhere(request, address.originOf(request))) throw FOREIGN;
     return { door: 'cookie', actor: pass.issuer.id, pass };
   }
 
   async #pass(call: Call, { door, actor, pass }: Entry, path: string): Promise<void> {
-    const { request, response, sandbox, port } = call;
+    const { request, response, site } = call;
     const { address, audit } = this.#services;
     const withToken = door !== 'public';
-    const decision = enforcePreview(sandbox, port, withToken);
-    whileAllowed(response, sandbox, port, withToken, pass);
+    const decision = enforcePreview(site.guarded, site.port, withToken);
+    whileAllowed(response, site.guarded, site.port, withToken, pass);
     const { method } = request;
-    const details = { port, method, path, door, from: address.clientOf(request), decision };
-    const event = eventOf(sandbox.record, 'preview.request', actor, `${method} ${path} on port ${port}`, details);
-    await audit.recordRepeatable(event, '', REQUESTS_IN_FULL);
-    if (!request.socket.destroyed) await relay(request, response, this.#hop(call, door));
+    const details = { method, path, door, from: address.clientOf(request), decision };
+    const event = site.event('preview.request', actor, `${method} ${path} on ${site.title}`, details);
+    await audit.recordRepeatable(event, site.id, REQUESTS_IN_FULL);
+    if (request.socket.destroyed) return;
+    const served = await site.reach(response, withToken);
+    if (!request.socket.destroyed) await relay(request, response, this.#hop(call, served, door));
   }
 
-  #hop({ request, sandbox, port }: Call, door: Door): Hop {
+  #hop({ request, site }: Call, { sandbox, port }: Served, door: Door): Hop {
     const { address } = this.#services;
-    const { id, network, accessToken, trafficToken } = sandbox.record;
-    const host = door === 'api-origin' ? address.previewHost(request, { id, port }) : address.hostOf(request);
+    const { network, accessToken } = sandbox.record;
+    const host = door === 'api-origin' ? site.hostFor(request) : address.hostOf(request);
     const client = address.clientOf(request);
     const headers = [
       ...['Host', network.maskRequestHost?.replaceAll(/\$\{PORT\}/g, String(port)) || host],
-      ...headersForGuest(request, [accessToken, trafficToken]),
+      ...headersForGuest(request, [accessToken, site.token]),
       ...['X-Forwarded-Host', host, 'X-Forwarded-Proto', address.schemeOf(request)],
       ...(client ? ['X-Forwarded-For', client] : []),
     ];
@@ -144,16 +139,14 @@ export class Previews {
     return agent;
   }
 
-  async #swapLink({ request, response, sandbox, port }: Call, secret: string): Promise<void> {
-    const { address, audit, passes } = this.#services;
-    const decision = enforcePreview(sandbox, port, true);
-    const link = request.method === 'GET' ? passes.present('link', sandbox, port, secret) : undefined;
-    if (!link) throw new StockadeError('denied', 'This link has been used, or has expired', { hint: NEW_LINK });
-    const details = { port, from: address.clientOf(request), decision };
-    await audit.record(
-      eventOf(sandbox.record, 'preview.link', link.issuer.id, `Opened a link to port ${port}`, details),
-    );
-    const { secret: cookie, expiresAtMs } = passes.issue('cookie', sandbox, port, link.issuer);
+  async #swapLink({ request, response, site }: Call, secret: string): Promise<void> {
+    const { address, audit } = this.#services;
+    const decision = enforcePreview(site.guarded, site.port, true);
+    const link = request.method === 'GET' ? site.present('link', secret) : undefined;
+    if (!link) throw new StockadeError('denied', 'This link has been used, or has expired', { hint: site.linkHint });
+    const details = { from: address.clientOf(request), decision };
+    await audit.record(site.event('preview.link', link.issuer.id, `Opened a link to ${site.title}`, details));
+    const { secret: cookie, expiresAtMs } = site.issue('cookie', link.issuer);
     const setCookie = ourSetCookie(cookie, expiresAtMs, address.schemeOf(request) === 'https');
     sendInside(response, setCookie, isFromElsewhere(request, address.originOf(request)));
   }
