@@ -33,13 +33,13 @@ export interface DockerfileChoice {
 }
 
 const USUAL_NAMES = ['Dockerfile', 'dockerfile', 'Containerfile'];
-const MAX_CONTEXT_ENTRIES = 500_000;
+export const MAX_CONTEXT_ENTRIES = 500_000;
 const STDIN = '-';
 
 const notFound = (message: string, hint: string): StockadeError => new StockadeError('not_found', message, { hint });
 export const isDirectory = (path: string): boolean => existsSync(path) && statSync(path).isDirectory();
 
-async function readText(name: string, source: Readable = createReadStream(name)): Promise<string> {
+export async function readText(name: string, source: Readable = createReadStream(name)): Promise<string> {
   const chunks: Buffer[] = [];
   let size = 0;
   for await (const chunk of source) {
