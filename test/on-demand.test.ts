@@ -1,5 +1,6 @@
 import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
+import { dirname } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { runningServer } from '../src/config/data-dir.ts';
 import { run, STOCKADE, until } from './support/server.ts';
@@ -108,4 +109,26 @@ test('it stays up for a detached session, between its sandboxes too', async () =
   await jailerGone();
   const types = JSON.parse((await cli(['audit', '--json'])).stdout).map(({ type }) => type);
   expect(types.slice(0, types.indexOf('server.stop'))).toContain('session.end');
+});
+
+test('`localServer` starts a server for the SDK, keeps it up while its program runs, and holds neither afterwards', async () => {
+  const { home, server } = newUser('1s');
+  const program = `
+    import { Sandbox } from 'e2b';
+    import { localServer, Stockade } from 'stockade/client';
+    const options = await localServer();
+    await new Promise((resolve) => setTimeout(resolve, 2000));
+    const sandbox = await Sandbox.create(options);
+    console.log((await sandbox.commands.run('echo 42')).stdout.trim());
+    await sandbox.kill();
+    const { audit } = await Stockade.local();
+    console.log((await audit.latest({ type: 'server' })).map(({ type }) => type).join());
+    await new Stockade({ url: options.apiUrl, key: options.apiKey }).audit.latest().catch(({ code }) => console.log(code));`;
+  const options = { env: { HOME: home, STOCKADE_IDLE_EXIT: '1s' }, cwd: dirname(STOCKADE) };
+  expect(await run('node', ['--input-type=module', '-e', program], options)).toEqual({
+    status: 0,
+    stdout: '42\nserver.start\ndenied\n',
+    stderr: '',
+  });
+  await until(() => !server(), 'the server to exit');
 });

@@ -2,12 +2,21 @@ import { StockadeError } from '../core/errors.ts';
 import type { Review } from '../review/shapes.ts';
 import { keysOn, projectsOn } from './access.ts';
 import { ADMIN, ApiClient } from './api-client.ts';
+import { approvalsOn } from './approvals.ts';
+import { Audit } from './audit.ts';
+import { type LocalOptions, locate } from './local-server.ts';
+import { policiesOn } from './policies.ts';
 import { historyOn, objectsOn, usageOn } from './records.ts';
 import { Sessions } from './sessions.ts';
 
+export type { Approval, WholeApproval } from '../approvals/approval.ts';
+export type { ApprovalEvent } from '../approvals/approvals.ts';
 export type * from '../core/session-shapes.ts';
+export type { Decision } from '../policy/policy.ts';
 export type { Check, Finding, Guarantee, Layer, Review } from '../review/shapes.ts';
+export type { AuditEntry, AuditFilter } from './audit.ts';
 export type { ExecOptions, ExecResult } from './commands.ts';
+export { type E2bOptions, type LocalOptions, localServer } from './local-server.ts';
 export type { Exchange, ExchangeSummary, UsageQuery } from './records.ts';
 export type { OutputOptions, SessionInput, SessionOutput } from './sessions.ts';
 export { StockadeError };
@@ -21,6 +30,9 @@ export interface StockadeOptions {
 
 /** What E2B's SDKs lack. For sandboxes, use those. */
 export class Stockade {
+  readonly policies: ReturnType<typeof policiesOn>;
+  readonly approvals: ReturnType<typeof approvalsOn>;
+  readonly audit: Audit;
   readonly sessions: Sessions;
   readonly usage: ReturnType<typeof usageOn>;
   readonly history: ReturnType<typeof historyOn>;
@@ -29,6 +41,12 @@ export class Stockade {
   readonly review: (request?: { policy?: string; template?: string }) => Promise<Review>;
   readonly keys: ReturnType<typeof keysOn>;
   readonly projects: ReturnType<typeof projectsOn>;
+
+  /** For the server that `localServer` gives, with the admin key that the CLI uses. */
+  static async local(options: LocalOptions = {}): Promise<Stockade> {
+    const { e2b, key } = await locate(options);
+    return new Stockade({ url: e2b.apiUrl, key });
+  }
 
   constructor({
     url = process.env.STOCKADE_API_URL || process.env.E2B_API_URL,
@@ -40,6 +58,9 @@ export class Stockade {
       });
     }
     const api = new ApiClient(url.replace(/\/+$/, ''), key.trim());
+    this.policies = policiesOn(api);
+    this.approvals = approvalsOn(api);
+    this.audit = new Audit(api);
     this.sessions = new Sessions(api);
     this.usage = usageOn(api);
     this.history = historyOn(api);

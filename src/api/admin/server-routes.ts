@@ -38,6 +38,12 @@ export const SERVER_ROUTES: Route[] = [
   }),
   route({
     method: 'get',
+    path: '/server/hold',
+    summary: 'Never finish answering, which keeps a server that was started on demand from exiting',
+    handle: ({ c }) => c.env.outgoing.writeHead(200).flushHeaders(),
+  }),
+  route({
+    method: 'get',
     path: '/server/authority',
     summary: "Give the CA of the server's own certificate, which can sign for loopback only",
     reply: z.object({ certificate: z.string() }),

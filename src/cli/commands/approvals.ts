@@ -1,7 +1,6 @@
 import type { Command } from 'commander';
-import type { Approval, WholeApproval } from '../../approvals/approval.ts';
 import type { ApprovalEvent } from '../../approvals/approvals.ts';
-import { ADMIN } from '../../client/api-client.ts';
+import { approvalsOn } from '../../client/approvals.ts';
 import { send } from '../../core/frame-stream.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { formatBytes, KiB } from '../../core/units.ts';
@@ -17,10 +16,8 @@ interface Options extends ServerOptions {
   note?: string;
 }
 
-const pathOf = (id: string): string => `${ADMIN}/approvals/${encodeURIComponent(id)}`;
-
 async function list(options: Options): Promise<void> {
-  const rows = await (await connect(options)).call<Approval[]>('GET', `${ADMIN}/approvals`);
+  const rows = await approvalsOn(await connect(options)).list();
   printList(rows, options.json, 'Nothing is waiting for approval.', {
     ID: (row) => row.id,
     PROJECT: (row) => row.project,
@@ -32,7 +29,7 @@ async function list(options: Options): Promise<void> {
 }
 
 async function show(id: string, options: Options): Promise<void> {
-  const approval = await (await connect(options)).call<WholeApproval>('GET', pathOf(id));
+  const approval = await approvalsOn(await connect(options)).get(id);
   if (options.json) return printJson(approval);
   const { requestRows, terminalColumns } = await import('../request-text.ts');
   let text = '';
@@ -54,14 +51,13 @@ function lineOf(event: ApprovalEvent): string {
 
 async function watch(options: Options): Promise<void> {
   const client = await connect(options);
-  const frames = await client.frames('GET', `${ADMIN}/approval-events`);
+  const events = await approvalsOn(client).watch();
   const terminal = new SharedTerminal();
   const prompts = !options.json && process.stdin.isTTY && process.stdout.isTTY;
   const desk = new ApprovalDesk(client, terminal, () => terminal.interrupt());
   if (!options.json) say('watching for requests that need approval. Ctrl-C stops');
   try {
-    for await (const frame of frames) {
-      const event = (frame as { value: ApprovalEvent }).value;
+    for await (const event of events) {
       if (!prompts) print(terminalText(options.json ? JSON.stringify(event) : lineOf(event)));
       else if (event.type === 'asked') desk.add(event.approval);
       else {
@@ -76,7 +72,7 @@ async function watch(options: Options): Promise<void> {
 
 async function answer(verb: 'approve' | 'deny', id: string, options: Options): Promise<void> {
   const json = { digest: options.digest, note: options.note };
-  const approval = await (await connect(options)).call<Approval>('POST', `${pathOf(id)}/${verb}`, { json });
+  const approval = await approvalsOn(await connect(options))[verb](id, json);
   if (options.json) printJson(approval);
   else say(terminalText(`${verb === 'approve' ? 'approved' : 'denied'} ${approval.summary}`));
 }

@@ -1,6 +1,6 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { type Command, InvalidArgumentError } from 'commander';
-import { ADMIN, type ApiClient, type Call, connectionLost } from '../../client/api-client.ts';
+import { ADMIN, connectionLost } from '../../client/api-client.ts';
+import { Audit, type AuditEntry, type AuditFilter } from '../../client/audit.ts';
 import { errnoOf, StockadeError } from '../../core/errors.ts';
 import { send } from '../../core/frame-stream.ts';
 import { terminalText } from '../../core/terminal-text.ts';
@@ -11,24 +11,12 @@ import { parseCount } from '../option-values.ts';
 import { print, printList, shortTime } from '../output.ts';
 import { addAuditVerify } from './audit-verify.ts';
 
-interface Entry {
-  id: number;
-  at: string;
-  type: string;
-  sandbox: string | null;
-  actor: string | null;
-  message: string;
-}
+type ListOptions = ServerOptions & AuditFilter & { limit?: number; follow?: boolean; json?: boolean };
 
-type Filter = Partial<Record<'project' | 'sandbox' | 'type' | 'actor' | 'text' | 'since' | 'until', string>>;
-type ListOptions = ServerOptions & Filter & { limit?: number; follow?: boolean; json?: boolean };
-
-const PAGE = 1000;
 const DEFAULT_LIMIT = 1000;
 const DEFAULT_LIMIT_WHEN_FOLLOWING = 10;
-const POLL_MS = 250;
 
-const COLUMNS: Record<string, (entry: Entry) => string> = {
+const COLUMNS: Record<string, (entry: AuditEntry) => string> = {
   ID: (entry) => String(entry.id),
   TIME: (entry) => shortTime(entry.at),
   TYPE: (entry) => entry.type,
@@ -62,44 +50,20 @@ function withFilter(command: Command): Command {
     .option('--until <when>', 'up to then', parseMoment);
 }
 
-function filterOf({ project, sandbox, type, actor, text, since, until }: Filter): Filter {
+function filterOf({ project, sandbox, type, actor, text, since, until }: AuditFilter): AuditFilter {
   return { project, sandbox, type, actor, text, since, until };
 }
 
-const read = (client: ApiClient, query: Call['query']) => client.call<Entry[]>('GET', `${ADMIN}/audit`, { query });
-
-/** Oldest first. */
-async function latest(client: ApiClient, filter: Filter, count: number): Promise<Entry[]> {
-  const entries: Entry[] = [];
-  while (entries.length < count) {
-    const limit = Math.min(PAGE, count - entries.length);
-    const page = await read(client, { ...filter, order: 'desc', after: entries.at(-1)?.id, limit });
-    if (page.length === 0) break;
-    entries.push(...page);
-  }
-  return entries.reverse();
-}
-
-async function follow(client: ApiClient, filter: Filter, { limit, json }: ListOptions): Promise<void> {
-  const newestId = async (): Promise<number> => (await latest(client, {}, 1))[0]?.id ?? 0;
-  let after = await newestId();
-  const show = async (entries: Entry[]): Promise<void> => {
-    for (const entry of entries) {
-      const cells = Object.values(COLUMNS).map((cell, index) => cell(entry).padEnd(FOLLOW_WIDTHS[index] ?? 0));
-      await send(process.stdout, `${terminalText(json ? JSON.stringify(entry) : cells.join('  '))}\n`);
-      after = Math.max(after, entry.id);
-    }
+async function follow(audit: Audit, filter: AuditFilter, { limit, json }: ListOptions): Promise<void> {
+  let after = await audit.newestId();
+  const show = (entry: AuditEntry): Promise<unknown> => {
+    const cells = Object.values(COLUMNS).map((cell, index) => cell(entry).padEnd(FOLLOW_WIDTHS[index] ?? 0));
+    after = Math.max(after, entry.id);
+    return send(process.stdout, `${terminalText(json ? JSON.stringify(entry) : cells.join('  '))}\n`);
   };
-  await show(await latest(client, filter, limit ?? (filter.since ? DEFAULT_LIMIT : DEFAULT_LIMIT_WHEN_FOLLOWING)));
-  for (;;) {
-    const newest = await newestId();
-    const page = newest > after ? await read(client, { ...filter, after, limit: PAGE }) : [];
-    await show(page);
-    if (page.length > 0) continue;
-    // What did not match is not searched again.
-    after = Math.max(after, newest);
-    await sleep(POLL_MS);
-  }
+  const count = limit ?? (filter.since ? DEFAULT_LIMIT : DEFAULT_LIMIT_WHEN_FOLLOWING);
+  for (const entry of await audit.latest(filter, count)) await show(entry);
+  for await (const entry of audit.entries(filter, { after, follow: true })) await show(entry);
 }
 
 /** A reader that goes away, as `head` does, is no failure. A full disk is. */
@@ -115,9 +79,9 @@ async function printing(work: () => Promise<void>): Promise<void> {
 }
 
 async function list(options: ListOptions): Promise<void> {
-  const client = await connect(options);
-  if (options.follow) return printing(() => follow(client, filterOf(options), options));
-  const entries = await latest(client, filterOf(options), options.limit ?? DEFAULT_LIMIT + 1);
+  const audit = new Audit(await connect(options));
+  if (options.follow) return printing(() => follow(audit, filterOf(options), options));
+  const entries = await audit.latest(filterOf(options), options.limit ?? DEFAULT_LIMIT + 1);
   if (options.limit === undefined && entries.length > DEFAULT_LIMIT) {
     entries.shift();
     say(`these are the last ${DEFAULT_LIMIT} entries. For more, give --limit`);
@@ -125,7 +89,7 @@ async function list(options: ListOptions): Promise<void> {
   printList(entries, options.json, 'No entry matches.', COLUMNS);
 }
 
-async function exportLog(options: ServerOptions & Filter): Promise<void> {
+async function exportLog(options: ServerOptions & AuditFilter): Promise<void> {
   const response = await (await connect(options)).open('GET', `${ADMIN}/audit/export`, { query: filterOf(options) });
   await printing(async () => {
     try {

@@ -2,11 +2,12 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
 import { ADMIN, type ApiClient } from '../../client/api-client.ts';
+import type { Located } from '../../client/local-server.ts';
 import { dataDirPaths } from '../../config/data-dir.ts';
 import { StockadeError, tolerating } from '../../core/errors.ts';
 import { say } from '../../setup/progress.ts';
 import { type Login, saveLogin } from '../../setup/user-files.ts';
-import { dataDirOf, localServers, runningClient, type ServerOptions } from '../find-server.ts';
+import { connect, dataDirOf, localServers, runningClient, type ServerOptions } from '../find-server.ts';
 import { print, printJson } from '../output.ts';
 import type { KeyRow } from './keys.ts';
 
@@ -78,7 +79,20 @@ async function env(options: ServerOptions & { json?: boolean; trust?: boolean })
   else for (const [name, value] of Object.entries(variables)) print(`export ${name}=${shellWord(value)}`);
 }
 
+async function locate(options: ServerOptions): Promise<Located> {
+  const client = await connect(options);
+  const { url, previewDomain, key, exitsWhenIdle } = await about(client);
+  const apiKey = await runnerKey(client, key, localServers(options)[0]?.login);
+  return { e2b: { apiUrl: url, sandboxUrl: url, domain: previewDomain, apiKey }, key: client.key, exitsWhenIdle };
+}
+
 export function addEnv(program: Command): void {
+  // For `localServer` of the client.
+  program
+    .command('locate', { hidden: true })
+    .action(async (options: ServerOptions) =>
+      printJson(await locate(options).catch((error: unknown) => ({ error: StockadeError.from(error) }))),
+    );
   program
     .command('env')
     .description('print the variables that point the E2B SDKs here; use as: eval "$(stockade env)"')
