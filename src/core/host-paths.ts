@@ -66,3 +66,11 @@ export type HostDirectories = Record<string, { path: string; writable: boolean; 
 
 /** Where a sandbox finds the broker. The gate answers for this name itself, and never looks it up. */
 export const BROKER = { host: 'stockade.internal', port: 80, url: 'http://stockade.internal' } as const;
+
+/** What the `browser` image and the agent agree on. */
+export const CHROMIUM = {
+  /** Chromium tries a denied name again under this, where all resolve. So it connects, and the gate can say why not. */
+  searchDomain: 'denied.stockade.internal',
+  /** A managed policy that has the gate's CA. The image links to it, since /etc may be read-only. */
+  trustPolicy: '/var/tmp/.stockade/chromium.json',
+} as const;
