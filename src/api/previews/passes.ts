@@ -10,6 +10,8 @@ export type Kind = keyof typeof LIFETIME_MS;
 export interface Pass {
   issuer: Caller;
   expiresAtMs: number;
+  /** Where a link leads. It is kept here, so that whoever holds the link cannot change it. */
+  path?: string;
 }
 
 export function isCurrent({ issuer, expiresAtMs }: Pass): boolean {
@@ -24,12 +26,12 @@ export class Passes {
   };
 
   /** Past the limit, the oldest of its kind stops working. */
-  issue(kind: Kind, owner: object, scope: number | string, issuer: Caller): Pass & { secret: string } {
+  issue(kind: Kind, owner: object, scope: number | string, issuer: Caller, path?: string): Pass & { secret: string } {
     const passes = this.#issued[kind].get(owner) ?? new Map<string, Pass>();
     this.#issued[kind].set(owner, passes);
     if (passes.size >= MAX_PER_OWNER) passes.delete(passes.keys().next().value as string);
     const secret = randomHex(40);
-    const pass = { issuer, expiresAtMs: Date.now() + LIFETIME_MS[kind] };
+    const pass = { issuer, expiresAtMs: Date.now() + LIFETIME_MS[kind], path };
     passes.set(sha256(`${scope} ${secret}`), pass);
     return { ...pass, secret };
   }

@@ -8,7 +8,7 @@ import { sendJson } from '../../core/json-reply.ts';
 import type { Sandbox } from '../../sandboxes/sandbox.ts';
 import { type Asker, noteFailure } from '../failures.ts';
 import type { Services } from '../services.ts';
-import { FOREIGN, isFromElsewhere, LINK_PATH, offerConfirmation, sendInside } from './browser.ts';
+import { FOREIGN, isFromElsewhere, isNavigation, LINK_PATH, sendInside, showRefusal } from './browser.ts';
 import { ourSecrets, ourSetCookie } from './cookies.ts';
 import { GuestAgent } from './guest-agent.ts';
 import { type Door, headersForGuest } from './headers.ts';
@@ -63,11 +63,11 @@ export class Previews {
       asker.actor = entry.actor;
       await this.#pass(call, entry, clip(path, 300));
     } catch (cause) {
-      const { code, message } = noteFailure(this.#services, request, asker, cause);
-      const status = ERROR_TABLE[code].http;
+      const error = noteFailure(this.#services, request, asker, cause);
+      const status = ERROR_TABLE[error.code].http;
       if (response.headersSent) response.destroy();
-      else if (!(cause === FOREIGN && offerConfirmation(request, response)))
-        sendJson(response, status, { ...destination.named, code: status, message });
+      else if (byHost && isNavigation(request)) showRefusal(response, status, error);
+      else sendJson(response, status, { ...destination.named, code: status, message: error.message });
     }
   }
 
@@ -148,6 +148,6 @@ export class Previews {
     await audit.record(site.event('preview.link', link.issuer.id, `Opened a link to ${site.title}`, details));
     const { secret: cookie, expiresAtMs } = site.issue('cookie', link.issuer);
     const setCookie = ourSetCookie(cookie, expiresAtMs, address.schemeOf(request) === 'https');
-    sendInside(response, setCookie, isFromElsewhere(request, address.originOf(request)));
+    sendInside(response, setCookie, isFromElsewhere(request, address.originOf(request)), link.path);
   }
 }

@@ -22,7 +22,7 @@ export interface Site {
   hostFor(request: IncomingMessage): string;
   wrongToken(hint: string | undefined): StockadeError;
   event(type: AuditEvent['type'], actor: string, message: string, details: object): AuditEvent;
-  issue(kind: Kind, issuer: Caller): Pass & { secret: string };
+  issue(kind: Kind, issuer: Caller, path?: string): Pass & { secret: string };
   present(kind: Kind, secret: string): Pass | undefined;
   /** Gives what serves it, for as long as the response is open. */
   reach(response: ServerResponse, withToken: boolean): Promise<Served> | Served;
