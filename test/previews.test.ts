@@ -392,6 +392,32 @@ describe('a link', () => {
     expect(JSON.stringify([log, state, await auditOf(server, 'type=refusal')])).not.toContain(link.split('=')[1]);
   });
 
+  test('leads to its own path, which must be on that host and is never recorded', async () => {
+    const path = '/a%20b/c.html?password=hunter2#top';
+    const leadsTo = async (args, headers) => {
+      const { pathname, search } = new URL((await server.cli(['preview', ...args])).stdout);
+      return (await bare(app, 3000, `${pathname + search}&path=/other`, headers)).headers;
+    };
+    expect((await leadsTo([`https://${app.getHost(3000)}${path}`])).location).toBe(path);
+    const fromElsewhere = { 'Sec-Fetch-Site': 'cross-site' };
+    expect((await leadsTo([app.sandboxId, '3000', '--path', path], fromElsewhere)).refresh).toBe(`0; url=${path}`);
+    const links = `/stockade/v1/sandboxes/${app.sandboxId}/preview-links`;
+    for (const bad of ['//other.test', '/\\other.test', '/\t/other.test', 'https://other.test/', '/\r\nA: b', '/é', ''])
+      expect((await server.api('POST', links, { body: { port: 3000, path: bad } })).status, bad).toBe(400);
+    expect(JSON.stringify(await auditOf(server, 'type=preview.link'))).not.toContain('hunter2');
+  });
+
+  test('is what a browser without one is told to make, on a page', async () => {
+    for (const headers of [{ 'Sec-Fetch-Dest': 'document' }, { Accept: 'text/html,*/*' }]) {
+      const reply = await bare(app, 3000, '/', headers);
+      expect([reply.status, reply.headers['content-type']]).toEqual([403, 'text/html; charset=utf-8']);
+      expect(reply.text).toContain(`>stockade preview ${app.sandboxId} 3000</code>`);
+    }
+    expect((await bare(app, 6080, '/', { Accept: 'text/html' })).text).toContain(`>stockade desktop ${app.sandboxId}<`);
+    const fetched = await bare(app, 3000, '/', { 'Sec-Fetch-Dest': 'empty', Accept: 'text/html' });
+    expect(JSON.parse(fetched.text).code).toBe(403);
+  });
+
   test("gives a cookie that no other origin's page can use", async () => {
     const cookie = await cookieBy(await linkTo(app));
     const sibling = `http://${app.getHost(3001)}`;

@@ -7,6 +7,7 @@ import { addAudit } from './commands/audit.ts';
 import { addBackup } from './commands/backup.ts';
 import { addBuild } from './commands/build.ts';
 import { addCp } from './commands/cp.ts';
+import { addDesktop } from './commands/desktop.ts';
 import { addDiff } from './commands/diff.ts';
 import { addDoctor } from './commands/doctor.ts';
 import { addEnv } from './commands/env.ts';
@@ -62,6 +63,7 @@ const commands = [
   addSnapshots,
   addPools,
   addForward,
+  addDesktop,
   addAgent,
   addUsage,
   addHistory,

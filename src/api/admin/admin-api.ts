@@ -8,6 +8,7 @@ import { ARCHIVE_ROUTES } from './archive-routes.ts';
 import { AUDIT_ROUTES } from './audit-routes.ts';
 import { BUILD_ROUTES } from './build-routes.ts';
 import { CONFIG_ROUTES } from './config-routes.ts';
+import { DESKTOP_ROUTES } from './desktop-routes.ts';
 import { GRANT_ROUTES } from './grant-routes.ts';
 import { HISTORY_ROUTES } from './history-routes.ts';
 import { IMAGE_ROUTES } from './image-routes.ts';
@@ -40,6 +41,7 @@ const ROUTES = [
   ...POLICY_ROUTES,
   ...REVIEW_ROUTES,
   ...PREVIEW_ROUTES,
+  ...DESKTOP_ROUTES,
   ...CONFIG_ROUTES,
   ...USAGE_ROUTES,
   ...HISTORY_ROUTES,

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { wholeNumber } from '../../policy/schema.ts';
 import { eventOf } from '../../sandboxes/sandbox-events.ts';
 import { ENVD_PORT } from '../envd/envd.ts';
-import { makeLink } from '../previews/links.ts';
+import { linkPath, makeLink } from '../previews/links.ts';
 import { enforcePreview, whileAllowed } from '../previews/permission.ts';
 import { sandboxSite } from '../previews/sandbox-site.ts';
 import { wholeParameter } from '../rest-context.ts';
@@ -22,11 +22,12 @@ export const PREVIEW_ROUTES: Route[] = [
     summary: 'Make a link that lets one browser into one port. It works once',
     body: z.strictObject({
       port: portNumber.refine((port) => port !== ENVD_PORT, { error: `${ENVD_PORT} is the SDK's own port` }),
+      path: linkPath.optional(),
     }),
     status: 201,
     reply: linkSchema,
-    handle: ({ services, caller, id, body: { port }, c }) =>
-      makeLink(services, c.env.incoming, sandboxSite(services, services.sandboxes.get(caller, id), port), caller),
+    handle: ({ services, caller, id, body: { port, path }, c }) =>
+      makeLink(services, c.env.incoming, sandboxSite(services, services.sandboxes.get(caller, id), port), caller, path),
   }),
   route({
     method: 'get',

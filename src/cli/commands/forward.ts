@@ -3,7 +3,9 @@ import { type AddressInfo, createServer, type Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Command, InvalidArgumentError } from 'commander';
 import { ADMIN, type ApiClient } from '../../client/api-client.ts';
+import { type Link, previewsOn } from '../../client/previews.ts';
 import { errnoOf, StockadeError } from '../../core/errors.ts';
+import { isSandboxId } from '../../core/ids.ts';
 import { abort, splice } from '../../core/splice.ts';
 import { say } from '../../setup/progress.ts';
 import { report } from '../failure.ts';
@@ -16,6 +18,11 @@ const CHECK_INTERVAL_MS = 2000;
 interface Mapping {
   local: number;
   port: number;
+}
+
+interface PreviewOptions extends ServerOptions {
+  path?: string;
+  json?: boolean;
 }
 
 function parseGuestPort(text: string): number {
@@ -64,12 +71,20 @@ async function forward(id: string, mappings: Mapping[], options: ServerOptions):
   }
 }
 
-async function preview(id: string, port: number, options: ServerOptions & { json?: boolean }): Promise<void> {
-  const path = `${ADMIN}/sandboxes/${parseSandboxId(id)}/preview-links`;
-  const link = await (await connect(options)).call<{ url: string }>('POST', path, { json: { port } });
-  if (options.json) return printJson(link);
-  print(link.url);
-  say('open this in a browser. It works once, within five minutes');
+export function printLink(link: Link, json: boolean | undefined): void {
+  if (json) printJson(link);
+  else print(link.url);
+  if (!json) say('open this in a browser. It works once, within five minutes');
+}
+
+async function preview(target: string, port: number | undefined, options: PreviewOptions): Promise<void> {
+  const { path, json } = options;
+  if (port === undefined && (path !== undefined || isSandboxId(target)))
+    throw new StockadeError('invalid_argument', 'The port is missing', {
+      hint: 'Give a sandbox and a port, or an address alone.',
+    });
+  const to = port === undefined ? target : { sandbox: parseSandboxId(target), port, path };
+  printLink(await previewsOn(await connect(options)).link(to), json);
 }
 
 export function addForward(program: Command): void {
@@ -82,8 +97,9 @@ export function addForward(program: Command): void {
   program
     .command('preview')
     .description("print a one-time link that opens a sandbox's port in a browser")
-    .argument('<sandbox>', 'its id')
-    .argument('<port>', 'where its web server listens', parseGuestPort)
+    .argument('<sandbox>', 'its id, or an address from getHost() or stream.getUrl()')
+    .argument('[port]', 'where its web server listens', parseGuestPort)
+    .option('--path <path>', 'where the link leads, with any query (default: /)')
     .option('--json', 'as JSON')
     .action(preview);
 }

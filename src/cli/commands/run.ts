@@ -29,7 +29,7 @@ function noCommand(why = ''): StockadeError {
 }
 
 /** The sandbox ends with this process, however that ends. */
-async function createHeld(
+export async function createHeld(
   client: ApiClient,
   terminal: SharedTerminal,
   options: RunOptions,
