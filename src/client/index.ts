@@ -2,20 +2,11 @@ import { StockadeError } from '../core/errors.ts';
 import type { Review } from '../review/shapes.ts';
 import { keysOn, projectsOn } from './access.ts';
 import { ADMIN, ApiClient } from './api-client.ts';
-
-<<<<<<< Updated upstream
-
 import { approvalsOn } from './approvals.ts';
 import { Audit } from './audit.ts';
 import { type LocalOptions, locate } from './local-server.ts';
 import { policiesOn } from './policies.ts';
-
-=======
-
 import { previewsOn } from './previews.ts';
-
->>>>>>> Stashed changes
-
 import { historyOn, objectsOn, usageOn } from './records.ts';
 import { Sessions } from './sessions.ts';
 
@@ -26,17 +17,8 @@ export type { Decision } from '../policy/policy.ts';
 export type { Check, Finding, Guarantee, Layer, Review } from '../review/shapes.ts';
 export type { AuditEntry, AuditFilter } from './audit.ts';
 export type { ExecOptions, ExecResult } from './commands.ts';
-
-<<<<<<< Updated upstream
-
 export { type E2bOptions, type LocalOptions, localServer } from './local-server.ts';
-
-=======
-
 export type { Link, LinkTarget } from './previews.ts';
-
->>>>>>> Stashed changes
-
 export type { Exchange, ExchangeSummary, UsageQuery } from './records.ts';
 export type { OutputOptions, SessionInput, SessionOutput } from './sessions.ts';
 export { StockadeError };
