@@ -1,9 +1,10 @@
-import { createServer, type IncomingMessage, type Server } from 'node:http';
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { Hono } from 'hono';
 import { StockadeError } from '../core/errors.ts';
 import { sendError } from '../core/json-reply.ts';
+import { SERVICE_PORTS } from '../core/service-ports.ts';
 import { KiB } from '../core/units.ts';
 import type { Target } from './address.ts';
 import { ADMIN_PREFIX, adminApi, OPEN_PATHS } from './admin/admin-api.ts';
@@ -13,6 +14,7 @@ import { addUploadRoutes } from './e2b/template-routes.ts';
 import { addVolumeContentRoutes } from './e2b/volume-routes.ts';
 import { ENVD_PORT, isEnvdRequest, serveEnvd } from './envd/envd.ts';
 import { noteFailure } from './failures.ts';
+import type { Interpreter } from './interpreter/interpreter.ts';
 import { addMetricsRoute, timeRequests } from './metrics.ts';
 import { Previews } from './previews/previews.ts';
 import { toSandbox } from './previews/sandbox-site.ts';
@@ -54,6 +56,9 @@ function targetOfHeaders({ headers }: IncomingMessage): Target | undefined {
   throw new StockadeError('invalid_argument', 'E2b-Sandbox-Port must be a number from 1 to 65535');
 }
 
+/** The server answers for these itself. Any other is a preview. */
+const isServedOutside = ({ port }: Target): boolean => port === ENVD_PORT || port === SERVICE_PORTS.interpreter;
+
 /** One port for everything. Commands and files go round the router, being most of the traffic and all of the bulk. */
 export function createHttpServer(services: Services): Server {
   const rest = getRequestListener(restApp(services).fetch, { autoCleanupIncoming: false });
@@ -61,17 +66,23 @@ export function createHttpServer(services: Services): Server {
   const options = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: 620_000, maxHeaderSize: 64 * KiB };
   const { address } = services;
   const previews = new Previews(services);
+  let interpreter: Promise<Interpreter> | undefined;
+  const serveInterpreter = async (request: IncomingMessage, response: ServerResponse, id: string): Promise<void> => {
+    interpreter ??= import('./interpreter/interpreter.ts').then(({ Interpreter }) => new Interpreter(services));
+    return (await interpreter).serve(request, response, id);
+  };
   const server = createServer({ ...options, IncomingMessage: ServedRequest }, (request, response) => {
     try {
       const hosted = address.admit(request);
-      if (hosted && hosted.port !== ENVD_PORT)
+      if (hosted && !isServedOutside(hosted))
         return void previews.serve(request, response, toSandbox(services, hosted), true);
       address.requireOwnOrigin(request);
       if (hosted) request.headers['e2b-sandbox-id'] = hosted.id;
       const named = hosted ?? targetOfHeaders(request);
-      if (named && named.port !== ENVD_PORT)
+      if (named && !isServedOutside(named))
         return void previews.serve(request, response, toSandbox(services, named), false);
       response.setHeader('X-Content-Type-Options', 'nosniff');
+      if (named?.port === SERVICE_PORTS.interpreter) return void serveInterpreter(request, response, named.id);
       void (isEnvdRequest(request) ? serveEnvd(services, request, response) : rest(request, response));
     } catch (error) {
       sendError(response, noteFailure(services, request, {}, error));

@@ -1,5 +1,6 @@
 import type { z } from 'zod';
 import { KiB, MiB } from '../core/units.ts';
+import type { InterpreterRequests } from './interpreter-calls.ts';
 import type { REPLIES } from './replies.ts';
 import type { VolumeRequests } from './volume-calls.ts';
 
@@ -117,7 +118,7 @@ export interface CopyRequest extends CopySources, ArchiveLimits {
 /** `oci` marks deletions by names that start with `.wh.`. `own` marks them as an overlay does, and reserves no name. */
 export type LayerFormat = 'oci' | 'own';
 
-export interface Requests extends VolumeRequests {
+export interface Requests extends VolumeRequests, InterpreterRequests {
   hello: object;
   /** Again after a restore. Another `id` than before makes the guest a copy. */
   bind: { env: Record<string, string>; id?: string };

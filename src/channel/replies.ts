@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { INTERPRETER_REPLIES } from './interpreter-calls.ts';
 import { EARLIEST_MS, LATEST_MS } from './protocol.ts';
 import { volumeEntry } from './volume-calls.ts';
 
@@ -73,6 +74,7 @@ const read = { message: z.object({ size: count, start: count, length: count.opti
 const unary = <T extends z.ZodType>(result: T) => ({ message: z.never(), result });
 
 export const REPLIES = {
+  ...INTERPRETER_REPLIES,
   hello: unary(z.object({ version: count, services: z.array(z.string().max(32)).max(16).optional() })),
   warm: unary(nothing),
   bind: unary(nothing),

@@ -38,13 +38,13 @@ export class Commands {
   /** Those that its policy needs. The sandbox's own win. */
   defaults: Record<string, string> = {};
   surroundings: Surroundings | undefined;
+  readonly watchLimits: Platform['watchLimits'];
   readonly #accounts: Accounts;
   readonly #marks: Marks;
   readonly #aroundSpawn: <T>(spawn: () => T) => T;
   readonly #lacksResizeSignal: boolean | undefined;
   readonly #spawner = new Spawner();
   readonly #scratch = Buffer.allocUnsafeSlow(64 * KiB);
-  readonly #watchLimits: Platform['watchLimits'];
   readonly #running = new Map<number, Command>();
   readonly #recent = new Map<number, { command: Command; expiry: Countdown }>();
   /** By pid, kept long after the end, so that what a command left behind can still be killed through it. */
@@ -58,7 +58,7 @@ export class Commands {
     accounts: Accounts,
     { marks, watchLimits, lacksResizeSignal, aroundSpawn = (spawn) => spawn() }: Platform,
   ) {
-    this.#watchLimits = watchLimits;
+    this.watchLimits = watchLimits;
     this.#marks = marks;
     this.#lacksResizeSignal = lacksResizeSignal;
     this.#aroundSpawn = aroundSpawn;
@@ -99,7 +99,7 @@ export class Commands {
   async start({ user, config, stdin, pty, tag, timeoutMs, kept }: Requests['start']): Promise<Command> {
     const request = { ...this.#programOf(user, config), stdin, pty };
     let spawned: Spawned;
-    const limitMet = this.#watchLimits?.();
+    const limitMet = this.watchLimits?.();
     const tree = this.#newTree();
     try {
       spawned = this.#surrounded(request.account, () => this.#spawner.spawn(request));
@@ -132,6 +132,11 @@ export class Commands {
     return this.#delegate({ ...this.#programOf(user, config), stdio, umask: 0o022 });
   }
 
+  environmentOf({ home, name, shell }: Account): Record<string, string> & { PATH: string } {
+    const identity = { HOME: home, USER: name, LOGNAME: name, SHELL: shell };
+    return { PATH: DEFAULT_PATH, LANG: 'C.UTF-8', ...identity, ...this.defaults, ...this.env };
+  }
+
   running(): Command[] {
     return [...this.#running.values()];
   }
@@ -162,8 +167,7 @@ export class Commands {
   #programOf(user: string, config: CommandConfig): Program {
     const account = this.#accounts.find(user);
     const cwd = workingDirectory(account, config.cwd);
-    const identity = { HOME: account.home, USER: account.name, LOGNAME: account.name, SHELL: account.shell };
-    const env = { PATH: DEFAULT_PATH, LANG: 'C.UTF-8', ...identity, ...this.defaults, ...this.env, ...config.envs };
+    const env = { ...this.environmentOf(account), ...config.envs };
     const program = findShell(config.cmd, env.PATH, cwd);
     return {
       file: findProgram(program, env.PATH, cwd),

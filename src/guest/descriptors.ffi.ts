@@ -98,7 +98,7 @@ export class Sink {
     this.#fd = fd;
   }
 
-  write(source: AsyncIterable<Buffer>): Promise<void> {
+  write(source: AsyncIterable<Buffer> | Iterable<Buffer>): Promise<void> {
     return this.#inTurn(async () => {
       this.#open();
       for await (const bytes of source) await this.#writeAll(bytes);

@@ -15,14 +15,15 @@ export class Life {
     this.#commands = commands;
   }
 
-  bind({ env, id }: Requests['bind']): void {
+  bind({ env, id }: Requests['bind']): { isCopy: boolean } {
     const before = this.#bound;
     this.#bound = { id };
     this.#commands.env = env;
-    if (!before) return void this.#commands.begin();
-    const isCopy = before.id !== id;
-    this.#commands.carryOn({ isCopy });
+    const isCopy = before !== undefined && before.id !== id;
+    if (before) this.#commands.carryOn({ isCopy });
+    else this.#commands.begin();
     if (isCopy) this.#platform.renewIdentity?.();
+    return { isCopy };
   }
 
   async settle(): Promise<void> {

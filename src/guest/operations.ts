@@ -15,6 +15,7 @@ import type { Commands } from './commands.ts';
 import type { Exchange } from './exchange.ts';
 import { Files } from './files.ts';
 import type { ImageCalls } from './images/image-calls.ts';
+import { interpreterOperations } from './interpreter-calls.ts';
 import type { Life } from './life.ts';
 import { Services } from './services.ts';
 import { Settings } from './settings.ts';
@@ -51,10 +52,11 @@ export function createOperations(accounts: Accounts, commands: Commands, life: L
   const images = async (): Promise<ImageCalls> => new (await loadImageCalls()).ImageCalls(accounts);
   return {
     ...volumeOperations(files),
+    ...interpreterOperations(services),
     hello: () => ({ version: CHANNEL_VERSION, services: services.offered }),
     warm: (request) => services.warm(request.services),
     bind(request) {
-      life.bind(request);
+      if (life.bind(request).isCopy) services.copied();
       return services.open();
     },
     settle: () => life.settle(),

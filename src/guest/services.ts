@@ -16,9 +16,13 @@ export interface Service {
   open?(): void | Promise<void>;
   /** Gets ready for its first use. In a pool that is before the sandbox has its variables, or a way out. */
   warm(): Promise<void>;
+  /** When its processes, restored from a memory, have become another sandbox's. */
+  copied?(): void;
 }
 
-const LOADERS = {} satisfies Record<string, (parts: ServiceParts) => Promise<Service>>;
+const LOADERS = {
+  interpreter: async (parts: ServiceParts) => new (await import('./interpreter/interpreter.ts')).Interpreter(parts),
+} satisfies Record<string, (parts: ServiceParts) => Promise<Service>>;
 
 type Name = keyof typeof LOADERS;
 type Loaded<N extends Name> = ReturnType<(typeof LOADERS)[N]>;
@@ -45,6 +49,10 @@ export class Services {
 
   open(): Promise<void> {
     return this.#each(this.offered, (service) => service.open?.());
+  }
+
+  copied(): void {
+    void this.#each([...this.#loaded.keys()], (service) => service.copied?.());
   }
 
   warm(names: string[]): Promise<void> {

@@ -21,11 +21,14 @@ export interface FollowedCommand {
   next(): Promise<{ kind: BytesKind; bytes: Buffer } | { kind: 'end'; end: CommandEnd }>;
 }
 
+/** Says which limit a sandbox has run into since the watch began, if any. `met` is what its own kernel says. */
+export type LimitWatch = (met: CommandExit['met']) => Promise<string | undefined>;
+
 /** One command, across all who follow it. */
 interface Run {
   /** Unset if an earlier server started it. */
   request?: Requests['start'];
-  before: Promise<Strain | undefined>;
+  limits: LimitWatch;
   end?: Promise<CommandEnd>;
 }
 
@@ -45,10 +48,10 @@ export class Commands {
   }
 
   async start(visit: Visit, request: Requests['start']): Promise<FollowedCommand> {
-    const before = this.#strain(visit.sandbox);
+    const limits = this.watchLimits(visit.sandbox);
     const call = await this.#guests.call(visit, 'start', request);
     const started = await call.opening();
-    return this.#follow(visit.sandbox, call, started, this.#remember(visit.sandbox, started.pid, { request, before }));
+    return this.#follow(visit.sandbox, call, started, this.#remember(visit.sandbox, started.pid, { request, limits }));
   }
 
   async attach(visit: Visit, process: ProcessSelector, from?: number): Promise<FollowedCommand> {
@@ -57,12 +60,13 @@ export class Commands {
     const started = await call.opening();
     const run =
       this.#runs.get(sandbox)?.get(started.pid) ??
-      this.#remember(sandbox, started.pid, { before: this.#strain(sandbox) });
+      this.#remember(sandbox, started.pid, { limits: this.watchLimits(sandbox) });
     return this.#follow(sandbox, call, started, run);
   }
 
-  #strain({ ref }: Sandbox): Promise<Strain | undefined> {
-    return this.#worker.strain(ref).catch(() => undefined);
+  watchLimits(sandbox: Sandbox): LimitWatch {
+    const before = this.#worker.strain(sandbox.ref).catch(() => undefined);
+    return async (met) => this.#limitReached(sandbox, await before, met).catch(() => undefined);
   }
 
   #remember(sandbox: Sandbox, pid: number, run: Run): Run {
@@ -79,8 +83,7 @@ export class Commands {
     run: Run,
   ): FollowedCommand {
     const conclude = async ({ met, ...exit }: CommandExit): Promise<CommandEnd> => {
-      const limit =
-        exit.code === 0 ? undefined : await this.#limitReached(sandbox, await run.before, met).catch(() => undefined);
+      const limit = exit.code === 0 ? undefined : await run.limits(met);
       this.#recordEnd(sandbox, pid, { ...exit, limit }, run);
       return { ...exit, limit };
     };

@@ -3,6 +3,7 @@ import type { Operation, ProcessSelector, Requests } from '../channel/protocol.t
 import type { StockadeError } from '../core/errors.ts';
 import { sha256 } from '../core/ids.ts';
 import type { Ending } from '../worker/seam.ts';
+import { INTERPRETER_CALL_EVENTS } from './cells/audit-events.ts';
 import { describeEnding, type SandboxRecord } from './sandbox.ts';
 import { VOLUME_CALL_EVENTS } from './volume-events.ts';
 
@@ -59,6 +60,7 @@ function started({ user, config: { cmd, args, envs, cwd }, pty, tag, timeoutMs }
 /** Every operation is listed, so that a new one cannot go unrecorded by oversight. Null ones reveal and change nothing new. */
 export const CALL_EVENTS: { [O in Operation]: ((request: Requests[O]) => CallEvent) | null } = {
   ...VOLUME_CALL_EVENTS,
+  ...INTERPRETER_CALL_EVENTS,
   hello: null,
   bind: null,
   warm: null,

@@ -156,6 +156,7 @@ export class Sandbox {
   requestBytes = 0;
   /** What calls fail with once it has ended. */
   gone: StockadeError | undefined;
+  ending: Ending | undefined;
   /** When a call to it last began. */
   usedAtMs = 0;
   /** Set while it boots again, until its start command is ready. Calls wait for that. */
@@ -209,6 +210,7 @@ export class Sandbox {
   }
 
   end(ending: Ending): void {
+    this.ending = ending;
     this.gone = new StockadeError('sandbox_gone', describeEnding(ending));
     this.interrupt(this.gone);
     for (const observer of this.#observers) observer(this.gone);

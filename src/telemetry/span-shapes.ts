@@ -56,6 +56,7 @@ function operationOf(route: string): string | undefined {
 }
 
 export const BEGINNINGS: Shapes<Beginning> = {
+  'cell.start': ({ user }) => ({ name: 'cell', lasts: true, attributes: { 'process.owner': user } }),
   'command.start': ({ user, cwd, terminal }, message) => ({
     name: 'command',
     lasts: true,
@@ -106,6 +107,10 @@ const byOutcome =
   ({ outcome }: Details): Ending => ({ attributes: {}, failure: outcome === good ? undefined : outcome });
 
 export const ENDINGS: Shapes<Ending> = {
+  'cell.end': ({ language, error, interrupted }) => ({
+    attributes: { 'stockade.cell.language': language },
+    failure: error ? 'exception' : interrupted ? 'interrupted' : undefined,
+  }),
   'command.end': ({ pid, code, signal, timedOut }) => ({
     attributes: { 'process.pid': pid, 'process.exit.code': code },
     failure: timedOut ? 'timeout' : signal ? 'signal' : code === 0 ? undefined : 'exit_code',

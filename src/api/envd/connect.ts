@@ -36,7 +36,10 @@ function requireJson({ headers }: IncomingMessage): void {
 }
 
 /** A request is in memory until it is answered, and the guest decides when that is. So each sandbox has a budget. */
-function readHeld({ request, response, visit: { sandbox } }: RpcContext, maxBytes: number): Promise<Buffer> {
+export function readHeld(
+  { request, response, visit: { sandbox } }: Pick<RpcContext, 'request' | 'response' | 'visit'>,
+  maxBytes: number,
+): Promise<Buffer> {
   let held = 0;
   response.once('close', () => (sandbox.requestBytes -= held));
   return readBody(request, maxBytes, (bytes) => {
