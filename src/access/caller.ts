@@ -23,6 +23,18 @@ export function hasLapsed({ revokedAtMs, expiresAtMs }: Caller): boolean {
   return revokedAtMs !== null || (expiresAtMs ?? Infinity) <= Date.now();
 }
 
+/** The key with whose rights the server acts later. `did` completes "The key, which …". */
+export function requireOwner(owner: Caller | undefined, id: string, did: string): Caller {
+  if (owner && !hasLapsed(owner)) return owner;
+  throw new StockadeError('denied', `The key ${id}, which ${did}, has been revoked or has expired`);
+}
+
+/** The program that drives a thing may be as hijacked as the thing, so its key cannot undo a freeze. */
+export function requireUnfrozen({ role }: Caller, what: string, frozen: string | undefined): void {
+  if (frozen !== undefined && role !== 'admin')
+    throw new StockadeError('denied', `The ${what} was frozen because ${frozen}`, { hint: 'This needs an admin key.' });
+}
+
 export function mayPick({ policies }: Caller, policy: string): boolean {
   return policies.includes(ALL_POLICIES) || policies.includes(policy);
 }

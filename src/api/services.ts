@@ -8,6 +8,7 @@ import type { Catalogue } from '../catalogue/catalogue.ts';
 import type { Storage } from '../catalogue/storage.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import type { Logger } from '../core/logger.ts';
+import type { Deployments } from '../deployments/deployments.ts';
 import type { Reviews } from '../review/reviews.ts';
 import type { Commands } from '../sandboxes/commands.ts';
 import type { Creation } from '../sandboxes/creation.ts';
@@ -45,7 +46,7 @@ export type Services = CoreServices &
   BuildServices &
   ArchiveServices &
   TelemetryServices &
-  StorageServices & { reviews: Reviews };
+  StorageServices & { reviews: Reviews; deployments: Deployments };
 
 export type AgentServices = UsageServices &
   HistoryServices &

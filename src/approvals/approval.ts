@@ -15,8 +15,14 @@ export interface HeldCall {
   credential: string | null;
 }
 
-/** The gate's, or with `call` the broker's. */
-export type Asked = Question & { call?: HeldCall };
+/** A change of the code that a deployment serves. Its `arguments` say what will run. */
+export interface HeldDeploy extends Pick<HeldCall, 'arguments' | 'digest'> {
+  name: string;
+  summary: string;
+}
+
+/** The gate's, with `call` the broker's, or with `deploy` a deployment's. */
+export type Asked = Question & { call?: HeldCall; deploy?: HeldDeploy };
 
 /** What lists, the log and webhooks say of a held request. It has no body, query, header or argument. */
 export interface Approval {
@@ -29,6 +35,8 @@ export interface Approval {
   port: number;
   /** Set when it is a call of a tool that is held. Its arguments count as its body. */
   tool: string | null;
+  /** Set when it is a change of this deployment that is held. Then `sandbox` and `host` are the first label of its host. */
+  deployment: string | null;
   /** These two are null when it is a connection or a call that is held. */
   method: string | null;
   path: string | null;
@@ -66,7 +74,8 @@ function credentialOf({ credential, callerRule }: Decision): string | null {
 }
 
 export function newApproval(sandbox: { id: string; project: string }, question: Asked, timeoutMs: number): Approval {
-  const { host, port, tls, path = '', request, call, decision } = question;
+  const { host, port, tls, path = '', request, call, deploy, decision } = question;
+  const text = call ?? deploy;
   const queryBytes = /\?.*/s.exec(request?.url ?? '')?.[0].length ?? 0;
   const endpoint = { host: host as Host, port };
   const origin = tls ? `https://${formatEndpoint(endpoint, 443)}` : `http://${formatEndpoint(endpoint, 80)}`;
@@ -78,15 +87,16 @@ export function newApproval(sandbox: { id: string; project: string }, question: 
     id: `a${randomHex(11)}`,
     project: sandbox.project,
     sandbox: sandbox.id,
-    summary: call ? `a call of the tool ${call.tool}` : traffic,
+    summary: call ? `a call of the tool ${call.tool}` : (deploy?.summary ?? traffic),
     host,
     port,
     tool: call?.tool ?? null,
+    deployment: deploy?.name ?? null,
     method: request?.method ?? null,
     path: request ? path : null,
     queryBytes,
-    bodyBytes: call ? Buffer.byteLength(call.arguments) : Buffer.byteLength(request?.bodyBase64 ?? '', 'base64'),
-    digest: call?.digest ?? digestOf(question),
+    bodyBytes: text ? Buffer.byteLength(text.arguments) : Buffer.byteLength(request?.bodyBase64 ?? '', 'base64'),
+    digest: text?.digest ?? digestOf(question),
     credential: call?.credential ?? credentialOf(decision),
     policy: decision.policy,
     rule: decision.rule,

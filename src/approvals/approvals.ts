@@ -109,7 +109,11 @@ export class Approvals {
   async get(approver: Approver, id: string): Promise<WholeApproval> {
     await this.#held.get(id)?.recording;
     const { approval, question } = this.#find(approver, id);
-    return { ...approval, request: question.request ?? null, arguments: question.call?.arguments ?? null };
+    return {
+      ...approval,
+      request: question.request ?? null,
+      arguments: (question.call ?? question.deploy)?.arguments ?? null,
+    };
   }
 
   /** Tells of each change from now on. Gives the function that stops that. */

@@ -9,26 +9,28 @@ export interface HealthCheck {
   startTimeoutMs: number;
 }
 
+/** What a later version leaves out is as in the one before it. */
 export interface DeployRequest {
   name: string;
   /** A sandbox, whose files are copied. Its policy, variables, network rules and volumes apply unless they are given. */
   sandbox?: string;
-  /** In place of `sandbox`: a template, or a snapshot, which brings its settings likewise. Default: base. */
+  /** In place of `sandbox`: a template, or a snapshot, which brings its settings likewise. Default: the files of the last version, or base. */
   template?: string;
   /** Default: the template's ENTRYPOINT and CMD. */
   command?: string[];
-  /** The command also finds it in PORT. */
-  port: number;
+  /** The first version needs one. The command also finds it in PORT. */
+  port?: number;
   cwd?: string;
   user?: string;
-  env?: Record<string, string>;
+  /** Null removes one that the last version had. */
+  env?: Record<string, string | null>;
   policy?: string;
   cpus?: number;
   memoryBytes?: number;
   volumes?: { name: string; path: string; readOnly?: boolean }[];
   network?: { allowOut?: string[]; allowPublicTraffic?: boolean };
-  health?: Partial<HealthCheck>;
-  /** It pauses after this long with no request. 0: never. Default: 5 min. */
+  health?: Partial<Omit<HealthCheck, 'path'>> & { path?: string | null };
+  /** It pauses after this long with no request. 0: never. Default: the policy's `idle`, or 5 min. */
   idleMs?: number;
   /** How long its open requests may go on once it has been replaced. Default: 30 s. */
   drainMs?: number;
@@ -41,6 +43,8 @@ export interface DeploymentVersion {
   current: boolean;
   /** Where its files came from, for people. */
   source: string;
+  /** If that was a directory: the template that it was put in, and the command that built it. */
+  directory?: { template: string; build?: string };
   command: string[];
   port: number;
   cwd?: string;
@@ -48,7 +52,10 @@ export interface DeploymentVersion {
   /** Their values are in no reply. */
   envNames: string[];
   policy: string;
+  cpus?: number;
+  memoryBytes?: number;
   volumes: NonNullable<DeployRequest['volumes']>;
+  network: NonNullable<DeployRequest['network']>;
   health: HealthCheck;
   idleMs: number;
   drainMs: number;

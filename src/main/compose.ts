@@ -26,6 +26,7 @@ import { composeAgents } from './compose-agents.ts';
 import { composeArchive } from './compose-archive.ts';
 import { composeAudit } from './compose-audit.ts';
 import { composeBuilds } from './compose-builds.ts';
+import { composeDeployments } from './compose-deployments.ts';
 import { composeRetention } from './compose-retention.ts';
 import { composeSandboxes } from './compose-sandboxes.ts';
 import { composeTelemetry } from './compose-telemetry.ts';
@@ -132,10 +133,18 @@ export async function compose(
   const volumes = await composeVolumes(core);
   const builds = await composeBuilds(core);
   const agents = await composeAgents(core);
-  const lower = { ...core, ...telemetry.services, ...volumes.services, ...builds.services, ...agents.services };
+  const deployments = await composeDeployments(core);
+  const lower = {
+    ...core,
+    ...telemetry.services,
+    ...volumes.services,
+    ...builds.services,
+    ...agents.services,
+    ...deployments.services,
+  };
   const archive = await composeArchive(lower);
   const retention = await composeRetention({ ...lower, ...archive.services });
-  const features = [volumes, builds, agents, archive, retention];
+  const features = [volumes, builds, agents, deployments, archive, retention];
   await sandboxes.recover();
   for (const feature of [telemetry, ...features]) await feature.start?.();
   await inner.started.dropOrphans();

@@ -99,6 +99,7 @@ async function main(settings: ServerSettings): Promise<void> {
       () =>
         services.builds.isBusy ||
         services.sessions.isBusy ||
+        services.deployments.isBusy ||
         services.archive.cold.isBusy ||
         services.sandboxes.all().some(({ record }) => isReachable(record) && !record.purpose),
       () => stop({ why: 'it was idle' }),

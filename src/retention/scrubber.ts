@@ -58,7 +58,7 @@ export class Scrubber {
     this.#hasOldSecrets = false;
     try {
       const before = process.cpuUsage();
-      await scrub(this.#store, ['sandboxes', 'sessions', 'templates', ...ofSecrets]);
+      await scrub(this.#store, ['sandboxes', 'sessions', 'deployments', 'templates', ...ofSecrets]);
       const { user, system } = process.cpuUsage(before);
       this.#earliestAt = performance.now() + ((user + system) / 1000) * REST_FACTOR;
     } catch (error) {

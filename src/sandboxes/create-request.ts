@@ -1,7 +1,8 @@
 import { z } from 'zod';
 import { MAX_VOLUME_MOUNTS } from '../core/image.ts';
 import { mountPathsProblem } from '../core/mount-paths.ts';
-import { KiB } from '../core/units.ts';
+import { formatBytes, KiB } from '../core/units.ts';
+import { cpus, MIN_MEMORY_BYTES } from '../policy/schema.ts';
 import type { Lifecycle, SandboxRecord } from './sandbox.ts';
 import type { SessionTerms } from './session-grant.ts';
 
@@ -31,6 +32,7 @@ export interface CreateRequest {
   session?: SessionTerms;
   /** For a session, whose disk outlives its sandboxes. Unless it `isNew`, the sandbox boots on it. */
   disk?: { id: string; isNew: boolean };
+  deployment?: SandboxRecord['deployment'];
 }
 
 export interface WantedMount {
@@ -56,10 +58,25 @@ export const wantedMounts = z
     if (message) context.addIssue({ code: 'custom', message });
   });
 
+export const sizeFields = {
+  cpus: cpus.optional(),
+  memoryBytes: z
+    .int()
+    .min(MIN_MEMORY_BYTES, { error: `a sandbox needs at least ${formatBytes(MIN_MEMORY_BYTES)}` })
+    .optional(),
+};
+
 /** A string that can be handed to the kernel. */
 export const cString = z.string().refine((text) => !text.includes('\0'), { error: 'must not hold a NUL character' });
 
 const jsonBytes = (value: unknown): number => Buffer.byteLength(JSON.stringify(value));
+
+export const commandWords = z
+  .array(cString)
+  .min(1)
+  .max(4096)
+  .refine(([program]) => program !== '', { error: 'the name of the program is empty' })
+  .refine((words) => jsonBytes(words) <= 256 * KiB, { error: 'a command may take 256KiB; put longer text in a file' });
 
 /** Errors name the variable and never show its value. */
 export const environment = z

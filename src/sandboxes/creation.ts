@@ -16,6 +16,9 @@ import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
 import { grantSession } from './session-grant.ts';
 import type { StartCommands } from './start-command.ts';
 
+/** The lifetime of a deployment's sandbox: a century. */
+const NO_END_MS = 36_500 * 86_400_000;
+
 /** No two sandboxes share any of this, whatever else one has from the other. */
 export function newIdentity(): Pick<Draft, 'id' | 'epoch' | 'accessToken' | 'trafficToken'> {
   return { id: newSandboxId(), epoch: 1, accessToken: randomHex(40), trafficToken: randomHex(40) };
@@ -92,7 +95,9 @@ export class Creation {
     details: object = {},
   ): Promise<Sandbox> {
     const { project } = caller;
-    const policy = this.policyFor(caller, request.policy);
+    const { deployment } = request;
+    const chosen = this.policyFor(caller, request.policy);
+    const policy = deployment ? { ...chosen, limits: { ...chosen.limits, lifetimeMs: NO_END_MS } } : chosen;
     requireMinimumTier(policy, { project: this.#parts.projects.get(project), key: caller });
     const {
       metadata,
@@ -116,7 +121,7 @@ export class Creation {
       session: session && grantSession(session, memory?.tokenHashes),
       carriesOn: memory && true,
       ...origin,
-      ...{ project, policy, limits, metadata, env, network, tokens, lifecycle, held },
+      ...{ project, policy, limits, metadata, env, network, tokens, lifecycle, held, deployment },
       owner: { id: caller.id, role: caller.role },
       volumes: wanted.length > 0 ? this.#sandboxes.mountsFor({ project, policy, wanted }) : [],
       // From the start, so that its files are safe whenever and however it stops.

@@ -18,8 +18,8 @@ export interface Visit {
   actor: string | undefined;
   /** Fires when the client hangs up. */
   signal: AbortSignal;
-  /** The call is part of a boot, and so does not wait for that. */
-  booting?: true;
+  /** It neither wakes the sandbox nor waits for its boot, of which it may be a part. */
+  wakesNothing?: true;
   traceparent?: string;
 }
 
@@ -93,10 +93,10 @@ export class Guests {
     });
   }
 
-  #mustWait({ sandbox, booting }: Visit): boolean {
+  #mustWait({ sandbox, wakesNothing }: Visit): boolean {
     requireThawed(sandbox.record);
     sandbox.usedAtMs = Date.now();
-    return !booting && (sandbox.reboot ?? sandbox.record.paused) !== undefined;
+    return !wakesNothing && (sandbox.reboot ?? sandbox.record.paused) !== undefined;
   }
 
   #spend(sandbox: Sandbox, events: number): void {

@@ -122,10 +122,18 @@ export class Lives {
     });
   }
 
-  async idle(ref: SandboxRef): Promise<void> {
+  /** The worker has seen it do nothing. A deployment goes by its requests instead. */
+  idle(ref: SandboxRef): Promise<void> {
+    return this.doze(
+      ref,
+      ({ record, usedAtMs }) => !record.purpose && !record.deployment && usedAtMs <= Date.now() - CALL_LEAD_MS,
+    );
+  }
+
+  /** Pauses it until the next call, if it is still idle when its turn comes. */
+  async doze(ref: SandboxRef, isIdle: (sandbox: Sandbox) => boolean): Promise<void> {
     await this.#ifCurrent(ref, async (sandbox) => {
-      const { paused, frozen, purpose } = sandbox.record;
-      if (paused || frozen || purpose || sandbox.usedAtMs > Date.now() - CALL_LEAD_MS) return;
+      if (sandbox.record.paused || sandbox.frozen || !isIdle(sandbox)) return;
       this.#parts.audit.noteRepeatable(pauseEvent(sandbox.record, 'idle', true), 'idle', 100);
       await this.#pauses.pause(sandbox, 'idle', true);
     });

@@ -36,9 +36,9 @@ function goesToDisk({ policy }: SandboxRecord, cause: Pause['cause']): boolean {
 }
 
 /** A guest must run for a moment to be stored, which one that was frozen may not. */
-function isDue({ slot, paused, frozen, policy }: SandboxRecord): boolean {
+function isDue({ slot, paused, frozen, policy, deployment }: SandboxRecord): boolean {
   if (!slot || !paused || !hasOwnKernel(policy.tier) || paused.notStored || frozen !== undefined) return false;
-  return paused.cause !== 'idle' || Date.now() >= paused.atMs + (policy.idleMs ?? 0);
+  return paused.cause !== 'idle' || Date.now() >= paused.atMs + ((deployment ?? policy).idleMs ?? 0);
 }
 
 /** Stops sandboxes, and puts on disk those with a kernel of their own. A slot is let go only when the synced row no longer names it. */

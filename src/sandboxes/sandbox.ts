@@ -58,6 +58,8 @@ export interface SandboxRecord {
   session?: SessionGrant;
   /** Set for a workbench, which lists leave out. */
   purpose?: string;
+  /** Set for one that runs a deployment. No caller reaches into it, and it has no lifetime. */
+  deployment?: { id: string; name: string; idleMs: number };
   /** Set for one under review. Nothing leaves it, and what it does reaches no approver, secret or alert. */
   sealed?: true;
   policy: Policy;
@@ -130,7 +132,7 @@ export function isReachable({ paused, lifecycle }: SandboxRecord): boolean {
 }
 
 /** A policy without sudo has only the ordinary user, whatever the template says. */
-export function defaultUserOf({ environment, policy }: SandboxRecord): string {
+export function defaultUserOf({ environment, policy }: Pick<SandboxRecord, 'environment' | 'policy'>): string {
   return (policy.filesystem.sudo && environment.user) || GUEST_USER.name;
 }
 

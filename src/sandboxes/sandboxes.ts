@@ -284,8 +284,18 @@ export class Sandboxes {
     return [...this.#live.values()];
   }
 
-  /** Another project's sandbox looks just like one that does not exist. */
+  /** A command in a deployment's sandbox would change what is served, with no version and no approval. */
   get(caller: Caller, id: string): Sandbox {
+    const sandbox = this.#ofProject(caller, id);
+    const { deployment } = sandbox.record;
+    if (!deployment) return sandbox;
+    throw new StockadeError('conflict', `The sandbox ${id} belongs to the deployment ${deployment.name}`, {
+      hint: 'See "stockade deployments --help".',
+    });
+  }
+
+  /** Another project's sandbox looks just like one that does not exist. */
+  #ofProject(caller: Caller, id: string): Sandbox {
     requireRole(caller, 'runner', 'admin');
     const sandbox = this.#live.get(id);
     if (sandbox?.record.project === caller.project && !sandbox.record.purpose) {
@@ -306,7 +316,9 @@ export class Sandboxes {
 
   list(caller: Caller): Sandbox[] {
     requireRole(caller, 'runner', 'admin');
-    return this.all().filter(({ record }) => record.project === caller.project && !record.purpose);
+    return this.all().filter(
+      ({ record }) => record.project === caller.project && !record.purpose && !record.deployment,
+    );
   }
 
   setNetwork(caller: Caller, id: string, network: CallerNetwork): Promise<void> {
@@ -334,7 +346,7 @@ export class Sandboxes {
 
   /** Operators get the alerts of all projects, and so may act on the sandboxes of any. */
   #overseen(caller: Caller, id: string): Sandbox {
-    return (isOperator(caller) ? this.find(id) : undefined) ?? this.get(caller, id);
+    return (isOperator(caller) ? this.find(id) : undefined) ?? this.#ofProject(caller, id);
   }
 
   async kill(caller: Caller, id: string): Promise<void> {

@@ -29,12 +29,12 @@ export interface Forks extends Pick<Copy, 'notKeptBecause'> {
 
 /** What is made of a copy of a sandbox: snapshots and forks. And resets, which go back to one. */
 export class Snapshots {
+  readonly copies: Copies;
   readonly #parts: SnapshotsParts;
-  readonly #copies: Copies;
 
   constructor(parts: SnapshotsParts) {
     this.#parts = parts;
-    this.#copies = new Copies(parts);
+    this.copies = new Copies(parts);
   }
 
   /** Newest first. */
@@ -65,7 +65,7 @@ export class Snapshots {
     if (name !== undefined && !catalogue.find(caller.project, name)) checkName(name);
     const message = `Taking a snapshot${name ? ` as ${name}` : ''}`;
     const request = { actor: caller.id, message, details: { name, tags }, filesOnly, signal };
-    return this.#copies.with(sandbox, request, async ({ environment, memory, notKeptBecause }) => {
+    return this.copies.with(sandbox, request, async ({ environment, memory, notKeptBecause }) => {
       const { policy, metadata, network, tokens, env } = record;
       const snapshot = {
         ...{ metadata, network, tokens },
@@ -107,7 +107,7 @@ export class Snapshots {
     if (record.volumes.length > 0) sandboxes.admitMounts({ ...record, ...newIdentity() });
     const message = `Forking the sandbox into ${count}`;
     const wish = { actor: caller.id, message, details: { forks: count }, filesOnly, fleeting: true, signal };
-    return this.#copies.with(sandbox, wish, async ({ environment, memory, notKeptBecause }) => {
+    return this.copies.with(sandbox, wish, async ({ environment, memory, notKeptBecause }) => {
       requireThawed(record);
       const { template, alias, version, metadata, env, network, tokens, volumes, lifecycle } = record;
       const request = { ...timeouts, policy, metadata, env, network, tokens, volumes, lifecycle };

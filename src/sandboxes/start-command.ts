@@ -39,7 +39,7 @@ export class StartCommands {
     const giveUp = (): void => over.abort(signal.reason);
     signal.throwIfAborted();
     signal.addEventListener('abort', giveUp);
-    const visit: Visit = { sandbox, actor, signal: over.signal, booting: true };
+    const visit: Visit = { sandbox, actor, signal: over.signal, wakesNothing: true };
     const tails = { start: '', ready: '' };
     const failure = (code: 'timeout' | 'invalid_argument', what: string): StockadeError => {
       const shown = Object.entries(tails).flatMap(([which, text]) =>

@@ -1,18 +1,16 @@
-import { setTimeout as sleep } from 'node:timers/promises';
-import { type ErrorCode, StockadeError } from '../core/errors.ts';
+import { StockadeError } from '../core/errors.ts';
+import { bytesFrame } from '../core/frames.ts';
 import type { SessionEnding } from '../core/session-shapes.ts';
-import { formatBytes, formatDuration } from '../core/units.ts';
+import { formatDuration } from '../core/units.ts';
 import type { FollowedCommand } from '../sandboxes/commands.ts';
 import type { Visit } from '../sandboxes/guests.ts';
+import { followKept } from '../sandboxes/kept-command.ts';
 import type { Sandbox } from '../sandboxes/sandbox.ts';
 import type { HostedSession } from './hosted-session.ts';
 import { died, failed, ofExit, ofLoss, stopped } from './outcomes.ts';
 import type { SupervisorParts } from './supervisor.ts';
 
 const ABANDONED_AFTER_MS = 30 * 60_000;
-const PASSING: ErrorCode[] = ['sandbox_gone', 'timeout', 'unavailable', 'exhausted', 'internal'];
-const RETRY_MS = 250;
-const MAX_RETRIES = 20;
 
 /** The agent in one sandbox, from before its start to its end. */
 export class AgentWatch {
@@ -29,25 +27,27 @@ export class AgentWatch {
   /** It throws only when the signal has fired. */
   async outcome(): Promise<SessionEnding> {
     const session = this.#session;
-    const { sandbox, signal } = this.#visit;
+    const { record, log } = session;
+    const { sandbox } = this.#visit;
     const givenUp = await this.#untilStarted();
     if (givenUp) return givenUp;
-    for (let retries = 0; ; retries++) {
-      if (session.isHeldStill) retries = 0;
-      await session.until(() => !session.isHeldStill || ofLoss(sandbox), signal);
-      const loss = ofLoss(sandbox);
-      if (loss) return loss;
-      try {
-        return await this.#follow((await this.#find()) ?? (await this.#start()));
-      } catch (cause) {
-        signal.throwIfAborted();
-        if (session.isHeldStill || ofLoss(sandbox)) continue;
-        const error = StockadeError.from(cause);
-        if (!PASSING.includes(error.code)) return failed((session.failure = error));
-        if (retries >= MAX_RETRIES) return died(`The agent could not be followed: ${error.message}`);
-        await sleep(RETRY_MS, undefined, { signal });
-      }
-    }
+    const kept = await followKept(this.#parts.commands, {
+      ...{ visit: this.#visit, tag: record.id, log, changes: session },
+      isStill: () => session.isHeldStill,
+      taken: () => log.takenFrom(sandbox.record.id),
+      start: () => this.#start(),
+      onFound: (command) => this.#found(command),
+      onOutput(kind, bytes, taken) {
+        log.mark(sandbox.record.id, taken);
+        log.append(bytesFrame(kind, bytes));
+      },
+    });
+    if (kept.kind === 'lost') return ofLoss(sandbox) ?? died(kept.why);
+    if (kept.kind === 'refused') return failed((session.failure = kept.error));
+    if (kept.kind !== 'exit') return died(`The agent could not be followed: ${kept.error.message}`);
+    const ending = ofExit(record, kept.end);
+    if (kept.end.limit && ending.reason === 'exited') log.notice({ type: 'session.exit', message: ending.message });
+    return ending;
   }
 
   /** While files go in. Only some of them may have, so the agent is not started in another sandbox. */
@@ -66,15 +66,6 @@ export class AgentWatch {
       : stopped(`The session was not started within ${formatDuration(ABANDONED_AFTER_MS)}`);
   }
 
-  /** The guest never forgets the agent, so one that it does not know has not been started, whatever a crash cut short. */
-  async #find(): Promise<FollowedCommand | undefined> {
-    const { record, log } = this.#session;
-    const from = log.takenFrom(this.#visit.sandbox.record.id);
-    return this.#parts.commands
-      .attach({ ...this.#visit, actor: undefined }, { tag: record.id }, from)
-      .catch((error: StockadeError) => (error.code === 'not_found' ? undefined : Promise.reject(error)));
-  }
-
   async #start(): Promise<FollowedCommand> {
     const { audit, commands, lives } = this.#parts;
     const session = this.#session;
@@ -91,28 +82,13 @@ export class AgentWatch {
     return commands.start(this.#visit, { user, config, stdin, pty: tty, tag: id, timeoutMs, kept: true });
   }
 
-  async #follow(command: FollowedCommand): Promise<SessionEnding> {
+  async #found({ pid }: FollowedCommand): Promise<void> {
     const session = this.#session;
-    const { record, log } = session;
-    const { sandbox, signal } = this.#visit;
-    const { id } = sandbox.record;
-    let taken = command.offset ?? 0;
-    const missed = taken - log.takenFrom(id);
-    if (missed > 0) log.notice({ type: 'dropped', message: `${formatBytes(missed)} of output was lost` });
+    const { record } = session;
     record.hasRun = true;
     record.secrets.once = undefined;
     await this.#parts.rows.update(record).catch((error) => this.#parts.log(`${record.id} was not stored`, error));
-    session.pid = command.pid;
+    session.pid = pid;
     session.changed();
-    for (let next = await command.next(); ; next = await command.next()) {
-      if (next.kind === 'end') {
-        const ending = ofExit(record, next.end);
-        if (next.end.limit && ending.reason === 'exited') log.notice({ type: 'session.exit', message: ending.message });
-        return ending;
-      }
-      taken += next.bytes.length;
-      log.output(next.kind, next.bytes, id, taken);
-      await session.until(() => !log.isFull, signal);
-    }
   }
 }

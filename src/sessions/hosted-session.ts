@@ -1,25 +1,27 @@
-import { EventEmitter, once } from 'node:events';
 import type { AuditEvent, EventType } from '../audit/event.ts';
+import type { LiveConfig } from '../config/live-config.ts';
 import type { StockadeError } from '../core/errors.ts';
 import type { Session } from '../core/session-shapes.ts';
+import { Watched } from '../core/watched.ts';
+import { type LogParts, OutputLog } from '../sandboxes/output-log.ts';
 import type { Sandbox } from '../sandboxes/sandbox.ts';
-import { type LogParts, SessionLog } from './session-log.ts';
 import type { SessionRecord } from './session-record.ts';
 
-/** A session as this server holds it. */
-export class HostedSession {
+/** A session as this server holds it. It changes when its record, its sandbox or its log does. */
+export class HostedSession extends Watched {
   readonly record: SessionRecord;
-  readonly log: SessionLog;
+  readonly log: OutputLog;
   sandbox: Sandbox | undefined;
   /** The agent's, once it has been started or found in `sandbox`. */
   pid: number | undefined;
   /** Why its last start failed, for whoever asked for that. */
   failure: StockadeError | undefined;
-  readonly #changes = new EventEmitter().setMaxListeners(0);
 
-  constructor(parts: LogParts, record: SessionRecord) {
+  constructor(parts: LogParts & { config: LiveConfig }, record: SessionRecord) {
+    super();
+    const maxBytes = (): number => parts.config.current.sessions.logBytes;
     this.record = record;
-    this.log = new SessionLog(parts, record.id, record.secrets.logKey, () => this.changed());
+    this.log = new OutputLog(parts, { id: record.id, key: record.secrets.logKey, maxBytes }, this);
   }
 
   get state(): Session['state'] {
@@ -35,15 +37,6 @@ export class HostedSession {
   get isHeldStill(): boolean {
     const { frozen, paused } = this.sandbox?.record ?? {};
     return frozen !== undefined || (paused !== undefined && paused.cause !== 'idle');
-  }
-
-  /** Call when its record, its sandbox or its log has changed. */
-  changed(): void {
-    this.#changes.emit('change');
-  }
-
-  async until(holds: () => unknown, signal?: AbortSignal): Promise<void> {
-    while (!holds()) await once(this.#changes, 'change', { signal }).catch(() => signal?.throwIfAborted());
   }
 
   event(type: EventType, actor: string | undefined, message: string, details?: object): AuditEvent {

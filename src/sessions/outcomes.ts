@@ -3,7 +3,8 @@ import { ERROR_TABLE, type StockadeError } from '../core/errors.ts';
 import type { SessionEnding } from '../core/session-shapes.ts';
 import { formatDuration } from '../core/units.ts';
 import type { CommandEnd } from '../sandboxes/commands.ts';
-import { firstEpochOf, hasProcesses, type Sandbox } from '../sandboxes/sandbox.ts';
+import { describeExit, lossOf } from '../sandboxes/kept-command.ts';
+import type { Sandbox } from '../sandboxes/sandbox.ts';
 import type { SessionRecord } from './session-record.ts';
 
 const { SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGINT, SIGKILL, SIGSEGV, SIGTERM } = constants.signals;
@@ -38,24 +39,17 @@ export function ofExit(record: SessionRecord, end: CommandEnd): SessionEnding {
   if (end.timedOut) return timedOut(record);
   const { signal, code = OUR_FAILURE, limit } = end;
   const exitCode = signal ? 128 + signal : code;
-  const how = signal ? `was ended by signal ${signal}` : `exited with ${code}`;
   const isFailure = record.restartOnFailure && code !== 0;
   const isDeath = signal !== undefined || CRASH_STATUSES.includes(code) || limit?.includes('memory') || isFailure;
   const reason = isDeath && exitCode !== 128 + SIGINT ? 'died' : 'exited';
-  return { reason, exitCode, message: `The agent ${how}${limit ? ` (${limit})` : ''}` };
+  return { reason, exitCode, message: `The agent ${describeExit({ ...end, code })}` };
 }
 
 /** Undefined while it still has the processes that it started with. */
-export function ofLoss({ gone, record }: Sandbox): SessionEnding | undefined {
-  const { paused } = record;
-  const wasReset = firstEpochOf(record) > 1;
-  if (!gone && hasProcesses(record) && !wasReset) return undefined;
+export function ofLoss(sandbox: Sandbox): SessionEnding | undefined {
+  const why = lossOf(sandbox);
+  if (why === undefined) return undefined;
   // Whoever paused it did not want it to run.
-  if (paused?.cause === 'request') return stopped('Its sandbox was paused, and has no processes any more');
-  if (gone) return died(gone.message);
-  if (wasReset) return died('The sandbox was reset');
-  if (paused?.lostBecause) return died(`The sandbox lost its processes because ${paused.lostBecause}`);
-  return died(
-    paused?.cause === 'timeout' ? 'The sandbox reached the end of its lifetime' : 'The sandbox lost its processes',
-  );
+  const wasPaused = sandbox.record.paused?.cause === 'request';
+  return wasPaused ? stopped('Its sandbox was paused, and has no processes any more') : died(why);
 }

@@ -1,13 +1,15 @@
-import { type Caller, requireRole } from '../access/caller.ts';
+import { type Caller, requireRole, requireUnfrozen } from '../access/caller.ts';
 import { requireMinimumTier } from '../access/minimum-tier.ts';
 import type { Projects } from '../access/projects.ts';
 import type { History } from '../broker/history/history.ts';
 import type { Objects } from '../broker/objects/objects.ts';
 import type { Catalogue } from '../catalogue/catalogue.ts';
+import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
 import type { ResumeRequest, SessionRequest } from '../core/session-shapes.ts';
 import { Turns } from '../core/turns.ts';
 import { withUndo } from '../core/undo-stack.ts';
+import type { LogParts } from '../sandboxes/output-log.ts';
 import { requireThawed, type Sandbox } from '../sandboxes/sandbox.ts';
 import type { Secrets } from '../secrets/secrets.ts';
 import { scrub } from '../store/scrub.ts';
@@ -16,12 +18,12 @@ import { firstSandbox, requireProviders } from './first-sandbox.ts';
 import { HostedSession } from './hosted-session.ts';
 import { openInspection } from './inspection.ts';
 import { stopped } from './outcomes.ts';
-import type { LogParts } from './session-log.ts';
 import { type SessionRecord, storedForSession } from './session-record.ts';
 import { SessionRows } from './session-rows.ts';
 import { Supervisor, type SupervisorParts } from './supervisor.ts';
 
 export interface SessionsParts extends Omit<SupervisorParts, 'rows'>, LogParts {
+  config: LiveConfig;
   projects: Projects;
   secrets: Secrets;
   catalogue: Catalogue;
@@ -56,7 +58,7 @@ export class Sessions {
     const { sandboxes } = this.#parts;
     for (const { ref, record } of sandboxes.all()) {
       const { id = record.id } = record.session ?? {};
-      if (id !== record.id && !this.#all.has(id)) await sandboxes.ended(ref, UNCLAIMED);
+      if (id !== record.id && !record.deployment && !this.#all.has(id)) await sandboxes.ended(ref, UNCLAIMED);
     }
     for (const session of this.all()) if (session.record.phase !== 'ended') this.#supervise(session);
   }
@@ -153,7 +155,7 @@ export class Sessions {
     const session = await this.#inTurn(caller, id, async (session) => {
       const { record } = session;
       requireEnded(record);
-      requireUnfrozen(caller, record);
+      requireUnfrozen(caller, 'session', record.frozen);
       const minimums = { project: projects.get(record.project), key: caller };
       requireMinimumTier(creation.policyFor(caller, record.policy), minimums);
       requireProviders(this.#parts, request.providerKeys);
@@ -181,7 +183,7 @@ export class Sessions {
 
   inspect(caller: Caller, id: string, signal: AbortSignal): Promise<Sandbox> {
     const { record } = this.get(caller, id);
-    requireUnfrozen(caller, record);
+    requireUnfrozen(caller, 'session', record.frozen);
     return openInspection(this.#parts, caller, record, signal);
   }
 
@@ -260,10 +262,4 @@ function requireEnded({ id, phase }: SessionRecord): void {
     throw new StockadeError('conflict', `The session ${id} has not ended`, {
       hint: `First run: stockade agent stop ${id}`,
     });
-}
-
-/** The program that drives a session may be as hijacked as the agent, so its key cannot undo a freeze. */
-function requireUnfrozen(caller: Caller, { frozen }: SessionRecord): void {
-  if (frozen !== undefined && caller.role !== 'admin')
-    throw new StockadeError('denied', `The session was frozen because ${frozen}`, { hint: 'This needs an admin key.' });
 }

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasLapsed } from '../access/caller.ts';
+import { requireOwner } from '../access/caller.ts';
 import type { Keys } from '../access/keys.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
 import type { Storage } from '../catalogue/storage.ts';
@@ -10,7 +10,9 @@ import { formatDuration } from '../core/units.ts';
 import type { Commands } from '../sandboxes/commands.ts';
 import type { Creation } from '../sandboxes/creation.ts';
 import type { Guests } from '../sandboxes/guests.ts';
+import { askToEnd, backOffMs } from '../sandboxes/kept-command.ts';
 import type { Lives } from '../sandboxes/lives.ts';
+import type { Notices } from '../sandboxes/output-log.ts';
 import type { Sandbox } from '../sandboxes/sandbox.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
 import { AgentWatch } from './agent-watch.ts';
@@ -29,13 +31,10 @@ export interface SupervisorParts {
   lives: Lives;
   guests: Guests;
   commands: Commands;
-  /** Gives a sandbox's denials and approvals, as frames. */
-  notices: { follow(sandbox: Sandbox, holder: { write(frame: Buffer): void; writableLength: number }): void };
+  notices: Notices;
   log: Logger;
 }
 
-const FIRST_BACK_OFF_MS = 250;
-const MAX_BACK_OFF_MS = 30_000;
 /** How long the agent has to act on SIGTERM. */
 const GRACE_MS = 3000;
 /** The guest kills the agent at its timeout, and then none of its output is lost. Ours is for a guest that does not. */
@@ -43,8 +42,6 @@ const TIMEOUT_LAG_MS = 1000;
 const RETRY_MS = 1000;
 /** A start that fails thus may work in a moment. */
 const PASSING: ErrorCode[] = ['exhausted', 'unavailable', 'timeout', 'sandbox_gone'];
-
-const backOffMs = (restarts: number): number => Math.min(FIRST_BACK_OFF_MS * 4 ** (restarts - 1), MAX_BACK_OFF_MS);
 
 /** Takes a session from wherever its record says that it is to its end. Each step can be taken again after a crash. */
 export class Supervisor {
@@ -70,11 +67,7 @@ export class Supervisor {
     record.ending = { ...ending, atMs: Date.now() };
     if (sandbox && pid && !session.isHeldStill) {
       const signal = AbortSignal.timeout(GRACE_MS);
-      const request = { process: { pid }, signal: 'SIGTERM' } as const;
-      this.#parts.guests
-        .call({ sandbox, actor: undefined, signal }, 'signal', request)
-        .then((call) => call.result())
-        .catch(() => {});
+      void askToEnd(this.#parts.guests, { sandbox, actor: undefined, signal }, { pid });
       setTimeout(() => this.#interruption.abort(), GRACE_MS).unref();
     } else this.#interruption.abort();
     await this.#parts.rows.update(record);
@@ -176,13 +169,7 @@ export class Supervisor {
   async #boot(): Promise<Sandbox> {
     const { keys, creation, storage } = this.#parts;
     const { record } = this.#session;
-    const owner = keys.find(record.owner);
-    if (!owner || hasLapsed(owner)) {
-      throw new StockadeError(
-        'denied',
-        `The key ${record.owner}, which started the session, has been revoked or has expired`,
-      );
-    }
+    const owner = requireOwner(keys.find(record.owner), record.owner, 'started the session');
     const { template, alias, version, environment, policy, volumes, secrets } = record;
     const request = {
       ...sandboxTerms({ ...record, ...secrets }),
@@ -209,12 +196,7 @@ export class Supervisor {
       }
       session.changed();
     });
-    this.#parts.notices.follow(sandbox, {
-      write: (frame) => log.append(frame),
-      get writableLength() {
-        return log.unwrittenBytes;
-      },
-    });
+    log.follow(this.#parts.notices, sandbox);
   }
 
   #release(): void {

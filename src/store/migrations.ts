@@ -4,6 +4,7 @@ import { createAuditTables } from './audit-tables.ts';
 import { createBuildTables } from './build-tables.ts';
 import { createColdTables } from './cold-tables.ts';
 import { primary, required } from './columns.ts';
+import { createDeploymentTables } from './deployment-tables.ts';
 import { createHistoryTables } from './history-tables.ts';
 import { createLedgerTables } from './ledger-tables.ts';
 import { createModelTables } from './model-tables.ts';
@@ -74,6 +75,7 @@ export const MIGRATIONS: Migration[] = [
     for (const table of ['projects', 'keys'])
       await schema.alterTable(table).addColumn('minimum_tier', 'text').execute();
   },
+  ({ schema }) => createDeploymentTables(schema),
 ];
 
 /** Brings the database up to date in one transaction, so that a crash leaves the old format or the new. */

@@ -3,7 +3,7 @@ import { primary, required } from './columns.ts';
 
 export interface SessionTables {
   sessions: { id: string; project: string; record: string };
-  /** A batch of frames, which lies from `start` to `position` in its session's log. */
+  /** A batch of frames, which lies from `start` to `position` in the log of its session, or deployment. */
   session_output: {
     session: string;
     start: number;

@@ -2,6 +2,7 @@ import type { Tier } from '../core/tiers.ts';
 import type { AuditTables } from './audit-tables.ts';
 import type { BuildTables } from './build-tables.ts';
 import type { ColdTables } from './cold-tables.ts';
+import type { DeploymentTables } from './deployment-tables.ts';
 import type { HistoryTables } from './history-tables.ts';
 import type { LedgerTables } from './ledger-tables.ts';
 import type { ModelTables } from './model-tables.ts';
@@ -25,6 +26,7 @@ export interface Tables
     ColdTables,
     RetentionTables,
     SessionTables,
+    DeploymentTables,
     ModelTables,
     LedgerTables,
     HistoryTables,

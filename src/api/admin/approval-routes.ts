@@ -21,6 +21,7 @@ const approvalSchema = z.object({
   host: z.string(),
   port: z.int(),
   tool: z.string().nullable(),
+  deployment: z.string().nullable(),
   method: z.string().nullable(),
   path: z.string().nullable(),
   queryBytes: z.int(),

@@ -4,9 +4,7 @@ import { jsonFrame } from '../../core/frames.ts';
 import { bodyChunks, hangUpSignal } from '../../core/request-body.ts';
 import { TIERS } from '../../core/tiers.ts';
 import { traceparentOf } from '../../core/traceparent.ts';
-import { formatBytes } from '../../core/units.ts';
-import { cpus, MIN_MEMORY_BYTES } from '../../policy/schema.ts';
-import { environment, metadata, wantedMounts } from '../../sandboxes/create-request.ts';
+import { environment, metadata, sizeFields, wantedMounts } from '../../sandboxes/create-request.ts';
 import { LOG_LEVELS, sandboxLogs } from '../../sandboxes/logs.ts';
 import { mountsOf } from '../../sandboxes/memory.ts';
 import { ABANDONED, defaultUserOf, hasDeadline, memoryPlaceOf, type Sandbox } from '../../sandboxes/sandbox.ts';
@@ -82,11 +80,7 @@ export function sandboxJson({ record, deadlineMs, frozen }: Sandbox): z.infer<ty
 export const sandboxFields = {
   template: z.string().max(256).default('base'),
   policy: z.string().max(256).optional(),
-  cpus: cpus.optional(),
-  memoryBytes: z
-    .int()
-    .min(MIN_MEMORY_BYTES, { error: `a sandbox needs at least ${formatBytes(MIN_MEMORY_BYTES)}` })
-    .optional(),
+  ...sizeFields,
   env: environment.default({}),
   metadata: metadata.default({}),
   volumes: wantedMounts.optional(),

@@ -6,8 +6,7 @@ import {
   type Session,
   type SessionRequest,
 } from '../../core/session-shapes.ts';
-import { KiB } from '../../core/units.ts';
-import { cString } from '../../sandboxes/create-request.ts';
+import { commandWords, cString } from '../../sandboxes/create-request.ts';
 import { userName } from '../envd/envd.ts';
 import { time } from './route.ts';
 import { sandboxFields } from './sandbox-routes.ts';
@@ -15,20 +14,12 @@ import { sandboxFields } from './sandbox-routes.ts';
 /** A timer holds no more than 2^31 milliseconds. */
 const MAX_TIMEOUT_MS = 24 * 86_400_000;
 
-const command = z
-  .array(cString)
-  .min(1)
-  .max(4096)
-  .refine(([program]) => program !== '', { error: 'the name of the program is empty' })
-  .refine((words) => Buffer.byteLength(JSON.stringify(words)) <= 256 * KiB, {
-    error: 'a command may take 256KiB; put longer text in a file',
-  });
 const budget = z.strictObject({ usd: z.number().min(0).max(1e9).optional(), tokens: z.int().min(0).optional() });
 const dimension = z.int().min(0).max(65_535);
 export const terminalSize = z.strictObject({ cols: dimension, rows: dimension });
 
 const startFields = {
-  command: command.optional(),
+  command: commandWords.optional(),
   budget: budget.optional(),
   providerKeys: z
     .record(z.string().max(64), z.string().regex(/^[!-~]{1,4096}$/, { error: 'expected a key, on one line' }))
@@ -42,7 +33,7 @@ export const resumeRequest = z.strictObject(startFields) satisfies z.ZodType<Res
 export const sessionRequest = z.strictObject({
   ...sandboxFields,
   ...startFields,
-  resume: command.optional(),
+  resume: commandWords.optional(),
   user: userName.min(1).optional(),
   workdir: cString.min(1).max(4096).optional(),
   tty: terminalSize.optional(),

@@ -16,8 +16,9 @@ export function namedSandbox(services: Services, { headers, url }: IncomingMessa
 
 export function runningSandbox({ sandboxes }: Services, id: string, { orPaused = false } = {}): Sandbox {
   const sandbox = sandboxes.find(id);
+  const isHidden = sandbox?.record.purpose ?? sandbox?.record.deployment;
   // E2B's own tests compare this text.
-  if (sandbox && !sandbox.record.purpose && (isReachable(sandbox.record) || orPaused)) return sandbox;
+  if (sandbox && !isHidden && (isReachable(sandbox.record) || orPaused)) return sandbox;
   throw new StockadeError('sandbox_gone', 'The sandbox was not found');
 }
 
