@@ -51,19 +51,26 @@ export type KernelEvent =
   | { type: 'error'; name: string; value: string; traceback: string }
   | { type: 'done' };
 
-const NODE = ['node', `${GUEST_BUNDLE}/kernel-node.cjs`];
+/** Without the flag, Node aborts once a timer's callback has been stopped by force. */
+const NODE_KERNEL = ['--no-force-async-hooks-checks', `${GUEST_BUNDLE}/kernel-node.cjs`];
+
+/** Stands in for `node` in an image that has none. */
+export const BUNDLED_NODE = [
+  ...[`${GUEST_BUNDLE}/lib/ld.so`, '--library-path', `${GUEST_BUNDLE}/lib`],
+  ...[`${GUEST_BUNDLE}/bin/node`, '--openssl-config=/dev/null'],
+];
 
 /** The command line of each language's kernel. Its program is looked for on the sandbox's PATH. */
 export const LAUNCHES: Record<string, string[]> = {
-  python: ['python3', `${GUEST_BUNDLE}/kernel-python.py`],
-  javascript: [...NODE, 'javascript'],
-  typescript: [...NODE, 'typescript'],
-  bash: ['bash', `${GUEST_BUNDLE}/kernel-bash.sh`],
+  python: ['python3', `${GUEST_BUNDLE}/kernel_python.py`],
+  javascript: ['node', ...NODE_KERNEL, 'javascript'],
+  typescript: ['node', ...NODE_KERNEL, 'typescript'],
+  bash: [...BUNDLED_NODE, '--v8-pool-size=1', ...NODE_KERNEL, 'bash'],
 };
 
 /** For any other language. The agent finds the kernelspec, by its name or its `language`, and gives its directory. */
 export const jupyterLaunch = (directory: string): string[] => [
   'python3',
-  `${GUEST_BUNDLE}/kernel-jupyter.py`,
+  `${GUEST_BUNDLE}/kernel_jupyter.py`,
   directory,
 ];
