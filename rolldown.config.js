@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { basename } from 'node:path';
 import { defineConfig } from 'rolldown';
 
@@ -8,8 +8,12 @@ const ADDONS = [
   'node_modules/better-sqlite3/build/Release/better_sqlite3.node',
 ];
 
+const PYTHON_KERNELS = readdirSync('src/kernels/python').flatMap((name) =>
+  name.endsWith('.py') ? `src/kernels/python/${name}` : [],
+);
+
 /** `stockade review` reports on each promise of the manual. */
-const ASSETS = [...ADDONS, 'docs/guarantees.md'];
+const ASSETS = [...ADDONS, ...PYTHON_KERNELS, 'docs/guarantees.md'];
 
 const copyAssets = {
   name: 'copy-assets',
@@ -61,6 +65,20 @@ export default defineConfig([
       chunkFileNames: 'cli-[name]-[hash].mjs',
       comments: false,
       codeSplitting: { groups: [{ name: 'start', tags: ['$initial'], test: (id) => !id.endsWith(CLI) }] },
+    },
+  },
+  // An image's own Node runs this, and may be older than ours.
+  {
+    ...shared,
+    transform: { target: 'node18' },
+    input: { 'kernel-node': 'src/kernels/node/main.ts' },
+    output: {
+      dir: 'dist',
+      format: 'cjs',
+      entryFileNames: '[name].cjs',
+      chunkFileNames: 'kernel-node-[name].cjs',
+      dynamicImportInCjs: false,
+      comments: false,
     },
   },
   // One small CommonJS file starts fastest, and every sandbox waits for it. What it imports on demand goes beside it.

@@ -69,7 +69,7 @@ export async function installProgram(dist: string): Promise<string> {
     for (const name of names) install(`${dist}/${name}`, `${draft}/${name}`);
     for (const dir of ['bin', 'lib']) fs.mkdirSync(`${draft}/guest/${dir}`, { recursive: true });
     for (const name of runtime.keys()) fs.linkSync(`${runtimeDir}/${name}`, `${draft}/guest/${name}`);
-    const forGuests = names.filter((name) => name.endsWith('.cjs') || name === 'koffi.node');
+    const forGuests = names.filter((name) => /\.(cjs|py)$/.test(name) || name === 'koffi.node');
     for (const name of forGuests) fs.linkSync(`${draft}/${name}`, `${draft}/guest/${name}`);
   });
 }

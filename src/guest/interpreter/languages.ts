@@ -2,7 +2,8 @@ import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { StockadeError, tolerating } from '../../core/errors.ts';
 import { MiB } from '../../core/units.ts';
-import { jupyterLaunch, LAUNCHES } from '../../kernels/protocol.ts';
+import { BUNDLED_NODE, jupyterLaunch, LAUNCHES } from '../../kernels/protocol.ts';
+import { onPath } from '../programs.ts';
 import { OUT_OF_REACH } from '../settings.ts';
 
 interface KernelSpec {
@@ -41,7 +42,10 @@ function installedSpecs(env: Record<string, string>): KernelSpec[] {
 
 /** The command line of a language's kernel. One that is not built in is a Jupyter kernel's name, or its language. */
 export function launchOf(wanted: string, env: Record<string, string>): string[] {
-  if (Object.hasOwn(LAUNCHES, wanted)) return LAUNCHES[wanted] as string[];
+  if (Object.hasOwn(LAUNCHES, wanted)) {
+    const argv = LAUNCHES[wanted] as string[];
+    return argv[0] === 'node' && !onPath('node', env.PATH ?? '', '/') ? [...BUNDLED_NODE, ...argv.slice(1)] : argv;
+  }
   const specs = installedSpecs(env);
   const spec = specs.find(({ name }) => name === wanted) ?? specs.find(({ language }) => language === wanted);
   if (spec) return jupyterLaunch(spec.directory);
