@@ -12,13 +12,10 @@ export const RECIPES: Record<WorkloadTemplate, ImageRecipe> = {
   desktop: DESKTOP_RECIPE,
 };
 
-/** dpkg's options for what no recipe needs. numpy's tests stay, since `numpy.testing` imports from them. */
+/** dpkg's options for what no recipe needs. No Python may be among it: py3compile fails on a listed file that is missing. */
 export const LEFT_OUT = [
   ...['doc', 'info', 'help', 'gtk-doc', 'lintian'].map((name) => `--path-exclude=/usr/share/${name}/*`),
   '--path-include=/usr/share/doc/*/copyright',
-  ...['pandas', 'scipy', 'sklearn', 'matplotlib', 'sympy'].flatMap((name) =>
-    ['tests', '*/tests'].map((tests) => `--path-exclude=/usr/lib/python3/dist-packages/${name}/${tests}/*`),
-  ),
 ];
 
 /** How the name of each build of this recipe starts. A change to the recipe, or to one under it, gives another. */
