@@ -2,6 +2,7 @@ import { statSync } from 'node:fs';
 import type { Template } from '../catalogue/template.ts';
 import { hostPaths } from '../core/host-paths.ts';
 import type { Image } from '../core/image.ts';
+import type { DeploymentRecord } from '../deployments/deployment-record.ts';
 import type { SandboxRecord } from '../sandboxes/sandbox.ts';
 import type { SessionRecord } from '../sessions/session-record.ts';
 import type { Store } from '../store/store.ts';
@@ -24,15 +25,21 @@ export function buildOf(base: string): string | undefined {
   return statSync(`${hostPaths.images}/${base}`, { bigint: true, throwIfNoEntry: false })?.mtimeNs.toString();
 }
 
+export type RecordTable = 'templates' | 'sandboxes' | 'sessions' | 'deployments';
+
 /** The rows that name what root keeps. Their sealed fields stay sealed. */
 export async function readRows({ db }: Store) {
-  const recordsOf = async <T>(table: 'templates' | 'sandboxes' | 'sessions'): Promise<T[]> =>
+  const recordsOf = async <T>(table: RecordTable): Promise<T[]> =>
     (await db.selectFrom(table).select('record').execute()).map(({ record }) => JSON.parse(record));
   const copies = await db.selectFrom('cold_copies').selectAll().where('sealed_key', 'is not', null).execute();
   return {
     templates: await recordsOf<Template>('templates'),
-    sandboxes: await recordsOf<SandboxRecord>('sandboxes'),
+    // A deployment starts again from its version, so its idle sandbox is of no more use than a running one.
+    sandboxes: (await recordsOf<SandboxRecord>('sandboxes')).map((one) =>
+      one.deployment ? { ...one, paused: undefined } : one,
+    ),
     sessions: await recordsOf<SessionRecord>('sessions'),
+    deployments: await recordsOf<DeploymentRecord>('deployments'),
     volumes: await db.selectFrom('volumes').selectAll().execute(),
     objects: await db.selectFrom('objects').select('blob').where('place', 'is', null).execute(),
     copies: new Map<string, ColdCopy>(copies.map((copy) => [copy.version, copy])),
@@ -46,14 +53,20 @@ export function filesOf({ environment: { image }, disk }: SandboxRecord | Sessio
 }
 
 /** All that must be on the machine for these rows to work. Paused sandboxes come first, since they may be resumed. */
-export function imagesOf({ templates, sandboxes, sessions, copies }: Rows): Image[] {
+export function imagesOf({ templates, sandboxes, sessions, deployments, copies }: Rows): Image[] {
   const ofVersions = templates.flatMap(({ versions }) =>
     versions.map(({ id, cold, environment: { image } }) => {
       const copy = cold && copies.get(id);
       return copy ? groundOf(image, copy) : image;
     }),
   );
-  return [...sandboxes.filter(({ paused }) => paused).map(filesOf), ...sessions.map(filesOf), ...ofVersions];
+  const deployed = deployments.flatMap(({ versions }) => versions.map(({ environment }) => environment.image));
+  return [
+    ...sandboxes.filter(({ paused }) => paused).map(filesOf),
+    ...sessions.map(filesOf),
+    ...deployed,
+    ...ofVersions,
+  ];
 }
 
 /** The image up to each of its layers, lowest first. */

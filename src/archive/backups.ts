@@ -45,6 +45,7 @@ function countsOf({
   templates,
   sandboxes,
   sessions,
+  deployments,
   volumes,
   copies,
 }: Rows): Pick<BackupSummary, 'counts' | 'leftOut' | 'memories'> {
@@ -56,6 +57,7 @@ function countsOf({
     'paused sandboxes': sandboxes.filter(({ paused }) => paused).length,
     volumes: volumes.length,
     sessions: sessions.length,
+    deployments: deployments.length,
   };
   const memories = [...versions.filter(({ memory }) => memory), ...sandboxes.filter(({ paused }) => paused?.stored)];
   return { counts, leftOut, memories: memories.length };

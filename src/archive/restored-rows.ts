@@ -1,11 +1,12 @@
 import type { AuditLog } from '../audit/audit-log.ts';
 import { loseMemory, type Version } from '../catalogue/template.ts';
+import type { DeploymentRecord } from '../deployments/deployment-record.ts';
 import type { SandboxRecord } from '../sandboxes/sandbox.ts';
 import { endEvent } from '../sandboxes/sandbox-events.ts';
 import { stopped } from '../sessions/outcomes.ts';
 import type { SessionRecord } from '../sessions/session-record.ts';
 import type { Store } from '../store/store.ts';
-import { filesOf, readRows } from './backup-contents.ts';
+import { filesOf, type RecordTable, readRows } from './backup-contents.ts';
 import type { Rebuilder } from './rebuilder.ts';
 import type { Restored } from './restore-target.ts';
 
@@ -59,11 +60,24 @@ function movedSession(record: SessionRecord, rebuilt: Rebuilder): SessionRecord 
   };
 }
 
+/** It too may still be running on the old machine. */
+function movedDeployment(record: DeploymentRecord, rebuilt: Rebuilder): DeploymentRecord {
+  return {
+    ...record,
+    sandbox: undefined,
+    stopped: `It was restored from a backup. Start it with: stockade deployments restart ${record.name}`,
+    versions: record.versions.map((version) => ({
+      ...version,
+      environment: { ...version.environment, image: rebuilt.imageFor(version.environment.image) },
+    })),
+  };
+}
+
 /** Makes a backup's database name what has been rebuilt. `tag` is what the new ids begin with. */
 export async function moveRows(store: Store, audit: AuditLog, rebuilt: Rebuilder, tag: string): Promise<Restored> {
   const { db } = store;
-  const { templates, sandboxes, sessions, volumes, copies } = await readRows(store);
-  const write = (table: 'templates' | 'sandboxes' | 'sessions', record: { id: string }) =>
+  const { templates, sandboxes, sessions, deployments, volumes, copies } = await readRows(store);
+  const write = (table: RecordTable, record: { id: string }) =>
     db
       .updateTable(table)
       .set({ record: JSON.stringify(record) })
@@ -92,11 +106,12 @@ export async function moveRows(store: Store, audit: AuditLog, rebuilt: Rebuilder
     }
   }
   for (const record of sessions) await write('sessions', movedSession(record, rebuilt));
+  for (const record of deployments) await write('deployments', movedDeployment(record, rebuilt));
   const borrowed = [...copies.values()].flatMap(({ place, owner }) =>
     place === null ? [] : `${place.replace(/\/$/, '')}/${owner}/`,
   );
   return {
-    lost: sandboxes.filter(({ paused, purpose }) => !paused && !purpose).length,
+    lost: sandboxes.filter(({ paused, purpose, deployment }) => !paused && !purpose && !deployment).length,
     borrowedFrom: [...new Set(borrowed)],
   };
 }

@@ -131,16 +131,16 @@ export class Deployments {
 
   /** With no number, to the version before the current one. */
   async rollback(caller: Caller, name: string, to: number | undefined, watcher: Watcher): Promise<HostedDeployment> {
-    const deployment = this.get(caller, name);
-    const version = versionToGoBackTo(deployment.record, to);
+    const version = versionToGoBackTo(this.get(caller, name).record, to);
     const summary = `a rollback of the deployment ${name} to version ${version.number}`;
     this.policyFor(caller, name, version.policy);
     return this.#queue.admit(deploymentLabel(name, caller.project), watcher, (watcher) =>
       this.#propose(caller, { name, version, summary }, undefined, watcher, async () => {
-        // It may have been dropped meanwhile.
-        versionToGoBackTo(deployment.record, version.number);
+        const supervisor = this.#supervisorAt(caller, name);
+        if (!supervisor.deployment.record.versions.includes(version))
+          throw new StockadeError('not_found', `Version ${version.number} of ${name} has been dropped meanwhile`);
         const message = `Rolling ${name} back to version ${version.number}`;
-        return this.#swap(caller, this.#supervisorAt(caller, name), version, 'deployment.rollback', message, watcher);
+        return this.#swap(caller, supervisor, version, 'deployment.rollback', message, watcher);
       }),
     );
   }
@@ -170,8 +170,9 @@ export class Deployments {
   async remove(caller: Caller, name: string): Promise<void> {
     const { audit, storage, store, log } = this.#parts;
     const label = deploymentLabel(name, caller.project);
-    const event = this.get(caller, name).event('deployment.delete', caller.id, `Removing the deployment ${name}`);
-    await audit.recordDurably(event);
+    const doomed = this.get(caller, name);
+    requireUnfrozen(caller, 'deployment', doomed.record.frozen);
+    await audit.recordDurably(doomed.event('deployment.delete', caller.id, `Removing the deployment ${name}`));
     await this.#queue.preempt(label, `The deployment ${name} was removed`, async () => {
       const supervisor = this.#supervisorAt(caller, name);
       const { deployment } = supervisor;

@@ -2,7 +2,7 @@ import type { ArchiveServices } from '../api/admin/archive-routes.ts';
 import type { BuildServices } from '../api/admin/build-routes.ts';
 import type { StorageServices } from '../api/admin/storage-routes.ts';
 import type { VolumeServices } from '../api/admin/volume-routes.ts';
-import type { AgentServices, CoreServices } from '../api/services.ts';
+import type { AgentServices, CoreServices, Services } from '../api/services.ts';
 import { expiring, noteLastUse } from '../retention/expiry.ts';
 import { Inventory } from '../retention/inventory.ts';
 import { Logs } from '../retention/logs.ts';
@@ -13,7 +13,7 @@ import { Usage } from '../retention/usage.ts';
 import type { Feature } from './feature.ts';
 
 export async function composeRetention(
-  core: CoreServices & AgentServices & VolumeServices & BuildServices & ArchiveServices,
+  core: CoreServices & AgentServices & VolumeServices & BuildServices & ArchiveServices & Pick<Services, 'deployments'>,
 ): Promise<Feature<StorageServices>> {
   const { audit, catalogue, config, log, storage, store } = core;
   const scrubber = new Scrubber(store, log);

@@ -4,6 +4,7 @@ import type { Catalogue } from '../catalogue/catalogue.ts';
 import type { Storage } from '../catalogue/storage.ts';
 import { storedOf, type Template, type Version } from '../catalogue/template.ts';
 import type { LiveConfig } from '../config/live-config.ts';
+import type { Deployments } from '../deployments/deployments.ts';
 import type { Pools } from '../sandboxes/pools.ts';
 import { ownStoredOf, type Pause, type Sandbox, type SandboxRecord } from '../sandboxes/sandbox.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
@@ -26,6 +27,7 @@ export interface InventoryParts {
   pools: Pools;
   sandboxes: Sandboxes;
   sessions: Sessions;
+  deployments: Deployments;
   volumes: { all(): { id: string; stored: string; project: string; name: string; sizeBytes: number }[] };
   archive: { cold: { bytesOf(version: string): number } };
 }
@@ -79,6 +81,7 @@ export class Inventory {
     return [
       ...this.templates(wanted),
       ...this.snapshots(wanted),
+      ...this.#deployments(wanted),
       ...this.sandboxes(wanted).sort((a, b) => a.kind.localeCompare(b.kind)),
       ...this.sessions(wanted),
       ...this.#parts.volumes
@@ -162,7 +165,7 @@ export class Inventory {
   }
 
   ofSessions(kind: 'history' | 'objects', wanted = ALL): Item[] {
-    const { [kind]: keeper, sandboxes, sessions } = this.#parts;
+    const { [kind]: keeper, sandboxes, sessions, deployments } = this.#parts;
     const periods = this.#periods('history');
     let live: Set<string | undefined> | undefined;
     const chosen = keeper.shelves
@@ -176,6 +179,7 @@ export class Inventory {
         isNeeded: () =>
           shelf.used_at !== usedAtMs ||
           sessions.find(project, id)?.state === 'restarting' ||
+          deployments.all().some(({ record }) => record.id === id) ||
           (live ??= new Set(sandboxes.all().map(({ record }) => record.session?.id))).has(id),
         remove: (actor, why) => keeper.remove(project, id, actor, why).then(() => true),
       };
@@ -194,6 +198,17 @@ export class Inventory {
           return { kind: 'cache', id, name, project, parts: layers, bytes, usedAtMs, target: 'unused', kept };
         }),
     );
+  }
+
+  /** No period and no prune takes one. */
+  #deployments(wanted: Wanted): Item[] {
+    return this.#parts.deployments
+      .all()
+      .filter(({ record }) => wanted(undefined, undefined, record.project))
+      .map(({ record: { id, name, project, versions }, log }) => {
+        const parts = versions.flatMap(({ environment }) => environment.image.layers);
+        return { kind: 'deployments', id, name, project, parts, bytes: log.bytes };
+      });
   }
 
   /** By policy, as the config in force has them. */

@@ -4,6 +4,7 @@ export const KINDS = [
   'paused',
   'running',
   'sessions',
+  'deployments',
   'volumes',
   'history',
   'objects',

@@ -28,7 +28,7 @@ type UsageParts = Pick<InventoryParts, 'volumes' | 'storage'> & {
 
 const OPERATORS_ONLY: Kind[] = ['orphans', 'foreign'];
 /** The `bytes` of these are rows. */
-const IN_DATABASE: Kind[] = ['sessions', 'history'];
+const IN_DATABASE: Kind[] = ['sessions', 'deployments', 'history'];
 
 /** Says who stores how much, and holds projects to their quotas. */
 export class Usage {

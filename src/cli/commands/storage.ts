@@ -34,6 +34,7 @@ const KINDS: Record<UsageJson['id'], [label: string, command?: string]> = {
   paused: ['Paused sandboxes', 'prune --paused'],
   running: ['Running sandboxes'],
   sessions: ['Sessions', 'prune --sessions'],
+  deployments: ['Deployments'],
   volumes: ['Volumes'],
   history: ['History', 'prune --history'],
   objects: ['Objects', 'prune --objects'],
