@@ -47,6 +47,7 @@ export default defineConfig([
     ...shared,
     input: {
       root: 'src/main/root.ts',
+      'image-builder': 'src/main/image-builder.ts',
       server: 'src/main/server.ts',
       jailer: 'src/jailer/main.ts',
       'schema-worker': 'src/broker/tools/schema-worker.ts',

@@ -58,7 +58,8 @@ describe('df and prune', () => {
     const child = await Sandbox.create(snapshotId, { ...sdk, metadata: { generation: '2' } });
     await child.createSnapshot();
     const { snapshots, running, 'built-in': images } = await df();
-    expect([images.count, images.bytes > 100 * MiB]).toEqual([2, true]);
+    const { current } = (await server.api('GET', '/stockade/v1/images')).body;
+    expect([images.count, images.bytes > 100 * MiB]).toEqual([current.length, true]);
     expect([snapshots.count, running.count, running.bytes > 30 * MiB]).toEqual([2, 2, true]);
     expect(snapshots.bytes / MiB).toSatisfy((size) => size > 30 && size < 45);
     expect((await prune({ targets: ['snapshots'], metadata: [['generation', '1']] })).items).toEqual([]);

@@ -23,6 +23,7 @@ export const EVENT_TYPES = [
   'template.tag',
   'template.delete',
   'image.pull',
+  'image.build',
   'image.refresh',
   'pool.set',
   'volume.create',

@@ -4,6 +4,8 @@ import type { Logger } from '../core/logger.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import { WORKLOAD_TEMPLATES } from '../core/workload-templates.ts';
 import { builtWorkload, type CurrentImages, currentImages, requireImages } from '../setup/current-images.ts';
+import type { Worker } from '../worker/seam.ts';
+import { FirstBuilds } from './first-builds.ts';
 import type { Storage } from './storage.ts';
 
 /** A set-up tells only its own user's servers, so each looks for itself. A watch would fail at inotify's limits. */
@@ -11,40 +13,58 @@ const LOOK_EVERY_MS = 2000;
 
 interface BuiltInsParts {
   storage: Storage;
+  worker: Worker;
   audit: AuditLog;
   log: Logger;
 }
 
+type Built = Map<string, { image: string; builtAtMs: number }>;
+
+function withWorkloads({ images, builtAtMs }: CurrentImages): Built {
+  const built: Built = new Map(Object.entries(images).map(([name, image]) => [name, { image, builtAtMs }]));
+  for (const name of WORKLOAD_TEMPLATES) {
+    const workload = builtWorkload(name);
+    if (workload) built.set(name, { image: workload.image, builtAtMs: workload.builtAtMs });
+  }
+  return built;
+}
+
+const imagesOf = (built: Built): Map<string, string> => new Map([...built].map(([name, { image }]) => [name, image]));
+
 /** The built-in templates, each with the directory of its current image. */
 export class BuiltIns {
+  readonly names = ['base', 'minimal', ...WORKLOAD_TEMPLATES];
+  readonly firstBuilds: FirstBuilds;
   readonly #parts: BuiltInsParts;
   readonly #followers: (() => Promise<void>)[] = [];
   readonly #looks = new Semaphore(1);
   readonly #timer: NodeJS.Timeout;
-  readonly #workloads = new Map<string, string>();
-  #known: CurrentImages = requireImages();
+  #known = withWorkloads(requireImages());
+  #hasNews = false;
   /** Those that a follower may still be using. */
   #superseded: string[] = [];
 
   constructor(parts: BuiltInsParts) {
     this.#parts = parts;
+    const changed = (): Promise<void> => {
+      this.#hasNews = true;
+      return this.look();
+    };
+    this.firstBuilds = new FirstBuilds({ ...parts, changed });
     const failed = (error: unknown): void => parts.log('the refreshed images are not in use yet', error);
     this.#timer = setInterval(() => this.look().catch(failed), LOOK_EVERY_MS).unref();
   }
 
+  /** Without those that are not built. */
   current(): ReadonlyMap<string, string> {
-    for (const name of WORKLOAD_TEMPLATES) {
-      const image = this.#workloads.get(name) ?? builtWorkload(name)?.image;
-      if (image) this.#workloads.set(name, image);
-    }
-    return new Map([...Object.entries(this.#known.images), ...this.#workloads]);
+    return imagesOf(this.#known);
   }
 
-  get builtAtMs(): number {
-    return this.#known.builtAtMs;
+  builtAtMs(name: string): number {
+    return this.#known.get(name)?.builtAtMs ?? 0;
   }
 
-  /** Tells when `current` has changed. The follower resolves when the pools have let go of the old images. */
+  /** Tells when `current` may have changed. The follower resolves when the pools have let go of the old images. */
   onChange(follower: () => Promise<void>): void {
     this.#followers.push(follower);
   }
@@ -52,25 +72,33 @@ export class BuiltIns {
   /** Resolves when every follower has acted on the host's current images. After a failure, the next look goes on. */
   look(): Promise<void> {
     return this.#looks.run(async () => {
-      const found = currentImages();
-      if (found && !isDeepStrictEqual(found.images, this.#known.images)) await this.#switchTo(found);
-      if (this.#superseded.length === 0) return;
+      const bases = currentImages();
+      if (bases) await this.#switchTo(withWorkloads(bases));
+      if (!this.#hasNews) return;
       for (const follower of this.#followers) await follower();
+      this.#hasNews = false;
       await this.#parts.storage.release(this.#superseded.splice(0));
     });
   }
 
   close(): void {
     clearInterval(this.#timer);
+    this.#followers.length = 0;
   }
 
-  async #switchTo(found: CurrentImages): Promise<void> {
-    await this.#parts.audit.recordDurably({
-      type: 'image.refresh',
-      message: `Switching to the built-in images ${Object.values(found.images).join(' and ')}`,
-      details: { from: this.#known.images, to: found.images },
-    });
-    this.#superseded.push(...this.current().values());
+  async #switchTo(found: Built): Promise<void> {
+    const [from, to] = [this.current(), imagesOf(found)];
+    if (isDeepStrictEqual(from, to)) return;
+    const renewed = [...to].filter(([name, image]) => from.has(name) && from.get(name) !== image);
+    if (renewed.length > 0) {
+      await this.#parts.audit.recordDurably({
+        type: 'image.refresh',
+        message: `Switching to the built-in images ${renewed.map(([, image]) => image).join(' and ')}`,
+        details: { from: Object.fromEntries(from), to: Object.fromEntries(to) },
+      });
+    }
+    this.#superseded.push(...from.values());
     this.#known = found;
+    this.#hasNews = true;
   }
 }

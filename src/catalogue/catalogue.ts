@@ -5,7 +5,9 @@ import { StockadeError } from '../core/errors.ts';
 import { partsOf } from '../core/image.ts';
 import type { Logger } from '../core/logger.ts';
 import { Turns } from '../core/turns.ts';
+import { isWorkloadTemplate, type WorkloadTemplate } from '../core/workload-templates.ts';
 import type { BuiltIns } from './built-ins.ts';
+import { notBuilt, type Patience, REQUEST_PATIENCE_MS } from './first-builds.ts';
 import { checkName, checkTags, MAX_TAGS, nameOf, newTemplateId, parseReference } from './names.ts';
 import type { Storage } from './storage.ts';
 import {
@@ -85,7 +87,7 @@ export class Catalogue {
   }
 
   list(project: string): Template[] {
-    const builtIn = [...this.#parts.builtIns.current().keys()].flatMap((name) => this.#builtIn(name) ?? []);
+    const builtIn = this.#parts.builtIns.names.flatMap((name) => this.#builtIn(name) ?? []);
     return [...builtIn, ...this.all().filter((template) => template.project === project)];
   }
 
@@ -107,6 +109,8 @@ export class Catalogue {
   resolve(project: string, reference: string): Found {
     const found = this.lookUp(project, reference);
     if (found) return found;
+    const unbuilt = this.unbuilt(project, reference);
+    if (unbuilt) throw notBuilt(unbuilt);
     const tags = this.find(project, reference)?.versions.flatMap((version) => version.tags) ?? [];
     throw new StockadeError('not_found', `The template "${reference.slice(0, 200)}" was not found`, {
       hint:
@@ -114,6 +118,36 @@ export class Catalogue {
           ? `Its tags are ${tags.join(', ')}.`
           : 'See "stockade templates ls", or make it with "stockade build".',
     });
+  }
+
+  /** The built-in template that `reference` means, if this host has yet to build its image. */
+  unbuilt(project: string, reference: string): WorkloadTemplate | undefined {
+    const { name, tag = DEFAULT_TAG } = parseReference(project, reference);
+    if (!isWorkloadTemplate(name) || tag !== DEFAULT_TAG) return undefined;
+    const template = this.find(project, name);
+    return template?.builtIn && template.versions.length === 0 ? name : undefined;
+  }
+
+  /** Has it built if it is `unbuilt`, and says whether that is over. If it is not, the build goes on. */
+  async untilBuilt(actor: Actor, reference: string, patience: Patience): Promise<boolean> {
+    const { builtIns } = this.#parts;
+    // A set-up may have made it a moment ago.
+    if (this.unbuilt(actor.project, reference)) await builtIns.look();
+    const unbuilt = this.unbuilt(actor.project, reference);
+    return !unbuilt || builtIns.firstBuilds.wait(unbuilt, actor, patience);
+  }
+
+  /** Like `resolve`, for a request that is about to use it, and so waits a while for a first build. */
+  async obtain(actor: Actor, reference: string, signal: AbortSignal): Promise<Found> {
+    const found = this.lookUp(actor.project, reference);
+    if (!found) await this.untilBuilt(actor, reference, { signal, waitMs: REQUEST_PATIENCE_MS });
+    return found ?? this.resolve(actor.project, reference);
+  }
+
+  /** Has it built if it is `unbuilt`, and does not wait. */
+  prepare(actor: Actor, reference: string): void {
+    const unbuilt = this.unbuilt(actor.project, reference);
+    if (unbuilt) this.#parts.builtIns.firstBuilds.start(unbuilt, actor);
   }
 
   /** Resolves when its layers are on this machine. Take hold of them before the next wait. */
@@ -369,12 +403,12 @@ export class Catalogue {
   }
 
   #builtIn(name: string): Template | undefined {
+    if (!this.#parts.builtIns.names.includes(name)) return undefined;
     const base = this.#parts.builtIns.current().get(name);
-    if (!base) return undefined;
     const createdAtMs = this.#startedAtMs;
     const environment = { image: { base, layers: [] }, env: {}, origins: [] };
     const version = { id: NO_BUILD, createdAtMs, usedAtMs: createdAtMs, tags: [DEFAULT_TAG], environment };
-    return { id: name, name, project: '', builtIn: true, createdAtMs, versions: [version] };
+    return { id: name, name, project: '', builtIn: true, createdAtMs, versions: base ? [version] : [] };
   }
 
   *#roots(): Generator<string> {

@@ -1,5 +1,6 @@
 import { StockadeError } from '../core/errors.ts';
 import { randomHex } from '../core/ids.ts';
+import { E2B_IMAGES } from '../core/workload-templates.ts';
 import { DEFAULT_TAG, type Found, type Template } from './template.ts';
 
 export const MAX_TAGS = 100;
@@ -15,7 +16,8 @@ function refuse(what: string, text: string, form: string): never {
 /** `name`, `name:tag` or `project/name:tag`, in any letter case. What is before a slash must be the caller's own project. */
 export function parseReference(project: string, reference: string): { name: string; tag?: string } {
   const [path = '', tag] = reference.trim().toLowerCase().split(/:(.*)/s);
-  if (/^(docker\.io\/)?e2bdev\/base$/.test(path)) return { name: 'base', tag: tag === 'latest' ? undefined : tag };
+  const builtIn = E2B_IMAGES.get(path.replace(/^docker\.io\//, ''));
+  if (builtIn) return { name: builtIn, tag: builtIn === 'base' && tag !== 'latest' ? tag : undefined };
   const prefix = `${project.toLowerCase()}/`;
   return { name: path.startsWith(prefix) ? path.slice(prefix.length) : path, tag };
 }

@@ -81,7 +81,7 @@ export interface Template {
   name?: string;
   builtIn?: true;
   createdAtMs: number;
-  /** Oldest first. */
+  /** Oldest first. A built-in one has none until its image is built. */
   versions: Version[];
 }
 

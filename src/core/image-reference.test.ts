@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { formatImageReference, isBuiltInBase, parseImageReference, readImageReference } from './image-reference.ts';
+import { builtInTemplateOf, formatImageReference, parseImageReference, readImageReference } from './image-reference.ts';
 
 const DIGEST = `sha256:${'a'.repeat(64)}`;
 
@@ -42,10 +42,12 @@ test('a refusal shows neither a password nor a control character', () => {
   expect(() => parseImageReference('me:hunter2@ghcr.io/\x1b[2Japp')).toThrow('"…@ghcr.io/\\u001b[2Japp"');
 });
 
-test("only E2B's default image is the built-in one", () => {
-  const isBase = (text) => isBuiltInBase(parseImageReference(text));
-  expect(['e2bdev/base', 'e2bdev/base:latest', 'docker.io/e2bdev/base'].map(isBase)).toEqual([true, true, true]);
-  expect(['e2bdev/base:1', `e2bdev/base@${DIGEST}`, 'ghcr.io/e2bdev/base', 'base'].some(isBase)).toBe(false);
+test("only E2B's own images are built-in ones", () => {
+  const means = (text) => builtInTemplateOf(parseImageReference(text));
+  expect(['e2bdev/base', 'e2bdev/base:latest', 'docker.io/e2bdev/base'].map(means)).toEqual(['base', 'base', 'base']);
+  expect(['e2bdev/code-interpreter:3.12', 'e2bdev/desktop'].map(means)).toEqual(['code-interpreter-v1', 'desktop']);
+  const others = ['e2bdev/base:1', `e2bdev/base@${DIGEST}`, `e2bdev/desktop@${DIGEST}`, 'ghcr.io/e2bdev/base', 'base'];
+  expect(others.filter(means)).toEqual([]);
 });
 
 test('what is read has one spelling, which reads the same and stays inside its URL', () => {

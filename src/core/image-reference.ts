@@ -1,6 +1,7 @@
 import { StockadeError } from './errors.ts';
 import { formatEndpoint, parseEndpoint } from './hostname.ts';
 import { terminalText } from './terminal-text.ts';
+import { E2B_IMAGES } from './workload-templates.ts';
 
 export const DOCKER_HUB = 'docker.io';
 /** Where Docker Hub's API is. */
@@ -75,7 +76,8 @@ export function formatImageReference({ registry, repository, tag, digest }: Imag
   return `${registry}/${repository}${digest ? `@${digest}` : tag ? `:${tag}` : ''}`;
 }
 
-/** E2B's default image, which means the built-in `base` here. */
-export function isBuiltInBase(reference: ImageReference): boolean {
-  return formatImageReference(reference) === `${DOCKER_HUB}/e2bdev/base:latest`;
+/** The built-in template that one of E2B's images means here. But for `base`, that is so whatever the tag. */
+export function builtInTemplateOf({ registry, repository, tag, digest }: ImageReference): string | undefined {
+  const template = registry === DOCKER_HUB && !digest ? E2B_IMAGES.get(repository) : undefined;
+  return template === 'base' && tag !== 'latest' ? undefined : template;
 }

@@ -13,6 +13,7 @@ import { findCgroupLayout } from './cgroup-layout.ts';
 import { CgroupMeter } from './cgroup-meter.ts';
 import { Cgroups } from './cgroups.ts';
 import { Disks } from './disks.ts';
+import { ImageBuilds } from './image-builds.ts';
 import {
   type Intervention,
   JAILER_REQUESTS,
@@ -48,6 +49,7 @@ async function main(settings: JailerSettings): Promise<void> {
   const parts = { instance: settings.instance, builder, cgroups, meter: new CgroupMeter(layout), disks, shelf, log };
   const slots = new Slots(parts);
   const slotDisks = new SlotDisks(slots, disks, shelf);
+  const imageBuilds = new ImageBuilds(settings, shelf);
   const servers = new Set<RpcPeer>();
   const announce = (intervention: Intervention): void => {
     for (const server of servers) server.call('intervention', intervention).catch(() => {});
@@ -64,6 +66,7 @@ async function main(settings: JailerSettings): Promise<void> {
     name: ({ memory }) => slots.track(shelf.memories.name(memory)),
     vet: (request) => ({ bytes: builder.openMemory(request).bytes }),
     createVolume: ({ id, diskBytes }) => shelf.createVolume(id, diskBytes),
+    buildImage: ({ template }) => imageBuilds.build(template),
     stored: (only) => shelf.list(only),
     remove: ({ id }) => shelf.remove(id),
     list: () => slots.list(),

@@ -29,6 +29,7 @@ const VALID = {
   name: { memory: stored },
   vet: { memory: stored, shape, disk: stored },
   createVolume: { id: stored, diskBytes: GiB },
+  buildImage: { template: 'browser' },
   stored: [stored],
   remove: { id: stored },
   list: null,

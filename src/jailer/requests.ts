@@ -1,8 +1,10 @@
 import { z } from 'zod';
+import type { PlainError } from '../core/errors.ts';
 import { MAX_LAYERS, MAX_NAMED_FILES, MAX_VOLUME_MOUNTS, type Stored } from '../core/image.ts';
 import { mountPathsProblem } from '../core/mount-paths.ts';
 import { TIERS } from '../core/tiers.ts';
 import { GiB, MiB } from '../core/units.ts';
+import { WORKLOAD_TEMPLATES } from '../core/workload-templates.ts';
 
 /** All that a server can ask of root. Requests name slots, stored files and sizes, never a path of the host or a command line. */
 const slot = z.string().regex(/^[0-9a-f]{12}$/);
@@ -94,6 +96,8 @@ export const JAILER_REQUESTS = {
   /** Fails unless the memory fits this host, and such a slot. */
   vet: z.strictObject({ memory: stored, shape, disk: stored.optional() }),
   createVolume: z.strictObject({ id: stored, diskBytes }),
+  /** Builds the image of a built-in template, unless the host has it, and answers when that is over. */
+  buildImage: z.strictObject({ template: z.enum(WORKLOAD_TEMPLATES) }),
   stored: z.array(stored).max(MAX_NAMED_FILES).nullable(),
   remove: z.strictObject({ id: base }),
   list: z.null(),
@@ -114,6 +118,7 @@ export interface JailerReplies {
   name: undefined;
   vet: { bytes: number };
   createVolume: undefined;
+  buildImage: { failure?: PlainError };
   stored: Stored[];
   remove: undefined;
   list: { slot: string; alive: boolean }[];

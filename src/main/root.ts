@@ -1,19 +1,19 @@
 import { json } from 'node:stream/consumers';
 import { StockadeError } from '../core/errors.ts';
-import { INSTANCE_PATTERN } from '../core/host-paths.ts';
+import { INSTANCE_PATTERN, instancePaths } from '../core/host-paths.ts';
+import { writeJsonFile } from '../core/json-file.ts';
 import { vetHostDirectories } from '../jailer/host-directories.ts';
 import { startJailer } from '../jailer/supervise.ts';
 import { refreshImages } from '../setup/built-in-images.ts';
 import type { RootResult, RootTask } from '../setup/elevate.ts';
-import { SYSTEM_PATH } from '../setup/host-command.ts';
+import { prepareProcess, SYSTEM_PATH } from '../setup/host-command.ts';
 import { prepareHost } from '../setup/prepare-host.ts';
 import { nodeOf } from '../setup/program-bundle.ts';
 import { ensureServerAccount } from '../setup/server-account.ts';
 
 /** The short-lived root step, run for a user who may sudo: set-up, then a jailer for their server. */
 async function main({ variables, refresh, workloads, tiers, server }: RootTask): Promise<RootResult> {
-  process.umask(0o022);
-  Object.assign(process.env, variables, { DEBIAN_FRONTEND: 'noninteractive', LC_ALL: 'C.UTF-8' });
+  prepareProcess(variables);
   const startedAtMs = Date.now();
   const result = await prepareHost(import.meta.dirname, async (programDir) => {
     if (!server) return { programDir };
@@ -24,12 +24,13 @@ async function main({ variables, refresh, workloads, tiers, server }: RootTask):
     const { instance } = server;
     const hostDirectories = vetHostDirectories(server.hostDirectories, server.privatePaths);
     await startJailer({ instance, serverUid, programDir, hostDirectories }, nodeOf(programDir), SYSTEM_PATH);
+    writeJsonFile(instancePaths(instance).downloadSettings, variables);
     return { programDir, account };
   });
   // Outside the set-up lock, so that servers can start meanwhile.
   if (tiers) await (await import('../setup/tier-install.ts')).ensureTiers(tiers);
   if (refresh) await refreshImages(startedAtMs);
-  if (workloads) await (await import('../setup/workload-images.ts')).ensureWorkloads(workloads);
+  if (workloads) await (await import('../setup/workload-images.ts')).ensureWorkloads(workloads, startedAtMs);
   return result;
 }
 

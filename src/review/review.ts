@@ -71,7 +71,7 @@ export async function review(
   const startedAt = new Date().toISOString();
   const config = parts.config.current;
   const policy = findPolicy(config, request.policy ?? defaultPolicyOf(config, projects.get(caller.project), caller));
-  const { environment, cold } = catalogue.resolve(caller.project, request.template).version;
+  const { environment, cold } = (await catalogue.obtain(caller, request.template, signal)).version;
   if (cold) {
     throw new StockadeError('conflict', 'That snapshot is in cold storage, and a review fetches nothing', {
       hint: 'Start a sandbox from it first.',

@@ -63,7 +63,7 @@ export class Creation {
   async create(caller: Caller, request: CreateRequest, signal: AbortSignal): Promise<Sandbox> {
     const { catalogue, projects } = this.#parts;
     requireRole(caller, 'runner', 'admin');
-    const found = catalogue.resolve(caller.project, request.template);
+    const found = await catalogue.obtain(caller, request.template, signal);
     const { snapshot } = found.version;
     const inherited = {
       policy: request.policy ?? snapshot?.policy,

@@ -3,7 +3,7 @@ import { type Caller, requireRole } from '../access/caller.ts';
 import { meetsMinimumTier, requireMinimumTier } from '../access/minimum-tier.ts';
 import { choosePolicy } from '../access/policy-choice.ts';
 import { nameOf, parseReference } from '../catalogue/names.ts';
-import { DEFAULT_TAG, type Found, type Version } from '../catalogue/template.ts';
+import { DEFAULT_TAG, type Found, type Template, type Version } from '../catalogue/template.ts';
 import { StockadeError } from '../core/errors.ts';
 import { FIRST_PROJECT, isOperator } from '../core/roles.ts';
 import { Semaphore } from '../core/semaphore.ts';
@@ -28,7 +28,7 @@ export class Pools {
   readonly #turns = new Semaphore(1);
   #stored: Wish[] = [];
   #passing: PoolSpec[] = [];
-  /** Those whose template's start command is not ready yet. */
+  /** Those whose template's image or start command is not ready yet. */
   #coming: WorkerStatus['pools'] = [];
   #applied: PoolSpec[] | undefined;
 
@@ -76,17 +76,19 @@ export class Pools {
     const { project } = caller;
     const { size } = request;
     requireRole(caller, 'admin');
-    const found = catalogue.resolve(project, request.template);
-    const { template, version } = found;
+    const found = catalogue.unbuilt(project, request.template)
+      ? undefined
+      : catalogue.resolve(project, request.template);
+    const template = found?.template ?? (catalogue.find(project, request.template) as Template);
     const policy = choosePolicy(
       config.current,
       projects.get(project),
       caller,
-      request.policy ?? version.snapshot?.policy,
+      request.policy ?? found?.version.snapshot?.policy,
     );
     if (size > 0) requireMinimumTier(policy, { project: projects.get(project), key: caller });
-    if (size > 0) enforce(policy, { type: 'use-image', origins: version.environment.origins });
-    if (size > 0) await catalogue.ready(found);
+    if (size > 0 && found) enforce(policy, { type: 'use-image', origins: found.version.environment.origins });
+    if (size > 0 && found) await catalogue.ready(found);
     const key = {
       project,
       template: template.id,
@@ -148,6 +150,11 @@ export class Pools {
     this.#coming = wanted.flatMap(({ spec: { project, template, policy, size }, isComing }) =>
       isComing ? { project, template, policy: policy.name, size, ready: 0 } : [],
     );
+    for (const { project, template, tag, policy, size } of this.#wishes()) {
+      if (size === 0 || !catalogue.unbuilt(project, `${template}:${tag}`)) continue;
+      catalogue.prepare({ project }, template);
+      this.#coming.push({ template, policy, size, ready: 0 });
+    }
     this.#started.pooled = new Set(specs.flatMap(({ memory }) => memory ?? []));
     if (isDeepStrictEqual(specs, this.#applied)) return;
     this.#applied = specs;

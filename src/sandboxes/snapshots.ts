@@ -131,7 +131,7 @@ export class Snapshots {
     const { audit, catalogue, lives, origins, reboots, sandboxes, storage } = this.#parts;
     const sandbox = sandboxes.get(caller, id);
     const { record } = sandbox;
-    const found = catalogue.resolve(caller.project, snapshot);
+    const found = await catalogue.obtain(caller, snapshot, signal);
     const message = `Resetting the sandbox to ${nameOf(found.template)}`;
     const replace = async (start: Start): Promise<void> => {
       await lives.wakeIfIdle({ sandbox, actor: caller.id, signal });

@@ -54,7 +54,7 @@ export async function firstSandbox(
   if (maxRestarts > mostRestarts)
     throw new StockadeError('denied', `This server allows a session ${mostRestarts} restarts (sessions.maxRestarts)`);
   requireProviders(parts, providerKeys);
-  const found = catalogue.resolve(caller.project, name).version;
+  const found = (await catalogue.obtain(caller, name, signal)).version;
   const command = request.command ?? [...(found.environment.entrypoint ?? []), ...(found.environment.cmd ?? [])];
   if (command.length === 0) {
     throw new StockadeError(

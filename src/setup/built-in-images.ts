@@ -69,12 +69,12 @@ function isReady(): boolean {
 /** As root: builds what is missing, and removes what is no longer needed. It waits for a refresh only if it must. */
 export function ensureImages(): Promise<void> {
   return (isReady() ? ifFree : inTurn)(IMAGES_LOCK, async () => {
-    recoverImages();
+    await recoverImages();
     if (!isReady()) {
       const { name, builtAtMs } = usableBase() ?? { name: newImageName(BASE_IMAGE), builtAtMs: Date.now() };
       await switchTo(name, builtAtMs);
     }
-    removeOldImages();
+    await removeOldImages();
     await noteSizes();
   });
 }

@@ -5,7 +5,7 @@ import { randomHex } from '../core/ids.ts';
 import { readJsonFile } from '../core/json-file.ts';
 import type { WorkloadTemplate } from '../core/workload-templates.ts';
 import { BASE_IMAGE } from './base-recipe.ts';
-import { prefixOf } from './workload-recipes.ts';
+import { PREFIXES } from './workload-recipes.ts';
 
 export interface CurrentImages {
   /** The directories that new sandboxes get, by template. */
@@ -43,18 +43,23 @@ export function newImageName(prefix: string): string {
 export interface WorkloadImage {
   image: string;
   builtAtMs: number;
+  /** Of each build of the recipe that was there then, by name. It takes both amounts once its parent has gone. */
+  sizes?: Record<string, { parent: string; sharedBytes: number; ownBytes: number }>;
 }
 
 /** Like `CURRENT_FILE`. */
-export const workloadFile = (template: WorkloadTemplate): string => imagePath(`${prefixOf(template)}.json`);
+export const workloadFile = (template: WorkloadTemplate): string => imagePath(`${PREFIXES[template]}.json`);
 
 export function builtWorkload(template: WorkloadTemplate): WorkloadImage | undefined {
   const current = readJsonFile<WorkloadImage>(workloadFile(template));
   return current && existsSync(imagePath(current.image)) ? current : undefined;
 }
 
-/** Every build of this recipe on the host, current or not, and all that was derived from them. */
-export function imageBuilds(): string[] {
-  const ours = new RegExp(`^${BASE_IMAGE.replace('base', '(base|minimal)')}(-[\\w-]+)?$`);
+/** Every build of a recipe on the host, current or not. `prefix` is a pattern. */
+export function buildsOf(prefix: string): string[] {
+  const ours = new RegExp(`^${prefix}(-[\\w-]+)?$`);
   return (tolerating(['ENOENT'], () => readdirSync(hostPaths.images)) ?? []).filter((name) => ours.test(name));
 }
+
+/** Those of `base` and `minimal`. */
+export const imageBuilds = (): string[] => buildsOf(BASE_IMAGE.replace('base', '(base|minimal)'));

@@ -3,16 +3,16 @@ import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
 import { errnoOf, type PlainError, StockadeError } from '../core/errors.ts';
 import type { HostDirectories } from '../core/host-paths.ts';
-import type { WorkloadTemplate } from '../core/workload-templates.ts';
 import { DOWNLOAD_VARIABLES, SYSTEM_PATH } from './host-command.ts';
 import type { TiersWanted } from './tier-install.ts';
+import type { WorkloadsWanted } from './workload-images.ts';
 
 /** Goes to root on stdin, since sudo logs command lines and a proxy's address may hold a password. */
 export interface RootTask {
   variables: Record<string, string>;
   /** Builds the built-in images anew. */
   refresh?: boolean;
-  workloads?: WorkloadTemplate[];
+  workloads?: WorkloadsWanted;
   tiers?: TiersWanted;
   /** With this it also starts a jailer. Without a `uid`, the server is to run as the system's `stockade` account. */
   server?: { instance: string; uid: number | undefined; hostDirectories: HostDirectories; privatePaths: string[] };

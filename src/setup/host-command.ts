@@ -8,6 +8,12 @@ export const SYSTEM_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 /** The caller's settings that downloads need. Nothing else of their environment reaches a root process. */
 export const DOWNLOAD_VARIABLES = ['http_proxy', 'https_proxy', 'no_proxy', 'STOCKADE_DEBIAN_MIRROR'] as const;
 
+/** For a root process that is to do set-up's work. */
+export function prepareProcess(variables: Record<string, string> | undefined): void {
+  process.umask(0o022);
+  Object.assign(process.env, variables, { DEBIAN_FRONTEND: 'noninteractive', LC_ALL: 'C.UTF-8' });
+}
+
 /** In namespaces of their own, a program's mounts and processes end with it, and it ends with this process. */
 export const CONTAINED = [
   'setpriv',
@@ -23,7 +29,7 @@ export function withoutCredentials(text: string): string {
   return text.replace(/(:\/\/)[^/\s]*@/g, '$1');
 }
 
-/** Runs a host program to its end and gives its stdout. If it fails, the error holds its last lines. */
+/** Runs a host program to its end and gives its stdout. If it fails, its last lines are shown, and are the error's cause. */
 export async function hostCommand(
   [program, ...args]: [string, ...string[]],
   { onLine, hint, name = program }: { name?: string; onLine?: (line: string) => void; hint?: string } = {},
@@ -41,5 +47,8 @@ export async function hostCommand(
   const [status] = await once(child, 'close');
   if (status === 0) return stdout;
   for (const line of tail) process.stderr.write(`  ${withoutCredentials(line)}\n`);
-  throw new StockadeError('unavailable', `${name} failed, with the output above`, { hint });
+  throw new StockadeError('unavailable', `${name} failed, with the output above`, {
+    hint,
+    cause: tail.map(withoutCredentials),
+  });
 }

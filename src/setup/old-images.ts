@@ -3,8 +3,19 @@ import * as fs from 'node:fs';
 import { tolerating } from '../core/errors.ts';
 import { hostPaths, instancePaths } from '../core/host-paths.ts';
 import { randomHex } from '../core/ids.ts';
-import { CURRENT_FILE, imageBuilds, imagePath, requireImages } from './current-images.ts';
+import { WORKLOAD_TEMPLATES } from '../core/workload-templates.ts';
+import {
+  buildsOf,
+  builtWorkload,
+  CURRENT_FILE,
+  imageBuilds,
+  imagePath,
+  requireImages,
+  workloadFile,
+} from './current-images.ts';
 import { say } from './progress.ts';
+import { ifFree } from './turns.ts';
+import { PREFIXES } from './workload-recipes.ts';
 
 /** What is being made or deleted, and so is not whole. */
 const DRAFT = '.draft-';
@@ -54,14 +65,29 @@ function retire(name: string): void {
 }
 
 /** Puts right what a set-up left when it was killed. The caller holds the images' lock. */
-export function recoverImages(): void {
+export async function recoverImages(): Promise<void> {
   for (const name of startingWith(HIDDEN)) fs.renameSync(imagePath(name), imagePath(name.slice(HIDDEN.length)));
   for (const name of startingWith(DRAFT)) removeInBackground(imagePath(name));
+  for (const name of startingWith(BUILDING))
+    await ifFree(buildLock(name.slice(BUILDING.length)), async () => discard(imagePath(name)));
+}
+
+/** `file` names those of `builds` that are `current`. */
+function retireOthers(builds: string[], file: string, current: string[]): void {
+  const switchedAtMs = fs.statSync(file, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+  if (Math.abs(Date.now() - switchedAtMs) < GRACE_MS) return;
+  for (const name of builds) if (!current.includes(name)) retire(name);
 }
 
 /** Removes the superseded images that no instance needs. The caller holds the images' lock. */
-export function removeOldImages(): void {
-  if (Math.abs(Date.now() - fs.statSync(CURRENT_FILE).mtimeMs) < GRACE_MS) return;
-  const current = Object.values(requireImages().images);
-  for (const name of imageBuilds()) if (!current.includes(name)) retire(name);
+export async function removeOldImages(): Promise<void> {
+  // A build may lie on any of them.
+  if (startingWith(BUILDING).length > 0) return;
+  retireOthers(imageBuilds(), CURRENT_FILE, Object.values(requireImages().images));
+  for (const template of WORKLOAD_TEMPLATES) {
+    const prefix = PREFIXES[template];
+    await ifFree(buildLock(prefix), async () =>
+      retireOthers(buildsOf(prefix), workloadFile(template), [builtWorkload(template)?.image ?? '']),
+    );
+  }
 }

@@ -23,7 +23,7 @@ ${LIST_OVERLAY}`;
 const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
 
 function installScript({ files, script }: ImageRecipe): string {
-  const options = ['Dpkg::Use-Pty=0', 'Dir::Cache::pkgcache=', ...LEFT_OUT.map((rule) => `Dpkg::Options::=${rule}`)];
+  const options = ['Dpkg::Use-Pty=0', ...['--force-confold', ...LEFT_OUT].map((rule) => `Dpkg::Options::=${rule}`)];
   return [
     // Or a package would start its daemon.
     "printf '#!/bin/sh\\nexit 101\\n' >/usr/sbin/policy-rc.d",

@@ -1,7 +1,9 @@
+import { describeProgress } from '../catalogue/first-builds.ts';
 import type { Environment, Found } from '../catalogue/template.ts';
 import { partsOf } from '../core/image.ts';
-import { isBuiltInBase, parseImageReference } from '../core/image-reference.ts';
+import { builtInTemplateOf, parseImageReference } from '../core/image-reference.ts';
 import type { RegistryLogin } from '../core/registry-login.ts';
+import type { BuildProgress } from '../core/workload-templates.ts';
 import type { Source } from '../dockerfile/plan.ts';
 import { enforce } from '../policy/decide.ts';
 import type { Draft } from './job.ts';
@@ -38,22 +40,37 @@ export class Sources {
       case 'stage':
         return this.stages[source.index] as Draft;
       case 'template':
-        return fromTemplate(runner, parts.catalogue.resolve(caller.project, source.reference));
+        return fromTemplate(runner, await obtain(runner, source.reference));
       case 'archive': {
         const path = parts.uploads.path(caller.project, source.upload);
         return fromImage(runner, await parts.pulls.load({ ...request, path, id: source.upload }));
       }
       default: {
         const { reference } = source;
-        const found = source.type === 'named' ? parts.catalogue.lookUp(caller.project, reference) : undefined;
-        if (found) return fromTemplate(runner, found);
-        if (isBuiltInBase(parseImageReference(reference)))
-          return this.#open(runner, { type: 'template', reference: 'base' });
+        const { catalogue } = parts;
+        const isTemplate =
+          source.type === 'named' &&
+          (catalogue.lookUp(caller.project, reference) ?? catalogue.unbuilt(caller.project, reference));
+        const template = isTemplate ? reference : builtInTemplateOf(parseImageReference(reference));
+        if (template) return this.#open(runner, { type: 'template', reference: template });
         const login = source.login ? { type: 'registry' as const, ...source.login } : this.#login;
         return fromImage(runner, await parts.pulls.pull({ ...request, reference, login, refresh: force || pull }));
       }
     }
   }
+}
+
+/** Waits for the first build of a built-in template, and logs each tenth of that. */
+async function obtain(runner: StepRunner, reference: string): Promise<Found> {
+  const { parts, caller, signal } = runner.job;
+  let logged = '';
+  const onProgress = (progress: BuildProgress): void => {
+    const stage = `${progress.template} ${Math.floor(progress.percent / 10)}`;
+    if (stage !== logged) runner.note('info', `Building the built-in image ${describeProgress(progress)}`);
+    logged = stage;
+  };
+  await parts.catalogue.untilBuilt(caller, reference, { signal, onProgress });
+  return parts.catalogue.resolve(caller.project, reference);
 }
 
 async function fromTemplate({ job }: StepRunner, found: Found): Promise<Draft> {

@@ -1,11 +1,13 @@
 import type { Duplex } from 'node:stream';
 import type { HostSettings } from '../config/config.ts';
+import { StockadeError } from '../core/errors.ts';
 import { instancePaths } from '../core/host-paths.ts';
 import type { SandboxId } from '../core/ids.ts';
 import type { Stored } from '../core/image.ts';
 import type { Logger } from '../core/logger.ts';
 import { tierProblem } from '../core/tier-runtimes.ts';
 import { MiB } from '../core/units.ts';
+import type { WorkloadTemplate } from '../core/workload-templates.ts';
 import { findCgroupLayout, groupOf } from '../jailer/cgroup-layout.ts';
 import { CgroupMeter } from '../jailer/cgroup-meter.ts';
 import { JailerClient } from '../jailer/client.ts';
@@ -194,6 +196,11 @@ export class LocalWorker implements Worker {
 
   createVolume(volume: { id: string; diskBytes: number }): Promise<void> {
     return this.#jailer.call('createVolume', volume);
+  }
+
+  async buildImage(template: WorkloadTemplate): Promise<void> {
+    const { failure } = await this.#jailer.call('buildImage', { template });
+    if (failure) throw StockadeError.revive(failure);
   }
 
   stored(only: string[] | null): Promise<Stored[]> {

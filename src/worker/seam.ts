@@ -1,6 +1,7 @@
 import type { Duplex } from 'node:stream';
 import type { SandboxId } from '../core/ids.ts';
 import type { Image, Shown, Stored, VolumeMount } from '../core/image.ts';
+import type { WorkloadTemplate } from '../core/workload-templates.ts';
 import type { Answer, CredentialRequest, GateEvent, GateTerms, Leaf, Question } from '../gate/outside.ts';
 import type { GateSettings } from '../policy/gate-settings.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
@@ -172,6 +173,8 @@ export interface Worker {
    */
   checkpoint(request: CheckpointRequest): Promise<Checkpointed>;
   createVolume(volume: { id: string; diskBytes: number }): Promise<void>;
+  /** Resolves when this machine has the template's image. The build goes on if the caller has gone. */
+  buildImage(template: WorkloadTemplate): Promise<void>;
   /** With null, all of them. */
   stored(only: string[] | null): Promise<Stored[]>;
   remove(id: string): Promise<void>;

@@ -43,6 +43,7 @@ const WORKER_CALLS: Calls<Worker> = {
   capture: true,
   checkpoint: true,
   createVolume: true,
+  buildImage: true,
   stored: true,
   remove: true,
   shutGates: true,

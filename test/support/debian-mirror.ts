@@ -1,19 +1,24 @@
 import { execFileSync } from 'node:child_process';
 import * as fs from 'node:fs';
+import { dirname } from 'node:path';
 import { findRuntime } from '../../src/core/tier-runtimes.ts';
 
 const PUBLISH = `
-  dpkg-deb -Znone --root-owner-group --build package runsc.deb
   index=main/binary-amd64/Packages
   mkdir -p dists/trixie/$(dirname $index)
   sum() { sha256sum <$1 | cut -c-64; }
-  printf '%s\nFilename: runsc.deb\nSize: %s\nSHA256: %s\n' "$(cat package/DEBIAN/control)" $(stat -c%s runsc.deb) $(sum runsc.deb) >dists/trixie/$index
+  for tree in packages/*; do
+    dpkg-deb -Znone --root-owner-group --build $tree $tree.deb >&2
+    deb=$(basename $tree).deb
+    mv $tree.deb $deb
+    printf '%s\nFilename: %s\nSize: %s\nSHA256: %s\n\n' "$(cat $tree/DEBIAN/control)" $deb $(stat -c%s $deb) $(sum $deb)
+  done >dists/trixie/$index
   cd dists/trixie
   printf 'Codename: trixie\nDate: %s\nArchitectures: amd64\nComponents: main\nSHA256:\n %s %s %s\n' "$(date -Ru)" $(sum $index) $(stat -c%s $index) $index |
     gpg --local-user "$1" --clearsign >InRelease
 `;
 
-/** A signed Debian mirror in a directory, with this host's runsc. `keyring` has the key `archive`, and not `stranger`. */
+/** A signed Debian mirror in a directory. `keyring` has the key `archive`, and not `stranger`. */
 export class DebianMirror {
   dir = fs.mkdtempSync('/tmp/stockade-test-');
   url = `file://${this.dir}`;
@@ -22,16 +27,27 @@ export class DebianMirror {
   constructor() {
     this.#sh(`
       mkdir -p -m 700 gnupg
-      mkdir -p package/DEBIAN package/usr/bin
-      install -m 4775 ${findRuntime('gvisor').root}/usr/bin/runsc package/usr/bin
       for name in archive stranger; do gpg --batch --passphrase '' --quick-generate-key $name ed25519; done
       gpg --export archive >keyring.gpg
     `);
   }
 
-  publish(version, signer = 'archive') {
-    const control = `Package: runsc\nVersion: ${version}\nArchitecture: amd64\nMaintainer: test\nDescription: test\n`;
-    fs.writeFileSync(`${this.dir}/package/DEBIAN/control`, control);
+  /** Offers this host's runsc as that version. */
+  publish(version, signer) {
+    this.#sh(`install -D -m 4775 -t packages/runsc/usr/bin ${findRuntime('gvisor').root}/usr/bin/runsc`);
+    this.offer({ runsc: {} }, version, signer);
+  }
+
+  /** Each package is its files by path, with any scripts under DEBIAN. */
+  offer(packages, version = '1', signer = 'archive') {
+    for (const [name, files] of Object.entries(packages)) {
+      const control = `Package: ${name}\nVersion: ${version}\nArchitecture: amd64\nMaintainer: test\nDescription: test\n`;
+      for (const [path, text] of Object.entries({ 'DEBIAN/control': control, ...files })) {
+        const file = `${this.dir}/packages/${name}/${path}`;
+        fs.mkdirSync(dirname(file), { recursive: true });
+        fs.writeFileSync(file, text, { mode: 0o755 });
+      }
+    }
     this.#sh(PUBLISH, signer);
   }
 

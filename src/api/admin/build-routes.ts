@@ -172,7 +172,7 @@ export const BUILD_ROUTES: Route[] = [
     reply: z.array(templateSchema),
     handle({ services: { catalogue }, caller }) {
       requireRole(caller, 'runner', 'admin');
-      const built = catalogue.list(caller.project).filter(({ versions }) => versions.length > 0);
+      const built = catalogue.list(caller.project).filter(({ builtIn, versions }) => builtIn || versions.length > 0);
       return built.filter((template) => !isSnapshot(template)).map(templateJson);
     },
   }),

@@ -61,8 +61,9 @@ export function addTemplateRoutes(app: Hono<RestEnv>, services: Services): void 
   app.get('/templates/aliases/:id', (c) => {
     const template = named(c);
     // One whose builds have all failed does not exist, to a program that builds only what is missing.
-    if (parseReference(c.var.caller.project, c.req.param('id')).tag !== undefined || template.versions.length === 0)
-      catalogue.resolve(c.var.caller.project, c.req.param('id'));
+    const [{ project }, asked] = [c.var.caller, c.req.param('id')];
+    const needsVersion = parseReference(project, asked).tag !== undefined || template.versions.length === 0;
+    if (needsVersion && !catalogue.unbuilt(project, asked)) catalogue.resolve(project, asked);
     const { templateID, public: isPublic } = reply.identity(template);
     return c.json({ templateID, public: isPublic } satisfies Documented<'/templates/aliases/{alias}', 'get', 200>);
   });

@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import { ADMIN } from '../../client/api-client.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
+import { untilBuilt } from '../first-use.ts';
 import { parseCount } from '../option-values.ts';
 import { printList } from '../output.ts';
 
@@ -33,7 +34,9 @@ export function addPools(program: Command): void {
     .option('--policy <name>', "for sandboxes of this policy (default: a snapshot's own, or else the key's)")
     .option('--json', 'as JSON')
     .action(async (template: string, size: number, { policy, ...options }: ServerOptions & { policy?: string }) => {
-      await (await connect(options)).call('PUT', `${ADMIN}/pools`, { json: { template, size, policy } });
+      const client = await connect(options);
+      await client.call('PUT', `${ADMIN}/pools`, { json: { template, size, policy } });
+      if (size > 0) await untilBuilt(client, template);
       await list(options);
     });
 }

@@ -4,6 +4,7 @@ import { ADMIN } from '../../client/api-client.ts';
 import type { Review } from '../../review/shapes.ts';
 import { fileFailure } from '../file-failure.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
+import { untilBuilt } from '../first-use.ts';
 import { print, printJson } from '../output.ts';
 
 const WIDTH = { least: 40, usual: 80, most: 110 };
@@ -33,6 +34,7 @@ export function addReview(program: Command): void {
     .option('--json', 'as JSON')
     .action(async (policy: string | undefined, options: ReviewOptions) => {
       const client = await connect(options);
+      await untilBuilt(client, options.template);
       const review = await client.call<Review>('POST', `${ADMIN}/reviews`, {
         json: { policy, template: options.template },
       });

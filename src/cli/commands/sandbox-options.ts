@@ -1,7 +1,8 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { ApiClient } from '../../client/api-client.ts';
 import { type Copy, copyIn, requireSource } from '../copying.ts';
-import type { ServerOptions } from '../find-server.ts';
+import { connect, type ServerOptions } from '../find-server.ts';
+import { mayNeedBuilding, untilBuilt } from '../first-use.ts';
 import { collect, parseNumber, parseSize } from '../option-values.ts';
 import type { CommandOptions } from '../remote-command.ts';
 import { withCommandOptions } from './command-options.ts';
@@ -46,6 +47,7 @@ function collectVolume(text: string, earlier: Volume[] = []): Volume[] {
 
 export async function templateOf(options: SandboxOptions): Promise<string | undefined> {
   const { template, image, dockerfile } = options;
+  if (mayNeedBuilding(template)) await untilBuilt(await connect(options), template);
   if (image === undefined && dockerfile === undefined) return template;
   return (await import('../building/build-command.ts')).buildToRun(options);
 }

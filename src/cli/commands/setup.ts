@@ -9,9 +9,9 @@ const PARTS = ['base', 'minimal', ...WORKLOAD_TEMPLATES, ...TIERS];
 export function addSetup(program: Command): void {
   program
     .command('setup')
-    .description('install host packages, build the built-in images, and add the tiers that are named')
+    .description('install host packages, build base and minimal, and add the templates and tiers that are named')
     .argument('[part...]', `templates or tiers: ${PARTS.join(', ')}`)
-    .option('--refresh', 'renew the images and the installed tiers, or only what is named, with current patches')
+    .option('--refresh', 'renew the built images and the installed tiers, or only what is named, with current patches')
     .action(async (given: string[], { refresh = false }: { refresh?: boolean }) => {
       const parts = given.map((part) => part.toLowerCase());
       const unknown = parts.find((part) => !PARTS.includes(part));
@@ -21,16 +21,17 @@ export function addSetup(program: Command): void {
         });
       const tiers = TIERS.filter(hasOwnKernel);
       const named = tiers.filter((tier) => parts.includes(tier));
-      const renewed = parts.length === 0 ? tiers : named;
-      const renewsImages =
-        refresh && (parts.length === 0 || parts.some((part) => !named.some((tier) => tier === part)));
+      const workloads = parts.filter(isWorkloadTemplate);
+      const renewed = <T extends string>(all: readonly T[]): T[] =>
+        all.filter((part) => refresh && (parts.length === 0 || parts.includes(part)));
+      const renewsBase = renewed(['base', 'minimal', 'container']).length > 0;
       const { asRoot } = await import('../../setup/elevate.ts');
       await asRoot(undefined, {
-        refresh: renewsImages,
-        workloads: parts.filter(isWorkloadTemplate),
-        tiers: { install: named, refresh: refresh ? renewed : [] },
+        refresh: renewsBase,
+        workloads: { install: workloads, refresh: renewed(WORKLOAD_TEMPLATES) },
+        tiers: { install: named, refresh: renewed(tiers) },
       });
-      if (renewsImages) await (await import('../refresh-servers.ts')).refreshServers();
+      if (renewsBase || renewed(workloads).length > 0) await (await import('../refresh-servers.ts')).refreshServers();
       if (named.includes('microvm')) {
         const problem = (await import('../../core/tier-runtimes.ts')).tierProblem('microvm', {
           emulateMicrovms: false,

@@ -19,7 +19,10 @@ async function list(options: Options): Promise<void> {
     NAME: ({ name }) => name ?? '(none)',
     TAGS: ({ version }) => version?.tags.join(',') ?? '',
     ID: ({ id }) => id,
-    BUILT: ({ builtIn, version }) => (builtIn ? 'built in' : version ? shortTime(version.createdAt) : 'never'),
+    BUILT: ({ builtIn, version }) => {
+      if (builtIn) return version ? 'built in' : 'on first use';
+      return version ? shortTime(version.createdAt) : 'never';
+    },
     IMAGES: ({ version }) => version?.origins.map((origin) => origin.split('@')[0]).join(',') ?? '',
   });
 }
