@@ -47,6 +47,8 @@ export interface GuestSettings {
   files: Record<string, string>;
   /** PEM: a CA to trust. */
   authority?: string;
+  /** PEM: a CA for the image's Chromium alone, to which the gate explains a denied page under any policy. */
+  browserAuthority?: string;
 }
 
 export const HTTP2_SETTINGS = { initialWindowSize: 512 * KiB, maxFrameSize: 256 * KiB, enablePush: false };

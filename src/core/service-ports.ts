@@ -1,2 +1,9 @@
 /** Whoever reaches one of these controls the sandbox, so no policy makes them public. */
-export const SERVICE_PORTS = { vnc: 5900, liveView: 6080, cdp: 9222, interpreter: 49_999 } as const;
+export const SERVICE_PORTS = {
+  vnc: 5900,
+  liveView: 6080,
+  cdp: 9222,
+  /** Where Chromium itself listens, behind the agent. */
+  chromium: 9220,
+  interpreter: 49_999,
+} as const;

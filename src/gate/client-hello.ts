@@ -11,6 +11,8 @@ export interface ClientHello {
   /** As sent, one byte to a character. */
   serverName: string | undefined;
   protocols: string[];
+  /** Its first cipher is one of the mock ones of RFC 8701, which Chromium sends and other clients do not. */
+  fromBrowser: boolean;
 }
 
 /** Reads past its end with a RangeError. */
@@ -45,8 +47,9 @@ class Cursor {
 function readHello(body: Cursor): ClientHello | undefined {
   // The version and the random, then the session, the ciphers and the compression methods.
   body.take(34);
-  for (const width of [1, 2, 1]) body.vector(width);
-  const hello: ClientHello = { serverName: undefined, protocols: [] };
+  const [, ciphers] = [1, 2, 1].map((width) => body.vector(width));
+  const fromBrowser = /^(.a)\1$/.test(ciphers?.toString('hex', 0, 2) ?? '');
+  const hello: ClientHello = { serverName: undefined, protocols: [], fromBrowser };
   const seen = new Set<number>();
   for (const extensions = new Cursor(body.done ? Buffer.alloc(0) : body.vector(2)); !extensions.done; ) {
     const type = extensions.number(2);

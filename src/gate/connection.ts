@@ -5,6 +5,7 @@ import { TLSSocket } from 'node:tls';
 import { StockadeError } from '../core/errors.ts';
 import { closeAfterFlush } from '../core/splice.ts';
 import type { Decision } from '../policy/decide.ts';
+import { explainDenial } from './blocked-page.ts';
 import type { ClientHello } from './client-hello.ts';
 import { Conversation } from './conversation.ts';
 import { explanation } from './http-message.ts';
@@ -17,15 +18,25 @@ import { awaitFirstWord, tunnel } from './tunnel.ts';
 
 /** How long a silent client is given before it is taken to wait for the server to speak first. */
 const SILENCE_MS = { onWebPorts: 60_000, elsewhere: 2000, beforeRefusing: 500 };
+const NOTHING = Buffer.alloc(0);
 const TLS_ACCESS_DENIED = Buffer.of(21, 3, 3, 0, 2, 2, 49);
 
 /** Tells the client why, as far as its protocol allows. */
-function refuse(passage: Passage, { kind }: Opening, error: StockadeError): void {
-  const { guest } = passage;
-  const last = kind === 'http1' ? rawReply(explanation(error)) : kind === 'tls' ? TLS_ACCESS_DENIED : undefined;
+async function refuse(passage: Passage, opening: Opening, error: StockadeError): Promise<void> {
+  const { gate, guest } = passage;
+  const isDenial = error.code === 'denied';
   guest.once('close', () => passage.cut());
-  if (last && guest.writable && guest.bytesWritten === 0) closeAfterFlush(guest.resume().end(last));
-  else passage.cut();
+  if (!guest.writable || guest.bytesWritten > 0) return passage.cut();
+  if (opening.kind === 'http1' && isDenial) return explainDenial(passage, guest, guest.read() ?? NOTHING, error);
+  if (opening.kind === 'http1') return closeAfterFlush(guest.resume().end(rawReply(explanation(error))));
+  if (opening.kind !== 'tls') return passage.cut();
+  if (!isDenial || !opening.fromBrowser || !gate.explanations.take())
+    return closeAfterFlush(guest.resume().end(TLS_ACCESS_DENIED));
+  // A browser shows nothing of an alert. What it sends here is read by the gate alone, and goes nowhere.
+  const overdue = setTimeout(() => passage.cut(), SILENCE_MS.onWebPorts);
+  passage.whenOver(() => clearTimeout(overdue));
+  const socket = await openTls(passage, { ...opening, protocols: [] });
+  socket.once('end', () => closeAfterFlush(socket)).once('data', (head) => explainDenial(passage, socket, head, error));
 }
 
 function converse(conversation: Conversation, socket: Duplex, http2: boolean): void {
@@ -108,6 +119,7 @@ export async function serveConnection(passage: Passage): Promise<void> {
   } catch (cause) {
     const error = await passage.report(cause);
     const waitMs = SILENCE_MS.beforeRefusing;
-    refuse(passage, await reader.read({ silenceMs: waitMs, textMs: waitMs }), error);
+    const opening = await reader.read({ silenceMs: waitMs, textMs: waitMs });
+    await refuse(passage, opening, error).catch(() => passage.cut());
   }
 }

@@ -5,6 +5,7 @@ import { BROKER } from '../core/host-paths.ts';
 import { type Host, isAddress, parseHost } from '../core/hostname.ts';
 import type { Logger } from '../core/logger.ts';
 import { Semaphore } from '../core/semaphore.ts';
+import { TokenBucket } from '../core/token-bucket.ts';
 import { decide } from '../policy/decide.ts';
 import { Allowance } from './allowance.ts';
 import { serveConnection } from './connection.ts';
@@ -31,6 +32,8 @@ export class Gate implements Egress {
   readonly lookups = new Semaphore(LOOKUPS_AT_ONCE);
   /** A certificate takes milliseconds to make, and a guest can ask for any number under a wildcard. */
   readonly signings = new Semaphore(1);
+  /** Denials that are explained to a browser over TLS, each of which may take a certificate. */
+  readonly explanations = new TokenBucket({ perSecond: 20, burst: 500 });
   /** One connection of HTTP/2 can carry a hundred requests, and each of those can take a socket. */
   readonly requests = new Allowance(1024, 'requests under way');
   /** Streams of HTTP/2 that have been answered and are still open. Each holds its head, and its window's worth. */

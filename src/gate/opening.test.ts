@@ -14,7 +14,7 @@ function helloOf(options) {
 }
 
 const hello = await helloOf({ servername: 'one.test', ALPNProtocols: ['h2', 'http/1.1'] });
-const READ = { kind: 'tls', serverName: 'one.test', protocols: ['h2', 'http/1.1'] };
+const READ = { kind: 'tls', serverName: 'one.test', protocols: ['h2', 'http/1.1'], fromBrowser: false };
 const record = (bytes) => Buffer.concat([Buffer.of(22, 3, 1, bytes.length >> 8, bytes.length & 255), bytes]);
 const cuts = fc
   .uniqueArray(fc.integer({ min: 1, max: hello.length - 6 }), { maxLength: 20 })
@@ -32,7 +32,7 @@ test('a hello is read however it is split into records, and is waited for until 
 });
 
 test('a hello with no name has none', async () => {
-  expect(await helloOf({}).then(classify)).toEqual({ kind: 'tls', serverName: undefined, protocols: [] });
+  expect(await helloOf({}).then(classify)).toEqual({ ...READ, serverName: undefined, protocols: [] });
 });
 
 test('a damaged hello never makes the parser throw, or gives a name that is not in it', () => {

@@ -62,7 +62,10 @@ export function createOperations(accounts: Accounts, commands: Commands, life: L
     settle: () => life.settle(),
     revive: (request) => life.revive(request),
     configure,
-    unconfigure: async () => (await loadImageCalls()).undoSettings(settings),
+    async unconfigure() {
+      await services.close();
+      (await loadImageCalls()).undoSettings(settings);
+    },
     reconfigure: () => configure(settings.latest),
     env: () => ({ env: commands.env }),
     start: async (request, exchange) => follow(await commands.start(request), exchange),

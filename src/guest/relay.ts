@@ -3,7 +3,7 @@ import { connect, type Socket } from 'node:net';
 import { type Announcement, type Directive, PATHS } from '../channel/protocol.ts';
 import { FrameReader } from '../core/frame-stream.ts';
 import { jsonFrame } from '../core/frames.ts';
-import { CAPTURE } from '../core/host-paths.ts';
+import { CAPTURE, CHROMIUM } from '../core/host-paths.ts';
 import { abort, closeAfterFlush, splice } from '../core/splice.ts';
 import { parseQuery, RCODE, reply } from './dns.ts';
 import { accept } from './exchange.ts';
@@ -12,6 +12,7 @@ import { StandIns } from './stand-ins.ts';
 
 export const MAX_UNANSWERED = 4096;
 export const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true };
+const TRIED_AGAIN = `.${CHROMIUM.searchDomain}`;
 const OWN_ADDRESSES = new Set(['::1', CAPTURE.ownAddress]);
 
 /** A lookup is told the verdict, and a connection gets its stream. Either gets undefined if no server is there. */
@@ -42,6 +43,11 @@ export class Relay implements Traffic {
     const query = parseQuery(packet);
     if (!query) return undefined;
     const { name } = query;
+    // The gate decides each connection by its name, so an address grants nothing.
+    if (name.endsWith(TRIED_AGAIN)) {
+      const address = this.#standIns.addressOf(name.slice(0, -TRIED_AGAIN.length));
+      return reply(query, RCODE.ok, query.wantsAddress ? address : undefined);
+    }
     // No address has a name, and asking for one is no attempt to get out.
     const allowed = /(^|\.)(arpa|localhost)$|^$/.test(name) ? false : await this.#lookUp(name);
     const rcode = allowed === undefined ? RCODE.failure : allowed ? RCODE.ok : RCODE.noSuchName;

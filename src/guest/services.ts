@@ -16,11 +16,14 @@ export interface Service {
   open?(): void | Promise<void>;
   /** Gets ready for its first use. In a pool that is before the sandbox has its variables, or a way out. */
   warm(): Promise<void>;
+  /** Before a build's step becomes a layer: ends what the step had it start, and removes what that wrote. */
+  close?(): Promise<void>;
   /** When its processes, restored from a memory, have become another sandbox's. */
   copied?(): void;
 }
 
 const LOADERS = {
+  browser: async (parts: ServiceParts) => new (await import('./browser/browser.ts')).Browser(parts),
   interpreter: async (parts: ServiceParts) => new (await import('./interpreter/interpreter.ts')).Interpreter(parts),
 } satisfies Record<string, (parts: ServiceParts) => Promise<Service>>;
 
@@ -57,6 +60,10 @@ export class Services {
 
   warm(names: string[]): Promise<void> {
     return this.#each(names, (service) => service.warm());
+  }
+
+  close(): Promise<void> {
+    return this.#each([...this.#loaded.keys()], (service) => service.close?.());
   }
 
   /** A template may have broken a service. Its sandboxes still start, and whoever uses the service is told. */

@@ -2,6 +2,7 @@ import * as fs from 'node:fs';
 import { dirname } from 'node:path';
 import type { GuestSettings } from '../channel/protocol.ts';
 import { tolerating } from '../core/errors.ts';
+import { CHROMIUM } from '../core/host-paths.ts';
 import { fitAptSources } from './apt-sources.ts';
 import { rewrite } from './overwrite.ts';
 
@@ -29,6 +30,9 @@ export const OUT_OF_REACH = ['EROFS', 'EACCES', 'EPERM', 'ENOENT', 'ENOTDIR', 'E
 export const readText = (path: string): string | undefined =>
   tolerating(OUT_OF_REACH, () => fs.readFileSync(path, 'latin1'));
 
+const browserPolicy = (authority: string): string =>
+  JSON.stringify({ CACertificates: [authority.replace(/-----[A-Z ]+-----|\s/g, '')] });
+
 /** A file that was written for the policy. The texts are raw, and are not kept for a bundle of CAs, which is large. */
 export interface Placed {
   /** Unset if there was no such file. */
@@ -46,9 +50,10 @@ export class Settings {
 
   /** Gives the variables that commands are to have. */
   apply(settings: GuestSettings): Record<string, string> {
-    const { env, files, authority } = settings;
+    const { env, files, authority, browserAuthority } = settings;
     this.latest = settings;
     for (const [path, text] of Object.entries(fitAptSources(files, readText))) this.#place(path, text);
+    if (browserAuthority) this.#place(CHROMIUM.trustPolicy, browserPolicy(browserAuthority));
     return { ...(authority && this.#trust(authority)), ...env };
   }
 
@@ -60,8 +65,7 @@ export class Settings {
     const bundle = this.#place(SYSTEM_BUNDLE, all) ?? this.#place(`${OWN_DIR}/bundle.pem`, all) ?? SYSTEM_BUNDLE;
     // The system's bundle is made anew from here whenever a package asks for that.
     this.#place(LOCAL_AUTHORITY, authority);
-    const policy = JSON.stringify({ CACertificates: [authority.replace(/-----[A-Z ]+-----|\s/g, '')] });
-    for (const dir of BROWSERS) this.#place(`${dir}/policies/managed/stockade.json`, policy);
+    for (const dir of BROWSERS) this.#place(`${dir}/policies/managed/stockade.json`, browserPolicy(authority));
     return {
       ...Object.fromEntries(BUNDLE_VARIABLES.map((name) => [name, bundle])),
       NODE_EXTRA_CA_CERTS: this.#place(`${OWN_DIR}/ca.pem`, authority) ?? bundle,

@@ -90,6 +90,7 @@ export function termsOf(record: Draft): Omit<SandboxSpec, 'deadlineMs' | 'paused
     payer: { project: record.project, session: record.session?.id ?? id },
     frozen: frozen !== undefined,
     sealed: record.sealed,
+    workbench: record.purpose !== undefined,
     broker: record.session !== undefined,
     pauseAtDeadline: lifecycle.onTimeout !== 'kill',
   };

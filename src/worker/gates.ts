@@ -68,7 +68,9 @@ export class Gates {
     };
     const configureGuest = async (): Promise<void> => {
       const { trustGate, env, files } = guestNeeds(terms.policy, terms.network);
-      const settings = { env, files, authority: trustGate ? await control.authority() : undefined };
+      const authority = trustGate ? await control.authority() : undefined;
+      const browserAuthority = slot.hasChromium && !spec.workbench ? await control.authority() : undefined;
+      const settings = { env, files, authority, browserAuthority };
       if (terms.frozen || JSON.stringify(settings) === given) return;
       given = JSON.stringify(settings);
       await slot.configure(settings).catch((error: unknown) => {

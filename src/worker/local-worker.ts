@@ -80,6 +80,7 @@ export class LocalWorker implements Worker {
         problemWith: (tier) => tierProblem(tier, settings),
         boot: (request) => this.#bootSpare(request),
         discard: (slot) => void this.#boots.discard(slot),
+        authority: () => control.authority(),
       },
       log,
     );

@@ -35,6 +35,8 @@ export interface PoolHost {
   /** Gives nothing if there is no room. */
   boot(request: BootRequest): Promise<Slot | undefined>;
   discard(slot: Slot): void;
+  /** PEM: the gate's CA. */
+  authority(): Promise<string>;
 }
 
 /** Booted slots that belong to nobody yet. One that is taken never comes back. */
@@ -86,8 +88,10 @@ export class Pool {
     return Boolean(this.#shelves.get(keyOf(boot))?.ready.length);
   }
 
-  take(boot: BootRequest): Slot | undefined {
+  /** A `workbench` gets no slot in which services have been started. */
+  take(boot: BootRequest, { workbench = false }): Slot | undefined {
     const shelf = this.#shelves.get(keyOf(boot));
+    if (workbench && shelf?.ready[0]?.services.length) return undefined;
     if (shelf) this.#followRuntime(shelf);
     const slot = shelf?.ready.shift();
     this.noteRequest();
@@ -167,7 +171,7 @@ export class Pool {
       const booted = await this.#host.boot(boot);
       if (!booted) return RETRY_MS;
       slot = booted;
-      await booted.warmUp(boot.shape.image);
+      await booted.warmUp(boot.shape.image, () => this.#host.authority());
       booted.onFault = (): void => {
         if (!ready.includes(booted)) return;
         ready.splice(ready.indexOf(booted), 1);

@@ -59,6 +59,8 @@ export interface SandboxSpec extends SandboxRef, Terms, Life, Mounts {
   payer: Payer;
   /** Whatever its policy allows, its gate dials nothing. */
   sealed?: true;
+  /** It does the server's own work, whose files may become a layer. So nothing is started or written in it ahead. */
+  workbench?: boolean;
 }
 
 /** The timeout runs from when the sandbox is up, so waiting and booting are not part of its life. */

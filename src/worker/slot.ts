@@ -39,6 +39,10 @@ export class Slot {
     this.channel = new Channel(address, egress, (fault) => this.onFault(fault));
   }
 
+  get hasChromium(): boolean {
+    return this.services.includes('chromium');
+  }
+
   async bind(env: Record<string, string>, id?: string): Promise<void> {
     await this.#call('bind', { env, id }).result();
   }
@@ -72,7 +76,7 @@ export class Slot {
    * Runs one command, so that the first real one finds the agent's code compiled and the shell's files looked up. Then
    * it starts the image's services.
    */
-  async warmUp({ layers }: Image): Promise<void> {
+  async warmUp({ layers }: Image, authority: () => Promise<string>): Promise<void> {
     // A shell that is not ours may do anything, and nobody has asked for that yet.
     const [cmd, ...args] = layers.length > 0 ? OWN_COMMAND : SHELL_COMMAND;
     const config = { cmd, args, envs: {} };
@@ -83,6 +87,8 @@ export class Slot {
       // An image with no shell still serves its own programs.
       if (['sandbox_gone', 'timeout'].includes(StockadeError.from(error).code)) throw error;
     }
+    // Chromium reads its CAs when it starts.
+    if (this.hasChromium) await this.configure({ env: {}, files: {}, browserAuthority: await authority() });
     await this.warm(this.services);
   }
 

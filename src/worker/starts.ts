@@ -41,7 +41,7 @@ export class Starts {
     this.#requireRoom(bytes);
     this.#starting++;
     try {
-      const warm = disk ? undefined : pool.take(boot);
+      const warm = disk ? undefined : pool.take(boot, request);
       const taken = await (warm &&
         this.#assign(warm, this.#openGate(warm, request), request).catch((error) =>
           log('a warm slot had failed', error),
@@ -66,7 +66,10 @@ export class Starts {
     let gate: SandboxGate | undefined;
     try {
       const slot = await this.#parts.boots.boot(boot, (made) => (gate = this.#openGate(made, request)));
-      return await this.#assign(slot, gate as SandboxGate, request);
+      const started = await this.#assign(slot, gate as SandboxGate, request);
+      // Its first client would otherwise wait for all of Chromium's start.
+      if (!request.workbench && slot.services.includes('browser')) slot.warm(['browser']).catch(() => {});
+      return started;
     } catch (error) {
       gate?.close();
       throw error;

@@ -5,7 +5,9 @@ import { clip } from '../../audit/event.ts';
 import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
 import { sameSecret } from '../../core/ids.ts';
 import { sendJson } from '../../core/json-reply.ts';
+import { SERVICE_PORTS } from '../../core/service-ports.ts';
 import type { Sandbox } from '../../sandboxes/sandbox.ts';
+import { cdpHeaders } from '../browser/cdp-headers.ts';
 import { type Asker, noteFailure } from '../failures.ts';
 import type { Services } from '../services.ts';
 import { FOREIGN, isFromElsewhere, isNavigation, LINK_PATH, sendInside, showRefusal } from './browser.ts';
@@ -118,11 +120,14 @@ export class Previews {
   #hop({ request, site }: Call, { sandbox, port }: Served, door: Door): Hop {
     const { address } = this.#services;
     const { network, accessToken } = sandbox.record;
-    const host = door === 'api-origin' ? site.hostFor(request) : address.hostOf(request);
+    const isCdp = port === SERVICE_PORTS.cdp;
+    // A client of CDP goes on to the URLs that it is given, so they must be those that it can reach.
+    const host = door === 'api-origin' && !isCdp ? site.hostFor(request) : address.hostOf(request);
     const client = address.clientOf(request);
+    const sent = headersForGuest(request, [accessToken, site.token]);
+    const masked = network.maskRequestHost?.replaceAll(/\$\{PORT\}/g, String(port));
     const headers = [
-      ...['Host', network.maskRequestHost?.replaceAll(/\$\{PORT\}/g, String(port)) || host],
-      ...headersForGuest(request, [accessToken, site.token]),
+      ...(isCdp ? cdpHeaders(sent) : ['Host', masked || host, ...sent]),
       ...['X-Forwarded-Host', host, 'X-Forwarded-Proto', address.schemeOf(request)],
       ...(client ? ['X-Forwarded-For', client] : []),
     ];
