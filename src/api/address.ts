@@ -8,6 +8,7 @@ import {
   LOOPBACK_PREVIEW_DOMAIN,
   type ServeSettings,
 } from '../config/serve-section.ts';
+import { isDeploymentLabel } from '../core/deployment-names.ts';
 import { StockadeError } from '../core/errors.ts';
 import { formatEndpoint, type Host, parseEndpoint } from '../core/hostname.ts';
 
@@ -79,6 +80,10 @@ export class PublicAddress {
     return `${port}-${id}.${this.previewDomain(request)}`;
   }
 
+  deploymentHost(request: IncomingMessage, label: string): string {
+    return `${label}.${this.previewDomain(request)}`;
+  }
+
   /** The origin that the client called. */
   originOf(request: IncomingMessage): string {
     return `${this.schemeOf(request)}://${this.hostOf(request)}`;
@@ -107,15 +112,19 @@ export class PublicAddress {
     return unmapped(told && isIP(told) ? told : socket.remoteAddress);
   }
 
-  /** Gives the preview that a request's host names, or undefined for the API. It throws for all else. */
-  admit(request: IncomingMessage): Target | undefined {
+  /** Gives the preview or deployment that a request's host names, or undefined for the API. It throws for all else. */
+  admit(request: IncomingMessage): Target | { label: string } | undefined {
     this.#requireTls(request);
     const named = this.hostOf(request);
     const host = parseEndpoint(named, 1)?.host;
     if (host && isWithin(host, this.#previewHost)) {
-      const [, port, id] = /^([1-9]\d{0,4})-([a-z0-9]+)\.$/.exec(host.slice(0, -this.#previewHost.length)) ?? [];
+      const label = host.slice(0, -this.#previewHost.length - 1);
+      if (isDeploymentLabel(label)) return { label };
+      const [, port, id] = /^([1-9]\d{0,4})-([a-z0-9]+)$/.exec(label) ?? [];
       if (id && Number(port) <= 65_535) return { id, port: Number(port) };
-      throw new StockadeError('invalid_argument', `The host of a preview is <port>-<sandbox>.${this.#previewHost}`);
+      throw new StockadeError('invalid_argument', `The host of a preview is <port>-<sandbox>.${this.#previewHost}`, {
+        hint: `That of a deployment is <name>--<project>.${this.#previewHost}.`,
+      });
     }
     // A web page can make a browser call this server under a name of the page's own.
     if (host === this.#apiHost || this.#namesSocket(named, request.socket)) return undefined;

@@ -16,6 +16,7 @@ import { ENVD_PORT, isEnvdRequest, serveEnvd } from './envd/envd.ts';
 import { noteFailure } from './failures.ts';
 import type { Interpreter } from './interpreter/interpreter.ts';
 import { addMetricsRoute, timeRequests } from './metrics.ts';
+import { toDeployment } from './previews/deployment-site.ts';
 import { Previews } from './previews/previews.ts';
 import { toSandbox } from './previews/sandbox-site.ts';
 import { keyOf, type RestEnv } from './rest-context.ts';
@@ -74,9 +75,14 @@ export function createHttpServer(services: Services): Server {
   const server = createServer({ ...options, IncomingMessage: ServedRequest }, (request, response) => {
     try {
       const hosted = address.admit(request);
+      if (hosted && 'label' in hosted)
+        return void previews.serve(request, response, toDeployment(services, hosted.label), true);
       if (hosted && !isServedOutside(hosted))
         return void previews.serve(request, response, toSandbox(services, hosted), true);
       address.requireOwnOrigin(request);
+      const label = hosted ? undefined : request.headers['stockade-deployment'];
+      if (label !== undefined)
+        return void previews.serve(request, response, toDeployment(services, String(label)), false);
       if (hosted) request.headers['e2b-sandbox-id'] = hosted.id;
       const named = hosted ?? targetOfHeaders(request);
       if (named && !isServedOutside(named))

@@ -101,6 +101,8 @@ export interface CopySources {
 }
 
 export interface CopyRequest extends CopySources, ArchiveLimits {
+  /** The destination, and every link on the way to a file, is read as if this were the root. */
+  root?: string;
   /** Absolute. It is a directory if it ends in a slash, or is one already. */
   destination: string;
   /** `user[:group]`, by name or number. Without either owner, files keep the ids that the archive gives. */

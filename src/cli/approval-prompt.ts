@@ -11,7 +11,8 @@ const CODE_LETTERS = 'acdefhjkmprtwxy34679';
 const CODE_LENGTH = 4;
 const MIN_PAGE_ROWS = 4;
 
-function gistOf({ request, tool, method, host, port, bodyBytes }: WholeApproval): string {
+function gistOf({ request, tool, deployment, summary, method, host, port, bodyBytes }: WholeApproval): string {
+  if (deployment) return summary;
   if (tool) return `this call of ${tool}, with ${formatBytes(bodyBytes)} of arguments`;
   const body = bodyBytes > 0 ? `${formatBytes(bodyBytes)} of body` : 'no body';
   return request ? `this ${method} to ${host}:${port}, with ${body}` : `this connection to ${host}:${port}`;
@@ -42,7 +43,7 @@ export async function promptFor(
   const pageRows = Math.max(MIN_PAGE_ROWS, keyboard.size.rows - more.length - question.length - 3);
   const rows = requestRows(approval, columns);
   let next = rows.next();
-  keyboard.write('\x1b[1;7m stockade: a sandbox asks for approval \x1b[0m\n');
+  keyboard.write(`\x1b[1;7m stockade: a ${approval.deployment ? 'deploy' : 'sandbox'} asks for approval \x1b[0m\n`);
   for (let line = ''; ; ) {
     const page: string[] = [];
     for (; line === '' && !next.done && page.length < pageRows; next = rows.next()) page.push(next.value);

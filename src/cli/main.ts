@@ -7,6 +7,7 @@ import { addAudit } from './commands/audit.ts';
 import { addBackup } from './commands/backup.ts';
 import { addBuild } from './commands/build.ts';
 import { addCp } from './commands/cp.ts';
+import { addDeploy } from './commands/deploy.ts';
 import { addDesktop } from './commands/desktop.ts';
 import { addDiff } from './commands/diff.ts';
 import { addDoctor } from './commands/doctor.ts';
@@ -64,6 +65,7 @@ const commands = [
   addPools,
   addForward,
   addDesktop,
+  addDeploy,
   addAgent,
   addUsage,
   addHistory,

@@ -41,3 +41,6 @@ function printTable<Row>(rows: Row[], columns: Record<string, (row: Row) => stri
 export function shortTime(iso: string): string {
   return `${iso.slice(0, 19)}Z`;
 }
+
+export const shellWord = (text: string): string =>
+  /^[\w.:/-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;

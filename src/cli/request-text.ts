@@ -108,7 +108,8 @@ export function* requestRows(approval: WholeApproval, columns: number): Generato
     `Adds     ${credential ?? 'no credential'}`,
     `Digest   ${digest}`,
   ];
-  if (given) facts.push(`It is ${approval.summary}, at ${approval.host}:${approval.port}, with these arguments:`);
+  if (approval.deployment) facts.push(`It is ${approval.summary}. This would run:`);
+  else if (given) facts.push(`It is ${approval.summary}, at ${approval.host}:${approval.port}, with these arguments:`);
   else if (!request)
     facts.push(`It is ${approval.summary}.`, 'What passes over it cannot be shown, and is not asked about.');
   for (const fact of facts) yield* ownRows(fact, columns);

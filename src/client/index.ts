@@ -4,6 +4,7 @@ import { keysOn, projectsOn } from './access.ts';
 import { ADMIN, ApiClient } from './api-client.ts';
 import { approvalsOn } from './approvals.ts';
 import { Audit } from './audit.ts';
+import { Deployments } from './deployments.ts';
 import { type LocalOptions, locate } from './local-server.ts';
 import { policiesOn } from './policies.ts';
 import { previewsOn } from './previews.ts';
@@ -12,11 +13,14 @@ import { Sessions } from './sessions.ts';
 
 export type { Approval, WholeApproval } from '../approvals/approval.ts';
 export type { ApprovalEvent } from '../approvals/approvals.ts';
+export type * from '../core/deployment-api.ts';
+export type { DeploymentVersion, HealthCheck } from '../core/deployment-shapes.ts';
 export type * from '../core/session-shapes.ts';
 export type { Decision } from '../policy/policy.ts';
 export type { Check, Finding, Guarantee, Layer, Review } from '../review/shapes.ts';
 export type { AuditEntry, AuditFilter } from './audit.ts';
 export type { ExecOptions, ExecResult } from './commands.ts';
+export type { ChangeOptions, DeploymentOutput, LogOptions } from './deployments.ts';
 export { type E2bOptions, type LocalOptions, localServer } from './local-server.ts';
 export type { Link, LinkTarget } from './previews.ts';
 export type { Exchange, ExchangeSummary, UsageQuery } from './records.ts';
@@ -37,6 +41,7 @@ export class Stockade {
   readonly audit: Audit;
   readonly sessions: Sessions;
   readonly previews: ReturnType<typeof previewsOn>;
+  readonly deployments: Deployments;
   readonly usage: ReturnType<typeof usageOn>;
   readonly history: ReturnType<typeof historyOn>;
   readonly objects: ReturnType<typeof objectsOn>;
@@ -66,6 +71,7 @@ export class Stockade {
     this.audit = new Audit(api);
     this.sessions = new Sessions(api);
     this.previews = previewsOn(api);
+    this.deployments = new Deployments(api);
     this.usage = usageOn(api);
     this.history = historyOn(api);
     this.objects = objectsOn(api);

@@ -17,6 +17,7 @@ export function sendJson(response: ServerResponse, status: number, body: unknown
 /** E2B's clients read the status from `code`. A reply that has begun can only be cut, which no client takes for whole. */
 export function sendError(response: ServerResponse, { code, message }: StockadeError): void {
   const status = ERROR_TABLE[code].http;
+  if (response.writableEnded) return;
   if (response.headersSent) response.destroy();
   else sendJson(response, status, { code: status, message, error_code: code });
 }

@@ -15,6 +15,8 @@ import { defaultUserOf, requireThawed } from '../sandboxes/sandbox.ts';
 import type { VersionDraft } from './deployment-record.ts';
 import type { DeploymentParts } from './parts.ts';
 
+type Parts = Omit<DeploymentParts, 'rows'>;
+
 const USUAL = { intervalMs: 5000, startTimeoutMs: 60_000, idleMs: 300_000, drainMs: 30_000 };
 
 export type Wish = DeployRequest & Pick<DeploymentVersion, 'directory'>;
@@ -30,7 +32,7 @@ export interface Source {
 }
 
 export function sourceOf(
-  { catalogue, sandboxes, snapshots, storage }: DeploymentParts,
+  { catalogue, sandboxes, snapshots, storage }: Parts,
   caller: Caller,
   { name, sandbox: id, template, directory }: Wish,
   previous: VersionDraft | undefined,
@@ -73,11 +75,7 @@ export function sourceOf(
 }
 
 /** It throws unless the caller may deploy under it, if need be with an approval. */
-export function deployingPolicy(
-  { creation, projects }: DeploymentParts,
-  caller: Caller,
-  wanted: string | undefined,
-): Policy {
+export function deployingPolicy({ creation, projects }: Parts, caller: Caller, wanted: string | undefined): Policy {
   const policy = creation.policyFor(caller, wanted);
   if (decide(policy, { type: 'deploy' }).verdict !== 'ask') enforce(policy, { type: 'deploy' });
   requireMinimumTier(policy, { project: projects.get(caller.project), key: caller });
@@ -86,7 +84,7 @@ export function deployingPolicy(
 
 /** What the wish leaves out is as in the version before, or else as in the source. All that can be is checked before files are copied. */
 export function draftVersion(
-  parts: DeploymentParts,
+  parts: Parts,
   caller: Caller,
   wish: Wish,
   previous: VersionDraft | undefined,
@@ -95,7 +93,10 @@ export function draftVersion(
   const { project } = caller;
   const policy = deployingPolicy(parts, caller, wish.policy ?? previous?.policy ?? settings?.policy);
   const { port = previous?.port, cpus = previous?.cpus, memoryBytes = previous?.memoryBytes } = wish;
-  const asked = over(previous?.secrets.asked, { command: wish.command, cwd: wish.cwd, user: wish.user });
+  const keepsFiles = (wish.sandbox ?? wish.template) === undefined;
+  // Where a directory was put means nothing among other files.
+  const usualCwd = previous?.secrets.directory && !keepsFiles ? null : undefined;
+  const asked = over(previous?.secrets.asked, { command: wish.command, cwd: wish.cwd ?? usualCwd, user: wish.user });
   const { command = [...(environment.entrypoint ?? []), ...(environment.cmd ?? [])], cwd = environment.workdir } =
     asked;
   if (port === undefined) throw missing('The first version needs the port on which it listens', 'Give it with --port.');
@@ -114,7 +115,6 @@ export function draftVersion(
   requireNetwork(parts.secrets, { project, policy, network, tokens, owner: { id: caller.id, role: caller.role } });
   if (volumes.length > 0) parts.sandboxes.mountsFor({ project, policy, wanted: volumes });
   const { intervalMs, startTimeoutMs } = USUAL;
-  const keepsFiles = (wish.sandbox ?? wish.template) === undefined;
   const directory = keepsFiles ? previous?.secrets.directory : wish.directory;
   return {
     ...{ id: randomUUID(), source, port, cwd, user, policy: policy.name, cpus, memoryBytes, volumes },

@@ -8,6 +8,7 @@ import { ARCHIVE_ROUTES } from './archive-routes.ts';
 import { AUDIT_ROUTES } from './audit-routes.ts';
 import { BUILD_ROUTES } from './build-routes.ts';
 import { CONFIG_ROUTES } from './config-routes.ts';
+import { DEPLOYMENT_ROUTES } from './deployment-routes.ts';
 import { DESKTOP_ROUTES } from './desktop-routes.ts';
 import { GRANT_ROUTES } from './grant-routes.ts';
 import { HISTORY_ROUTES } from './history-routes.ts';
@@ -49,6 +50,7 @@ const ROUTES = [
   ...TOOL_ROUTES,
   ...MODEL_ROUTES,
   ...SESSION_ROUTES,
+  ...DEPLOYMENT_ROUTES,
   ...GRANT_ROUTES,
   ...BUILD_ROUTES,
   ...IMAGE_ROUTES,
@@ -70,8 +72,8 @@ export function adminApi(services: Services): Hono<RestEnv> {
       const body = route.body && (await bodyOf(c, route.body, route.maxBodyBytes));
       const query = route.query && queryOf(c, route.query);
       const reply = await route.handle({ services, caller: c.var.caller, id: c.req.param('id') ?? '', body, query, c });
-      if (route.reply) return c.json(reply as object, route.status ?? 200);
-      return c.env.outgoing.headersSent ? RESPONSE_ALREADY_SENT : c.body(null, 204);
+      if (c.env.outgoing.headersSent) return RESPONSE_ALREADY_SENT;
+      return route.reply ? c.json(reply as object, route.status ?? 200) : c.body(null, 204);
     });
   }
   return app;

@@ -23,7 +23,8 @@ function operation({ path, summary, body, query, reply, status = 200, frames, op
   }));
   if (path.includes('{id}')) parameters.unshift({ name: 'id', in: 'path', required: true, schema: { type: 'string' } });
   const sent = frames === 'request' ? FRAMES : body && json(body, 'input');
-  const received = frames === 'reply' ? FRAMES : reply && json(reply, 'output');
+  const received =
+    frames === 'reply' ? { ...(reply && json(reply, 'output')), ...FRAMES } : reply && json(reply, 'output');
   return {
     summary,
     security: open ? [] : undefined,

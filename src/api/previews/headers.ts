@@ -9,7 +9,7 @@ type Message = Pick<IncomingMessage, 'headers' | 'rawHeaders'>;
 const OF_ONE_HOP =
   /^(connection|keep-alive|proxy-.*|te|trailer|transfer-encoding|content-length|upgrade|http2-settings)$/;
 const NOT_FOR_GUESTS =
-  /^(host|expect|forwarded|x-forwarded-.*|x-real-ip|e2b-(traffic-access-token|sandbox-(id|port)))$/;
+  /^(host|expect|forwarded|x-forwarded-.*|x-real-ip|stockade-deployment|e2b-(traffic-access-token|sandbox-(id|port)))$/;
 /** Orders to a reverse proxy, and those that a browser applies to more than the one host, or after the sandbox's end. */
 const NOT_FROM_GUESTS =
   /^(x-accel-(?!buffering$).*|x-(lighttpd-)?send-?file2?|x-reproxy-url|clear-site-data|alt-svc|set-cookie2)$/;

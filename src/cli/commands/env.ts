@@ -8,7 +8,7 @@ import { StockadeError, tolerating } from '../../core/errors.ts';
 import { say } from '../../setup/progress.ts';
 import { type Login, saveLogin } from '../../setup/user-files.ts';
 import { connect, dataDirOf, localServers, runningClient, type ServerOptions } from '../find-server.ts';
-import { print, printJson } from '../output.ts';
+import { print, printJson, shellWord } from '../output.ts';
 import type { KeyRow } from './keys.ts';
 
 interface About {
@@ -53,8 +53,6 @@ async function trustFile(client: ApiClient, dataDir: string): Promise<string> {
   writeFileSync(trust, present.includes(certificate) ? present : `${present}\n${certificate}`);
   return trust;
 }
-
-const shellWord = (text: string): string => (/^[\w.:/-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
 async function env(options: ServerOptions & { json?: boolean; trust?: boolean }): Promise<void> {
   await awaitLastingServer(options);

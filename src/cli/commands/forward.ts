@@ -25,7 +25,7 @@ interface PreviewOptions extends ServerOptions {
   json?: boolean;
 }
 
-function parseGuestPort(text: string): number {
+export function parseGuestPort(text: string): number {
   if (Number(text) >= 1 && Number(text) <= 65_535) return parsePort(text);
   throw new InvalidArgumentError('Expected a port from 1 to 65535.');
 }

@@ -36,7 +36,7 @@ export function parsePair(text: string, fallback = './'): Pair {
     : { source: text.slice(0, colon), destination: text.slice(colon + 1) || fallback };
 }
 
-function collectVolume(text: string, earlier: Volume[] = []): Volume[] {
+export function collectVolume(text: string, earlier: Volume[] = []): Volume[] {
   const [, name, path, mode] = /^([^:]+):(\/.*?)(?::(ro|rw))?$/is.exec(text) ?? [];
   if (/^[./~]/.test(text))
     throw new InvalidArgumentError('A volume goes by its name, not by a path here. To bring files in, use --copy.');

@@ -45,7 +45,7 @@ export class ImageCalls {
   }
 
   copyArchive(request: Requests['copyArchive'], exchange: Exchange): Promise<Unpacked> {
-    return Tree.use('/', (tree) => new Copy(tree, this.#accounts, request).run(exchange.input()));
+    return Tree.use(request.root ?? '/', (tree) => new Copy(tree, this.#accounts, request).run(exchange.input()));
   }
 
   prepareImage(request: Requests['prepareImage']): Promise<Result<'prepareImage'>> {
