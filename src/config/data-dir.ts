@@ -13,7 +13,12 @@ export function dataDirPaths(dataDir: string) {
 }
 
 export function statePaths(state: string) {
-  return { database: `${state}/stockade.db`, auditHead: `${state}/audit.head`, notice: `${state}/server.json` };
+  return {
+    database: `${state}/stockade.db`,
+    auditHead: `${state}/audit.head`,
+    notice: `${state}/server.json`,
+    lastPort: `${state}/port.json`,
+  };
 }
 
 /** In `state`. The CLI reaches its own server here, from any network namespace, and no other user can stand in for it. */

@@ -3,10 +3,11 @@ import type { Server } from 'node:http';
 import type { PublicAddress } from '../api/address.ts';
 import { createHttpServer } from '../api/http-server.ts';
 import { Listener } from '../api/listener.ts';
+import type { Services } from '../api/services.ts';
 import type { Config } from '../config/config.ts';
 import { API_SOCKET, type ServerNotice, statePaths } from '../config/data-dir.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';
-import { writeJsonFile } from '../core/json-file.ts';
+import { readJsonFile, writeJsonFile } from '../core/json-file.ts';
 import { stderrLogger } from '../core/logger.ts';
 import { identify } from '../core/process-identity.ts';
 import { isReachable } from '../sandboxes/sandbox.ts';
@@ -48,6 +49,21 @@ function listen(listener: Listener, host: string, port: number): Promise<number>
   });
 }
 
+/** A deployment's address holds the port. So a server that may take any, as one started on demand, tries the last one's first. */
+async function takePort(
+  listener: Listener,
+  { address, deployments }: Services,
+  settings: ServerSettings,
+): Promise<number> {
+  const { lastPort } = statePaths(settings.stateDir);
+  const on = (port: number): Promise<number> => listen(listener, address.listenHost, port);
+  const onLast = async (): Promise<number> => on(readJsonFile<number>(lastPort) ?? 0);
+  const isAddressed = settings.port === 0 && deployments.all().length > 0;
+  const port = await (isAddressed ? onLast().catch(() => on(0)) : on(settings.port));
+  writeJsonFile(lastPort, port);
+  return port;
+}
+
 function greeting({ listenUrl, url, hasPreviewDomain }: PublicAddress): string {
   const reached = url === listenUrl ? '' : `, as ${url}`;
   const previews = hasPreviewDomain ? '' : ', with no --preview-domain';
@@ -76,7 +92,7 @@ async function main(settings: ServerSettings): Promise<void> {
   config = () => services.config.current;
   const http = createHttpServer(services);
   const listener = new Listener(services, http);
-  const port = await listen(listener, services.address.listenHost, settings.port);
+  const port = await takePort(listener, services, settings);
   services.address.port = port;
   process.chdir(settings.stateDir);
   rmSync(API_SOCKET, { force: true });
