@@ -4,6 +4,7 @@ import { builds } from './sections/builds.ts';
 import { cli } from './sections/cli.ts';
 import { cold, coldBurst, warm, warmBurst, warmPolicy } from './sections/create.ts';
 import { decisions } from './sections/decisions.ts';
+import { deploy, wake } from './sections/deploy.ts';
 import { download } from './sections/download.ts';
 import { files } from './sections/files.ts';
 import { gvisor, gvisorMemory } from './sections/gvisor.ts';
@@ -21,6 +22,7 @@ const SECTIONS = [
   ...[latency, inspect, download, decisions, preview],
   ...[resume, snapshot, templates],
   builds,
+  ...[deploy, wake],
   models,
   tracing,
   ...[gvisor, gvisorMemory, microvm],

@@ -2,6 +2,8 @@ import { readdirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Sandbox } from 'e2b';
 import { STOCKADE, TestServer } from '#test-server';
+import { ApiClient } from '../src/client/api-client.ts';
+import { Deployments } from '../src/client/deployments.ts';
 import { instancePaths } from '../src/core/host-paths.ts';
 import { execute } from './program.ts';
 import type { Defer } from './scope.ts';
@@ -51,6 +53,11 @@ export class Stockade implements Side {
 
   get port(): number {
     return this.#server.port;
+  }
+
+  get deployments(): Deployments {
+    const { apiUrl = '', apiKey = '' } = this.#server.sdk;
+    return new Deployments(new ApiClient(apiUrl, apiKey));
   }
 
   get pid(): number {

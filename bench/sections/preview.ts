@@ -5,13 +5,13 @@ import type { Section } from '../section.ts';
 import type { Box } from '../side.ts';
 import { Stockade } from '../stockade.ts';
 
-const PORT = 3000;
-const APP = `require('http')
+export const PORT = 3000;
+export const APP = `require('http')
   .createServer((request, response) => response.end(request.url))
   .listen(${PORT}, '${LOOPBACK}', () => console.log(process.pid));`;
 
 /** Gives its process id, once it listens. */
-async function startApp(box: Box): Promise<number> {
+export async function startApp(box: Box): Promise<number> {
   await place(box, 'app.js', APP);
   const { stdout } = await box.run('head -n 1 <(exec node app.js 2>/dev/null </dev/null)');
   if (!(Number(stdout) > 0)) throw new Error('The web server did not start');
