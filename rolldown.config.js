@@ -68,6 +68,12 @@ export default defineConfig([
       codeSplitting: { groups: [{ name: 'start', tags: ['$initial'], test: (id) => !id.endsWith(CLI) }] },
     },
   },
+  // `run` has Node load this before a TypeScript file.
+  {
+    ...shared,
+    input: 'src/kernels/scripts/typescript.ts',
+    output: { file: 'dist/script-typescript.cjs', format: 'cjs' },
+  },
   // An image's own Node runs this, and may be older than ours.
   {
     ...shared,

@@ -4,8 +4,15 @@ import { existsSync } from 'node:fs';
 /** Only where packages install, so that client, daemon and runtime belong together. */
 export const PACKAGE_PATH = '/usr/sbin:/usr/bin:/sbin:/bin';
 
-/** Debian's packages, and the programs that show them to be present. */
-const PROGRAMS = { 'docker.io': ['dockerd', 'docker'], nginx: ['nginx'], mitmproxy: ['mitmdump'], squid: ['squid'] };
+/** Debian's packages, and the programs or files that show them to be present. */
+const PROGRAMS = {
+  'docker.io': ['dockerd', 'docker'],
+  nginx: ['nginx'],
+  mitmproxy: ['mitmdump'],
+  squid: ['squid'],
+  'jupyter-server': ['jupyter-server'],
+  'python3-ipykernel': ['../lib/python3/dist-packages/ipykernel'],
+};
 
 export type Package = keyof typeof PROGRAMS;
 
@@ -15,4 +22,9 @@ export function installMissing(packages: Package[]): void {
   if (missing.length === 0) return;
   const command = [`${import.meta.dirname}/../scripts/install-quietly`, ...missing];
   execFileSync(process.getuid?.() === 0 ? 'env' : 'sudo', command, { stdio: ['ignore', 2, 2] });
+}
+
+export function buildTemplates(templates: string[]): void {
+  if (templates.length > 0)
+    execFileSync(`${import.meta.dirname}/../stockade`, ['setup', ...new Set(templates)], { stdio: ['ignore', 2, 2] });
 }

@@ -8,6 +8,7 @@ import { deploy, wake } from './sections/deploy.ts';
 import { download } from './sections/download.ts';
 import { files } from './sections/files.ts';
 import { gvisor, gvisorMemory } from './sections/gvisor.ts';
+import { cell, firstCells } from './sections/interpreter.ts';
 import { live, output } from './sections/live.ts';
 import { memory } from './sections/memory.ts';
 import { microvm } from './sections/microvm.ts';
@@ -24,6 +25,7 @@ const SECTIONS = [
   builds,
   ...[deploy, wake],
   models,
+  ...[cell, firstCells],
   tracing,
   ...[gvisor, gvisorMemory, microvm],
 ];

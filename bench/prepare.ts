@@ -1,5 +1,5 @@
 // Runs before the benchmark loses its network, which installing packages needs.
-import { installMissing } from './installation.ts';
+import { buildTemplates, installMissing } from './installation.ts';
 import { parseOptions, USAGE } from './options.ts';
 
 const options = parseOptions(process.argv.slice(2));
@@ -8,3 +8,4 @@ if (!options) {
   process.exit(2);
 }
 installMissing(options.sections.flatMap(({ needs }) => needs));
+buildTemplates(options.sections.flatMap(({ templates = [] }) => templates));

@@ -1,3 +1,4 @@
+import type { WorkloadTemplate } from '../src/core/workload-templates.ts';
 import type { Docker } from './docker/docker.ts';
 import type { Package } from './installation.ts';
 import type { Row } from './report.ts';
@@ -19,6 +20,8 @@ export interface Section {
   name: string;
   summary: string;
   needs: Package[];
+  /** Built-in templates, other than `base`. */
+  templates?: WorkloadTemplate[];
   /** What it defers is undone before the next section starts. */
   measure(bench: Bench, defer: Defer): Promise<Row[]>;
 }

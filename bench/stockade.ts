@@ -1,6 +1,6 @@
 import { readdirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Sandbox } from 'e2b';
+import { type ConnectionOpts, Sandbox } from 'e2b';
 import { STOCKADE, TestServer } from '#test-server';
 import { ApiClient } from '../src/client/api-client.ts';
 import { Deployments } from '../src/client/deployments.ts';
@@ -58,6 +58,10 @@ export class Stockade implements Side {
   get deployments(): Deployments {
     const { apiUrl = '', apiKey = '' } = this.#server.sdk;
     return new Deployments(new ApiClient(apiUrl, apiKey));
+  }
+
+  get sdk(): ConnectionOpts {
+    return this.#server.sdk;
   }
 
   get pid(): number {

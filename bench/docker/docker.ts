@@ -9,6 +9,13 @@ import { type Engine, request, requestJson, splitOutput } from './engine-api.ts'
 
 export const DOCKER_IMAGE = 'localhost/base';
 
+async function importImage(rootfs: string, image: string, env: Record<string, string>): Promise<void> {
+  const pack = 'tar --create --numeric-owner --atime-preserve=system --directory "$1" .';
+  // Left alone, the kernel would write the image out in the middle of later samples.
+  const script = `${pack} | docker import - "$2" && sync --file-system "$HOME"`;
+  await execute('bash', ['-o', 'pipefail', '-c', script, 'bash', rootfs, image], env);
+}
+
 /** A private daemon that holds the base image. */
 export class Docker implements Side {
   readonly version: string;
@@ -24,10 +31,7 @@ export class Docker implements Side {
   static async start(settings: DaemonSettings, signal: AbortSignal, defer: Defer): Promise<Docker> {
     const engine = { socketPath: await startDaemon(settings, signal, defer), signal };
     const env = { PATH: PACKAGE_PATH, HOME: settings.dir, DOCKER_HOST: `unix://${engine.socketPath}` };
-    const pack = 'tar --create --numeric-owner --atime-preserve=system --directory "$1" .';
-    // Left alone, the kernel would write the image out in the middle of later samples.
-    const script = `${pack} | docker import - "$2" && sync --file-system "$HOME"`;
-    await execute('bash', ['-o', 'pipefail', '-c', script, 'bash', ROOTFS, DOCKER_IMAGE], env);
+    await importImage(ROOTFS, DOCKER_IMAGE, env);
     return new Docker(engine, env, (await requestJson<{ Version: string }>(engine, 'GET', '/version')).Version);
   }
 
@@ -35,6 +39,11 @@ export class Docker implements Side {
   async commit({ id }: Box): Promise<Side & { remove(): Promise<unknown> }> {
     const { Id: image } = await requestJson<{ Id: string }>(this.#engine, 'POST', `/commit?container=${id}`, {});
     return { create: () => this.create(image), remove: () => request(this.#engine, 'DELETE', `/images/${image}`) };
+  }
+
+  async withImage(rootfs: string, name: string): Promise<Side> {
+    await importImage(rootfs, `localhost/${name}`, this.#env);
+    return { create: () => this.create(`localhost/${name}`) };
   }
 
   withRunsc(): Side {

@@ -8,6 +8,8 @@ import type { SharedTerminal } from './shared-terminal.ts';
 export interface HeldSandbox {
   id: string;
   mayApprove: boolean;
+  /** The template's. */
+  workdir?: string;
   /** The template's ENTRYPOINT and CMD. */
   command?: string[];
 }

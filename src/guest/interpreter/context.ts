@@ -8,7 +8,9 @@ import type { Launched, Launcher } from './launcher.ts';
 
 const MAX_WAITING = 64;
 /** How long an interrupted cell may run on. Ending it costs the context's state, so that waits longer if it holds nobody up. */
-const GRACE_MS = { holdingUp: 5000, alone: 60_000 };
+const GRACE_MS = { holdingUp: 10_000, alone: 60_000 };
+/** A signal is lost on a program that is just about to sleep, or that catches one and goes on. */
+const REPEAT_MS = 4000;
 const TICK_MS = 250;
 
 type Outcome = Result<'execute'>;
@@ -83,13 +85,18 @@ export class Context {
   /** It counts ticks, since the clock jumps over a pause, and a pause is one cause of an interrupt. */
   async #interrupt(kernel: Kernel, running: Promise<unknown>): Promise<void> {
     let waitedMs = 0;
+    let killed: Promise<void> | undefined;
     const ticks = setInterval(() => {
       waitedMs += TICK_MS;
-      if (waitedMs >= (this.#queue.length > 1 ? GRACE_MS.holdingUp : GRACE_MS.alone)) void kernel.kill('stubborn');
+      if (waitedMs % REPEAT_MS === 0) kernel.interrupt();
+      if (waitedMs >= (this.#queue.length > 1 ? GRACE_MS.holdingUp : GRACE_MS.alone))
+        killed ??= kernel.kill('stubborn');
     }, TICK_MS);
     kernel.interrupt();
     await running;
     clearInterval(ticks);
+    // The cell may have ended in the same moment.
+    await killed;
   }
 
   async #inTurn(

@@ -82,7 +82,7 @@ export class Kernel {
   }
 
   interrupt(): void {
-    if (!this.#cell?.listener) return;
+    if (!this.#cell) return;
     this.#cell.listener = undefined;
     this.#pace();
     if (this.#cell.hasStarted) sendSignal(-this.#process.pid, 'SIGINT');
