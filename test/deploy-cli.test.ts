@@ -189,10 +189,11 @@ describe('an approval', () => {
   test('is waited for without one, and is withdrawn by Ctrl-C', async () => {
     const session = startSession('sh', ['-c', `exec setsid '${STOCKADE}' ${line('left')}`], server.env);
     await until(() => session.errors().includes('stockade approvals approve a'), 'the way to answer');
+    const count = async (what) => (await server.api('GET', `/stockade/v1/${what}`)).body.length;
+    expect([await count('approvals'), await count('sandboxes')]).toEqual([1, 0]);
     session.child.kill('SIGINT');
     expect(await session.status).toBe(130);
-    const count = async (what) => (await server.api('GET', `/stockade/v1/${what}`)).body.length;
-    await until(async () => (await count('approvals')) + (await count('sandboxes')) === 0, 'nothing to be left');
+    await until(async () => (await count('approvals')) === 0, 'it to be withdrawn');
   });
 });
 

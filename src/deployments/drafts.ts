@@ -19,6 +19,8 @@ type Parts = Omit<DeploymentParts, 'rows'>;
 
 const USUAL = { intervalMs: 5000, startTimeoutMs: 60_000, idleMs: 300_000, drainMs: 30_000 };
 
+export const BUILT = { reason: 'killed', detail: 'it was made only for the files of a deployment' } as const;
+
 export type Wish = DeployRequest & Pick<DeploymentVersion, 'directory'>;
 
 /** Where a version's files come from, and the settings that come with them. */
@@ -56,8 +58,10 @@ export function sourceOf(
       settings: directory ? undefined : { policy: policy.name, network, tokens, volumes: mountsOf(record) },
       environment,
       withFiles: (use) =>
-        snapshots.copies.with(sandbox, { ...copy, details: { deployment: name } }, (copied) => {
+        snapshots.copies.with(sandbox, { ...copy, details: { deployment: name } }, async (copied) => {
           requireThawed(record);
+          // It would count against the quota for as long as an approval takes.
+          if (directory) await sandboxes.ended(sandbox.ref, BUILT);
           return use({ ...copied.environment, env: { ...copied.environment.env, ...(!directory && record.env) } });
         }),
     };

@@ -6,7 +6,7 @@ import { bytesFrame, jsonFrame } from '../core/frames.ts';
 import type { Visit } from '../sandboxes/guests.ts';
 import { describeExit } from '../sandboxes/kept-command.ts';
 import type { Deployments } from './deployments.ts';
-import { draftVersion, sourceOf } from './drafts.ts';
+import { BUILT, draftVersion, sourceOf } from './drafts.ts';
 import type { HostedDeployment } from './hosted-deployment.ts';
 import { Unhealthy } from './instances.ts';
 import type { DeploymentParts, Watcher } from './parts.ts';
@@ -19,7 +19,6 @@ export interface DirectoryParts extends Omit<DeploymentParts, 'rows'> {
 const USUAL_PLACE = '~/app';
 const BUILD_TIMEOUT_MS = 3_600_000;
 const TAIL_BYTES = 4000;
-const DONE = { reason: 'killed', detail: 'it was made only for the files of a deployment' } as const;
 
 /** Gives where they went. The archive's own links cannot lead a file out of there. */
 async function unpack(
@@ -102,6 +101,6 @@ export async function deployDirectory(
     const made = { ...wish, cwd, policy: policy.name, sandbox: sandbox.record.id, directory: { template, build } };
     return await deployments.deploy(caller, made, watcher);
   } finally {
-    await sandboxes.ended(sandbox.ref, DONE);
+    await sandboxes.ended(sandbox.ref, BUILT);
   }
 }

@@ -1,6 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import { StockadeError } from '../../core/errors.ts';
-import { jsonFrame } from '../../core/frames.ts';
+import { FrameKind, jsonFrame } from '../../core/frames.ts';
 import { hangUpSignal } from '../../core/request-body.ts';
 import { MiB } from '../../core/units.ts';
 import type { Watcher } from '../../deployments/parts.ts';
@@ -24,7 +24,8 @@ export async function watched<T>(
   let isMissing = false;
   const onFrame = (frame: Buffer): void => {
     if (response.writableEnded) return;
-    const isFull = response.writableLength > MAX_UNREAD_BYTES;
+    // A flood of output must not crowd out a request for approval.
+    const isFull = response.writableLength > MAX_UNREAD_BYTES * (frame[0] === FrameKind.message ? 2 : 1);
     if (!isFull || !isMissing) begun().write(isFull ? MISSED : frame);
     isMissing = isFull;
   };

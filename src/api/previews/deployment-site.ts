@@ -22,8 +22,10 @@ export function deploymentSite(services: Services, deployment: HostedDeployment)
     title: `the deployment ${name}`,
     linkHint: `For a browser, make a link with "stockade deployments open ${name}".`,
     hostFor: (request) => address.deploymentHost(request, deploymentLabel(name, project)),
-    wrongToken: (hint = `"stockade deployments token ${name}" prints it.`) =>
-      new StockadeError('denied', "E2B-Traffic-Access-Token is missing, or is not this deployment's", { hint }),
+    wrongToken: (linkHint = '') =>
+      new StockadeError('denied', "E2B-Traffic-Access-Token is missing, or is not this deployment's", {
+        hint: `"stockade deployments token ${name}" prints it. ${linkHint}`.trim(),
+      }),
     event: (type, actor, message, details) => ({
       type,
       project,

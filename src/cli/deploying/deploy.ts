@@ -157,6 +157,8 @@ export async function deploy(words: string[], options: DeployOptions): Promise<v
     ...(kept.length > 0 ? [`Kept from version ${last?.number}: ${kept.join(', ')}`] : []),
   );
   if (server.exitsWhenIdle && !last)
-    sayLines('the server that was started for it stays up until it is removed, or until: stockade stop');
+    sayLines(
+      'a server was started in the background, and stays up while it has a deployment. To stop it: stockade stop',
+    );
   showOutcome(deployment, server.url, options);
 }
