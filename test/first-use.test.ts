@@ -152,6 +152,11 @@ test('an SDK, the CLI, a build, a pool and a set-up all wait for one build of ea
     () => logs.some((line) => line.includes('Building the built-in image browser')),
     'the build to say why it waits',
   );
+  const early = await server.api('POST', '/stockade/v1/template-tags', { body: { target: 'desktop', tags: ['a'] } });
+  expect([early.status, early.body.message]).toEqual([
+    503,
+    expect.stringMatching(/being built.*browser: \d+%.*stockade setup desktop/),
+  ]);
   expect((await doctor('image:browser')).found).toContain('being built');
   open();
 
@@ -231,4 +236,26 @@ test('a refresh renews an image with what is under it, and the old one stays whi
   await server.cli(['prune']);
   await until(async () => !(await tidied()).includes(old), 'the old image to go');
   expect(host.images).toHaveLength(5);
+});
+
+test("a build outlives its server, and none begins that would take the host's reserve of disk", async () => {
+  const template = 'desktop';
+  const ask = () => server.api('POST', '/stockade/v1/images/builds', { body: { template } });
+  const built = () => host.images.find((name) => name.startsWith(template));
+  const remove = () => host.sh(`rm -r ${imagePath(built())}`);
+  remove();
+  await until(async () => !(await imageOf(template)), 'the server to miss the image');
+  downloads = [];
+  const open = holdDownloads();
+  await until(async () => !(await ask()).body.built && downloads.length > 0, 'the download');
+  await server.signal('SIGTERM');
+  open();
+  await until(() => built() && !host.images.some((name) => name.startsWith('.')), 'the build to end');
+
+  remove();
+  server.config += '\nhost: { reserve: { disk: 1000000GiB } }';
+  await server.start();
+  const refusal = await until(async () => (await ask()).body.message, 'the refusal');
+  expect(refusal).toContain('host.reserve.disk');
+  expect(built()).toBeUndefined();
 });

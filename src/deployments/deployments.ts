@@ -113,6 +113,7 @@ export class Deployments {
     const name = requireDeploymentName(wish.name);
     const previous = this.#changeable(caller, name)?.current;
     return this.#queue.admit(deploymentLabel(name, caller.project), watcher, async (watcher) => {
+      if (wish.template) await parts.catalogue.untilBuilt(caller, wish.template, { signal: watcher.signal });
       const source = sourceOf(parts, caller, wish, previous, watcher.signal);
       const draft = draftVersion(parts, caller, wish, previous, source);
       await parts.storage.requireRoom(caller.project, 0);

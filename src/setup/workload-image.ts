@@ -51,8 +51,10 @@ export async function buildWorkloadImage(
   await installPackages(TO_FETCH_PACKAGES);
   const mirror = await DebianPackages.fetchLists(`${work}/apt`);
   const selection = { packages: recipe.packages, without: [], over: `${parent}/var/lib/dpkg/status` };
-  // Each package is fetched, unpacked and set up.
-  const expected = 3 * Object.keys(await mirror.versions(selection)).length + 1;
+  const count = Object.keys(await mirror.versions(selection)).length;
+  progress.update(0, 'Fetching the packages');
+  // Each is fetched, unpacked and set up.
+  const expected = 3 * count + 1;
   let steps = 0;
   const step = (detail: string): void => progress.update(Math.min(++steps / expected, 0.99), detail);
   const debs = await mirror.download(selection, (name) => step(`Fetching ${name}`));

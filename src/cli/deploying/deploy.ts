@@ -11,6 +11,7 @@ import type { Builder } from '../building/recipes.ts';
 import { Uploads } from '../building/uploads.ts';
 import type { SandboxOptions } from '../commands/sandbox-options.ts';
 import { connect } from '../find-server.ts';
+import { untilBuilt } from '../first-use.ts';
 import { appFiles, requireDirectory } from './app-files.ts';
 import { type OutputOptions, sayLines, showOutcome } from './outcome.ts';
 import { aboutServer, withProgress } from './progress.ts';
@@ -138,6 +139,7 @@ export async function deploy(words: string[], options: DeployOptions): Promise<v
   if (!last && options.port === undefined)
     throw misuse(`${name} is new, and needs the port on which it listens`, 'Give it with --port.');
   const { from: sandbox, template } = options;
+  await untilBuilt(client, template);
   const source = directory
     ? {
         directory: {
