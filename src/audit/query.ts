@@ -36,6 +36,9 @@ export interface AuditFilter extends Selection {
   /** Only entries that come after this id in the chosen order. */
   after?: number;
   newestFirst?: boolean;
+  /** Like `type`, for any of several. */
+  types?: string[];
+  exceptTypes?: string[];
   /** An id up to which nothing can match, which spares searching there. */
   floor?: number;
   limit: number;
@@ -65,12 +68,20 @@ function readErasure<Row extends WholeEntry>(row: Row, reached = Infinity): Row 
   return { ...row, salt: null, payload: null, erased_by: by <= reached ? by : undefined };
 }
 
-function matches({ project, sandbox, type, actor, text, fromMs, untilMs }: Selection) {
-  const inJson = text && JSON.stringify(text).slice(1, -1).replace(/[%_!]/g, '!$&');
+/** Text as it stands in a payload. */
+export const asStored = (text: string): string => JSON.stringify(text).slice(1, -1);
+
+const ofType = (type: string) => sql`(type = ${type} or type like ${`${type}.%`})`;
+
+function matches(filter: Omit<AuditFilter, 'limit'>) {
+  const { project, sandbox, type, types, exceptTypes, actor, text, fromMs, untilMs } = filter;
+  const inJson = text && asStored(text).replace(/[%_!]/g, '!$&');
   const terms = [
     project !== undefined && sql`project = ${project}`,
     sandbox !== undefined && sql`sandbox = ${sandbox}`,
-    type !== undefined && sql`(type = ${type} or type like ${`${type}.%`})`,
+    type !== undefined && ofType(type),
+    types && sql`(${sql.join(types.map(ofType), sql` or `)})`,
+    exceptTypes && sql`type not in (${sql.join(exceptTypes)})`,
     actor !== undefined && sql`actor = ${actor}`,
     fromMs !== undefined && sql`at >= ${fromMs}`,
     untilMs !== undefined && sql`at <= ${untilMs}`,
@@ -79,7 +90,7 @@ function matches({ project, sandbox, type, actor, text, fromMs, untilMs }: Selec
   return sql<SqlBool>`(${sql.join([sql`true`, ...terms.filter(Boolean)], sql` and `)})`;
 }
 
-const MAX_PAGE_BYTES = 8 * MiB;
+export const MAX_PAGE_BYTES = 8 * MiB;
 const WALK_PAGE = 500;
 /** SQLite holds the event loop while it searches, so it gets this many entries at a time. */
 const SEARCH_SPAN = 5000;
@@ -143,6 +154,13 @@ async function search(store: Store, filter: AuditFilter) {
   }
 }
 
+/** The entries from one place to another that match, in the filter's order. */
+export function matchesBetween(store: Store, filter: AuditFilter, first: number, last: number): Promise<WholeEntry[]> {
+  const between = selectEntries(store).where('entry.seq', '>=', first).where('entry.seq', '<=', last);
+  const ordered = between.where(matches(filter)).orderBy('entry.seq', filter.newestFirst ? 'desc' : 'asc');
+  return readPage(ordered.limit(filter.limit));
+}
+
 export function parsePayload(payload: string | null): { message: string } & Record<string, unknown> {
   try {
     const parsed = JSON.parse(payload ?? '');
@@ -152,23 +170,13 @@ export function parsePayload(payload: string | null): { message: string } & Reco
   }
 }
 
+export function recordOf(row: WholeEntry): AuditRecord {
+  const { payload, erased_by: erasedBy } = readErasure(row);
+  const { message, ...details } = erasedBy ? { message: `(erased: see entry ${erasedBy})` } : parsePayload(payload);
+  const { seq: id, at: atMs, type, project, sandbox, actor, hash } = row;
+  return { id, atMs, type, project, sandbox, actor, message, details, hash, erasedBy };
+}
+
 export async function queryAudit(store: Store, filter: AuditFilter): Promise<AuditRecord[]> {
-  const rows = await search(store, filter);
-  return rows.map((row) => {
-    const { payload, erased_by: erasedBy } = readErasure(row);
-    const { message, ...details } = erasedBy ? { message: `(erased: see entry ${erasedBy})` } : parsePayload(payload);
-    const { seq: id, at: atMs } = row;
-    return {
-      id,
-      atMs,
-      type: row.type,
-      project: row.project,
-      sandbox: row.sandbox,
-      actor: row.actor,
-      message,
-      details,
-      hash: row.hash,
-      erasedBy,
-    };
-  });
+  return (await search(store, filter)).map(recordOf);
 }

@@ -4,6 +4,7 @@ import { Alerts } from '../audit/alerts.ts';
 import { AuditLog } from '../audit/audit-log.ts';
 import { exportAudit } from '../audit/export.ts';
 import { keepPruning } from '../audit/retention.ts';
+import { AuditSearch } from '../audit/search.ts';
 import { Sink } from '../audit/sink.ts';
 import { verifyAudit } from '../audit/verify.ts';
 import { Webhooks } from '../audit/webhooks.ts';
@@ -52,16 +53,18 @@ export async function composeAudit({ config, store, stateDir, log, freeze, publi
   config.onChange(follow);
   const closing = new AbortController();
   const pruning = keepPruning(store, audit.checkpoints, () => config.current.audit, log, closing.signal);
+  const search = new AuditSearch(store, audit, log);
   return {
     audit,
     auditServices: {
+      search: (filter, withinMs) => search.find(filter, withinMs),
       verify: (noted) => verifyAudit(store, audit, noted),
       export: (selection, write) => exportAudit(store, audit, selection, write),
       publicKey: () => audit.checkpoints.key.publicText,
     },
     async close() {
       closing.abort();
-      await Promise.all([pruning, audit.committed()]);
+      await Promise.all([pruning, search.close(), audit.committed()]);
       await webhooks.close(GRACE_MS);
       await audit.close();
       await sink?.close(GRACE_MS);

@@ -2,13 +2,15 @@ import { z } from 'zod';
 import { adminScope, type Caller, requireOperator } from '../../access/caller.ts';
 import type { Head, Verification } from '../../audit/chain.ts';
 import { EVENT_TYPES, isOfType } from '../../audit/event.ts';
-import { queryAudit, type Selection } from '../../audit/query.ts';
+import type { AuditRecord, Selection } from '../../audit/query.ts';
+import type { AuditSearch } from '../../audit/search.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { send } from '../../core/frame-stream.ts';
 import { isoTime, wholeParameter } from '../rest-context.ts';
 import { type Route, route, time } from './route.ts';
 
 export interface AuditServices {
+  search: AuditSearch['find'];
   verify(noted: Head[]): Promise<Verification>;
   export(selection: Selection, write: (text: string) => Promise<void>): Promise<void>;
   /** On one line. */
@@ -17,6 +19,7 @@ export interface AuditServices {
 
 /** An export holds up pruning, so a client that stops reading is cut off. */
 const STALLED_EXPORT_MS = 300_000;
+const SEARCH_STEP_MS = 100;
 
 const head = z.object({ seq: z.int(), hash: z.string() });
 const words = z.string().min(1).max(1000).optional();
@@ -53,43 +56,52 @@ function selectionFor(caller: Caller, { since, until, project, ...rest }: z.outp
   return { project: scope ?? project, ...rest, fromMs: since, untilMs: until };
 }
 
+const paging = { after: wholeParameter.optional(), limit: wholeParameter.min(1).max(1000).default(100) };
+
+const entrySchema = z.object({
+  id: z.int(),
+  at: time,
+  type: z.string(),
+  project: z.string().nullable(),
+  sandbox: z.string().nullable(),
+  actor: z.string().nullable(),
+  message: z.string(),
+  details: z.record(z.string(), z.unknown()),
+  hash: z.string(),
+  erasedBy: z.int().optional(),
+});
+const searchSchema = z.object({ entries: z.array(entrySchema), next: z.int().optional() });
+
+export type AuditSearchJson = z.infer<typeof searchSchema>;
+
+const entryJson = ({ id, atMs, ...record }: AuditRecord) => ({ id, at: isoTime(atMs), ...record });
+
 export const AUDIT_ROUTES: Route[] = [
   route({
     method: 'get',
     path: '/audit',
     summary:
       "Read the audit log: an operator all of it, another admin its own project's part. Only an empty page is the end",
-    query: filter.extend({
-      after: wholeParameter.optional(),
-      order: z.enum(['asc', 'desc']).default('asc'),
-      limit: wholeParameter.min(1).max(1000).default(100),
-    }),
-    reply: z.array(
-      z.object({
-        id: z.int(),
-        at: time,
-        type: z.string(),
-        project: z.string().nullable(),
-        sandbox: z.string().nullable(),
-        actor: z.string().nullable(),
-        message: z.string(),
-        details: z.record(z.string(), z.unknown()),
-        hash: z.string(),
-        erasedBy: z.int().optional(),
-      }),
-    ),
-    async handle({ services: { store, audit }, caller, query: { order, after, limit, ...wanted } }) {
+    query: filter.extend({ ...paging, order: z.enum(['asc', 'desc']).default('asc') }),
+    reply: z.array(entrySchema),
+    async handle({ services: { audit, auditServices }, caller, query: { order, after, limit, ...wanted } }) {
       const selection = selectionFor(caller, wanted);
       await audit.committed();
-      const mark = selection.fromMs === undefined ? undefined : await audit.checkpoints.markBefore(selection.fromMs);
-      const records = await queryAudit(store, {
-        ...selection,
-        floor: mark?.seq,
-        after,
-        limit,
-        newestFirst: order === 'desc',
-      });
-      return records.map(({ id, atMs, ...record }) => ({ id, at: isoTime(atMs), ...record }));
+      const { records } = await auditServices.search({ ...selection, after, limit, newestFirst: order === 'desc' });
+      return records.map(entryJson);
+    },
+  }),
+  route({
+    method: 'get',
+    path: '/audit/search',
+    summary: `Like /audit, newest first, but it answers after ${SEARCH_STEP_MS} ms with what it has. Give \`next\` as \`after\` to go on`,
+    query: filter.extend(paging),
+    reply: searchSchema,
+    async handle({ services: { audit, auditServices }, caller, query: { after, limit, ...wanted } }) {
+      const selection = { ...selectionFor(caller, wanted), after, limit, newestFirst: true };
+      await audit.committed();
+      const { records, next } = await auditServices.search(selection, SEARCH_STEP_MS);
+      return { entries: records.map(entryJson), next };
     },
   }),
   route({
