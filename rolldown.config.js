@@ -22,6 +22,23 @@ const copyAssets = {
   },
 };
 
+const STYLES = [
+  'node_modules/uplot/dist/uPlot.min.css',
+  'node_modules/@xterm/xterm/css/xterm.css',
+  ...['base', 'layout', 'controls', 'content'].map((name) => `web/styles/${name}.css`),
+];
+
+const copyWebAssets = {
+  name: 'copy-web-assets',
+  generateBundle() {
+    const files = { 'index.html': ['web/index.html'], 'icon.svg': ['web/icon.svg'], 'style.css': STYLES };
+    for (const [name, paths] of Object.entries(files)) {
+      const source = paths.map((path) => readFileSync(path, 'utf8')).join('\n');
+      this.emitFile({ type: 'asset', fileName: `web-${name}`, source });
+    }
+  },
+};
+
 const sudoLauncher = readFileSync('src/guest/sudo/launcher.sh', 'utf8').match(/^[^#\n].*/gm);
 
 const shared = {
@@ -54,6 +71,14 @@ export default defineConfig([
     },
     output: { dir: 'dist', entryFileNames: '[name].mjs', chunkFileNames: '[name]-[hash].mjs' },
     plugins: [copyAssets],
+  },
+  // The dashboard. The server gives out the files whose names begin with "web-".
+  {
+    platform: 'browser',
+    input: 'web/main.tsx',
+    tsconfig: 'web/tsconfig.json',
+    output: { dir: 'dist', entryFileNames: 'web-main.js', chunkFileNames: 'web-[name]-[hash].js', minify: true },
+    plugins: [copyWebAssets],
   },
   // Each file costs at start-up, so all that the CLI always loads goes into one. The entry stays out of it: it awaits the
   // command, and what that imports could not wait for it in turn.

@@ -3,6 +3,7 @@ import { background } from './sections/background.ts';
 import { builds } from './sections/builds.ts';
 import { cli } from './sections/cli.ts';
 import { cold, coldBurst, warm, warmBurst, warmPolicy } from './sections/create.ts';
+import { dashboard } from './sections/dashboard.ts';
 import { decisions } from './sections/decisions.ts';
 import { deploy, wake } from './sections/deploy.ts';
 import { download } from './sections/download.ts';
@@ -26,6 +27,7 @@ const SECTIONS = [
   ...[deploy, wake],
   models,
   ...[cell, firstCells],
+  dashboard,
   tracing,
   ...[gvisor, gvisorMemory, microvm],
 ];

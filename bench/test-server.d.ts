@@ -9,6 +9,7 @@ declare module '#test-server' {
   export class TestServer {
     readonly home: string;
     readonly dataDir: string;
+    readonly stateDir: string;
     readonly instance: string;
     readonly runDir: string;
     readonly port: number;
@@ -17,8 +18,10 @@ declare module '#test-server' {
     readonly sdk: ConnectionOpts;
     readonly env: Record<string, string>;
     static start(options: { config: string }): Promise<TestServer>;
-    api<T>(method: string, path: string): Promise<{ status: number; body: T }>;
+    api<T>(method: string, path: string, options?: { body: unknown }): Promise<{ status: number; body: T }>;
     cli(args: string[], options: { input: string }): Promise<{ status: number; stderr: string }>;
+    start(): Promise<void>;
+    signal(name: string): Promise<void>;
     destroy(): Promise<void>;
   }
 }

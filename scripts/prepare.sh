@@ -14,7 +14,7 @@ node_stamp=$(stat -Lc '%s %Y' "$node")
 
 is_built() {
   [ -f "$root/dist/.stamp" ] && read -r built_for <"$root/dist/.stamp" && [ "$built_for" = "$node_stamp" ] &&
-    [ -z "$(find "$root/src" "$root/package-lock.json" "$root/rolldown.config.js" "$root/docs/guarantees.md" -newer "$root/dist/.stamp" ! -name '*.test.ts' -print -quit)" ]
+    [ -z "$(find "$root/src" "$root/web" "$root/package-lock.json" "$root/rolldown.config.js" "$root/docs/guarantees.md" -newer "$root/dist/.stamp" ! -name '*.test.ts' -print -quit)" ]
 }
 
 has_sqlite() {

@@ -8,6 +8,7 @@ import type { Store } from '../store/store.ts';
 import { ALL_POLICIES, adminScope, type Caller, mayPick } from './caller.ts';
 import { defaultPolicyOf, findPolicy } from './policy-choice.ts';
 import type { Projects } from './projects.ts';
+import { isSignIn, SignIns } from './sign-ins.ts';
 
 export interface KeyRequest {
   name: string;
@@ -24,6 +25,7 @@ const USUAL_POLICIES = ['default', 'strict'];
 
 /** API keys. Only their hashes are kept, so a key is shown once, when it is made. */
 export class Keys {
+  readonly signIns: SignIns;
   readonly #store: Store;
   readonly #audit: AuditLog;
   readonly #projects: Projects;
@@ -35,6 +37,7 @@ export class Keys {
     this.#audit = audit;
     this.#projects = projects;
     this.#config = config;
+    this.signIns = new SignIns(audit);
   }
 
   /** `operatorHashes` are of the keys of whoever starts the server. One that is known, or revoked, stays as it is. */
@@ -67,6 +70,7 @@ export class Keys {
       });
     };
     if (!secret) return refuse('The request has no API key in X-API-Key');
+    if (isSignIn(secret)) return this.signIns.authenticate(secret);
     const key = this.#byHash.get(sha256(secret)) ?? refuse('The API key is not one of this server');
     if (key.revokedAtMs !== null) refuse(`The API key ${key.id} has been revoked`);
     if (key.expiresAtMs !== null && key.expiresAtMs <= Date.now()) refuse(`The API key ${key.id} has expired`);

@@ -9,6 +9,7 @@ import { KiB } from '../core/units.ts';
 import type { Target } from './address.ts';
 import { ADMIN_PREFIX, adminApi, OPEN_PATHS } from './admin/admin-api.ts';
 import { addObjectContentRoutes } from './admin/object-routes.ts';
+import { addDashboardPages } from './dashboard/pages.ts';
 import { addE2bRoutes } from './e2b/routes.ts';
 import { addUploadRoutes } from './e2b/template-routes.ts';
 import { addVolumeContentRoutes } from './e2b/volume-routes.ts';
@@ -27,6 +28,7 @@ function restApp(services: Services): Hono<RestEnv> {
   const app = new Hono<RestEnv>();
   app.get('/health', (c) => c.json({ status: 'ok' }));
   addMetricsRoute(app, services);
+  addDashboardPages(app, services);
   addUploadRoutes(app, services);
   addVolumeContentRoutes(app, services);
   addObjectContentRoutes(app, services);

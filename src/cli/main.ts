@@ -7,6 +7,7 @@ import { addAudit } from './commands/audit.ts';
 import { addBackup } from './commands/backup.ts';
 import { addBuild } from './commands/build.ts';
 import { addCp } from './commands/cp.ts';
+import { addDashboard } from './commands/dashboard.ts';
 import { addDeploy } from './commands/deploy.ts';
 import { addDesktop } from './commands/desktop.ts';
 import { addDiff } from './commands/diff.ts';
@@ -55,6 +56,7 @@ const commands = [
   addServe,
   addStop,
   addEnv,
+  addDashboard,
   addLs,
   addExec,
   addCp,

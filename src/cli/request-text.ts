@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { brotliDecompressSync, gunzipSync, inflateSync } from 'node:zlib';
 import type { Approval, WholeApproval } from '../approvals/approval.ts';
+import { escaped, hexDump, NOT_ASCII, UNSAFE } from '../core/exact-text.ts';
 import { formatBytes, formatDuration, MiB } from '../core/units.ts';
 import type { Question } from '../gate/outside.ts';
 
@@ -11,14 +12,6 @@ const UNPACKERS = new Map([
   ['deflate', inflateSync],
   ['br', brotliDecompressSync],
 ]);
-
-/** What a terminal acts on, or draws as nothing or as a space; marks that pile up over other rows; our own brackets. */
-const UNSAFE = /[\p{C}\p{DI}\u2800‹›]|(?! )\p{Z}|(?<=^|\p{M}{2})\p{M}/gu;
-/** A head has one byte to a character, and no known encoding. */
-const NOT_ASCII = /[^ -~]/gu;
-
-const escaped = (text: string, unsafe: RegExp): string =>
-  text.replace(unsafe, (found) => `‹${found.codePointAt(0)?.toString(16).toUpperCase().padStart(2, '0')}›`);
 
 /** No row is wider than `columns`, or the terminal would wrap it, and the guest's text would start a row of its own. */
 function* wrapped(text: string, columns: number, first: string, rest: string): Generator<string> {
@@ -40,14 +33,6 @@ function* wrapped(text: string, columns: number, first: string, rest: string): G
 
 function* quoted(lines: Iterable<string>, unsafe: RegExp, columns: number): Generator<string> {
   for (const line of lines) yield* wrapped(escaped(line, unsafe), columns, '  | ', '  + ');
-}
-
-function* hexDump(bytes: Buffer): Generator<string> {
-  for (let at = 0; at < bytes.length; at += 16) {
-    const row = bytes.subarray(at, at + 16);
-    const hex = row.toString('hex').replace(/.{4}/g, '$& ').padEnd(40);
-    yield `${at.toString(16).padStart(6, '0')}  ${hex} ${row.toString('latin1').replace(NOT_ASCII, '.')}`;
-  }
 }
 
 function* linesOf(text: string): Generator<string> {

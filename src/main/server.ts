@@ -114,6 +114,7 @@ async function main(settings: ServerSettings): Promise<void> {
       idleExitMs,
       () =>
         services.builds.isBusy ||
+        services.keys.signIns.isBusy ||
         services.sessions.isBusy ||
         services.deployments.isBusy ||
         services.archive.cold.isBusy ||

@@ -27,7 +27,7 @@ export interface LogFilter {
 
 const PAGE = 500;
 
-function levelOf({ type, details, erasedBy }: AuditRecord): LogLevel {
+export function levelOf({ type, details, erasedBy }: AuditRecord): LogLevel {
   if (type === 'sandbox.end' && !erasedBy)
     return ['killed', 'lifetime'].includes(details.reason as string) ? 'info' : 'error';
   if (type === 'sandbox.pause' && !erasedBy && details.memory === 'lost') return 'warn';
@@ -40,6 +40,13 @@ function levelOf({ type, details, erasedBy }: AuditRecord): LogLevel {
   return ['file.inspect', 'command.input', 'network.end'].includes(type) ? 'debug' : 'info';
 }
 
+/** Throws unless the caller may read this sandbox's log. */
+export async function requireLog(store: Store, caller: Caller, sandbox: string): Promise<void> {
+  requireRole(caller, 'runner', 'admin');
+  if ((await queryAudit(store, { project: caller.project, sandbox, limit: 1 })).length === 0)
+    throw new StockadeError('not_found', `The sandbox ${sandbox.slice(0, 64)} was not found`);
+}
+
 /** A sandbox's log is its part of the audit log, so it outlives the sandbox and the guest cannot write to it. */
 export async function sandboxLogs(
   store: Store,
@@ -47,12 +54,9 @@ export async function sandboxLogs(
   sandbox: string,
   filter: LogFilter,
 ): Promise<LogEntry[]> {
-  requireRole(caller, 'runner', 'admin');
+  await requireLog(store, caller, sandbox);
   const { minLevel = 'debug', search = '', limit, ...range } = filter;
   const scope = { project: caller.project, sandbox };
-  if ((await queryAudit(store, { ...scope, limit: 1 })).length === 0) {
-    throw new StockadeError('not_found', `The sandbox ${sandbox.slice(0, 64)} was not found`);
-  }
   const entries: LogEntry[] = [];
   for (let after = range.after; entries.length < limit; await nextTurn()) {
     const records = await queryAudit(store, { ...scope, ...range, after, limit: PAGE });

@@ -34,6 +34,12 @@ export class Metrics {
     return this.#series.get(sandbox) ?? [];
   }
 
+  /** Like `of`, for a screen: the last may be older, and is left out if it cannot be taken. */
+  async recent(sandbox: Sandbox, freshMs: number): Promise<Sample[]> {
+    if (!sandbox.record.paused && Date.now() - this.#lastAt(sandbox) > freshMs) await this.of(sandbox).catch(() => {});
+    return this.#series.get(sandbox) ?? [];
+  }
+
   /** Resolves once `onReadings` has heard of each running sandbox. */
   readMeters(): Promise<void> {
     return this.#worker.readMeters();

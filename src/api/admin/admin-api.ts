@@ -1,5 +1,6 @@
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { Hono } from 'hono';
+import { DASHBOARD_ROUTES } from '../dashboard/routes.ts';
 import { bodyOf, queryOf, type RestEnv } from '../rest-context.ts';
 import type { Services } from '../services.ts';
 import { ACCESS_ROUTES } from './access-routes.ts';
@@ -57,6 +58,7 @@ const ROUTES = [
   ...VOLUME_ROUTES,
   ...STORAGE_ROUTES,
   ...ARCHIVE_ROUTES,
+  ...DASHBOARD_ROUTES,
 ];
 
 /** These need no key. */

@@ -31,7 +31,9 @@ const secretSchema = z.object({
   updatedAt: time,
 });
 
-function secretJson({ maker, expiresAtMs, createdAtMs, updatedAtMs, ...secret }: Secret): z.infer<typeof secretSchema> {
+export type SecretJson = z.infer<typeof secretSchema>;
+
+function secretJson({ maker, expiresAtMs, createdAtMs, updatedAtMs, ...secret }: Secret): SecretJson {
   return {
     ...secret,
     setBy: maker.id,

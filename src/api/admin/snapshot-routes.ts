@@ -31,7 +31,9 @@ const snapshotSchema = z.object({
   metadata: z.record(z.string(), z.string()),
 });
 
-function snapshotJson(found: Found & { notKeptBecause?: string }): z.infer<typeof snapshotSchema> {
+export type SnapshotJson = z.infer<typeof snapshotSchema>;
+
+function snapshotJson(found: Found & { notKeptBecause?: string }): SnapshotJson {
   const { snapshot, memory, lostMemory, cold = false, createdAtMs, usedAtMs } = found.version;
   const { sandbox = '', policy = '', tier = 'container', metadata = {} } = snapshot ?? {};
   const id = referenceOf(found).replace(/:default$/, '');

@@ -31,7 +31,7 @@ const volumeSchema = z.object({
   createdAt: time.nullable(),
 });
 
-type VolumeJson = z.infer<typeof volumeSchema>;
+export type VolumeJson = z.infer<typeof volumeSchema>;
 
 function volumeJson(volume: Volume, usedBytes: number, sandboxes: string[] = []): VolumeJson {
   const { id, name, sizeBytes, createdAtMs } = volume;
