@@ -86,6 +86,7 @@ export async function removeOldImages(): Promise<void> {
   retireOthers(imageBuilds(), CURRENT_FILE, Object.values(requireImages().images));
   for (const template of WORKLOAD_TEMPLATES) {
     const prefix = PREFIXES[template];
+    if (buildsOf(prefix).length === 0) continue;
     await ifFree(buildLock(prefix), async () =>
       retireOthers(buildsOf(prefix), workloadFile(template), [builtWorkload(template)?.image ?? '']),
     );
