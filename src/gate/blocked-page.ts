@@ -14,10 +14,10 @@ function isPartOfPage(head: string): boolean {
  * Answers the request that begins with `head`. What a page asks for by itself is cut off and not answered, since any
  * reply would count as a success for some of it.
  */
-export function explainDenial(passage: Passage, client: Duplex, head: Buffer, error: StockadeError): void {
+export function explainRefusal(passage: Passage, client: Duplex, head: Buffer, error: StockadeError): void {
   if (isPartOfPage(head.toString('latin1'))) return void passage.cut();
   const reply = explanation(error);
-  // Or the browser would ask for an icon, and be denied again.
+  // Or the browser would ask for an icon, and be refused again.
   reply.headers.push(['Content-Security-Policy', "img-src 'none'"]);
   closeAfterFlush(client.resume().end(rawReply(reply)));
 }

@@ -5,11 +5,10 @@ import { TLSSocket } from 'node:tls';
 import { StockadeError } from '../core/errors.ts';
 import { closeAfterFlush } from '../core/splice.ts';
 import type { Decision } from '../policy/decide.ts';
-import { explainDenial } from './blocked-page.ts';
+import { explainRefusal } from './blocked-page.ts';
 import type { ClientHello } from './client-hello.ts';
 import { Conversation } from './conversation.ts';
-import { explanation } from './http-message.ts';
-import { rawReply, serveHttp1 } from './http1-guest.ts';
+import { serveHttp1 } from './http1-guest.ts';
 import { serveHttp2 } from './http2-guest.ts';
 import { isHttp, type Opening, OpeningReader } from './opening.ts';
 import type { Passage } from './passage.ts';
@@ -17,26 +16,25 @@ import { denial, overruled, violation } from './refusal.ts';
 import { awaitFirstWord, tunnel } from './tunnel.ts';
 
 /** How long a silent client is given before it is taken to wait for the server to speak first. */
-const SILENCE_MS = { onWebPorts: 60_000, elsewhere: 2000, beforeRefusing: 500 };
+const SILENCE_MS = { onWebPorts: 60_000, elsewhere: 2000, beforeRefusing: 500, beforeRefusingWeb: 10_000 };
 const NOTHING = Buffer.alloc(0);
 const TLS_ACCESS_DENIED = Buffer.of(21, 3, 3, 0, 2, 2, 49);
 
 /** Tells the client why, as far as its protocol allows. */
 async function refuse(passage: Passage, opening: Opening, error: StockadeError): Promise<void> {
   const { gate, guest } = passage;
-  const isDenial = error.code === 'denied';
   guest.once('close', () => passage.cut());
   if (!guest.writable || guest.bytesWritten > 0) return passage.cut();
-  if (opening.kind === 'http1' && isDenial) return explainDenial(passage, guest, guest.read() ?? NOTHING, error);
-  if (opening.kind === 'http1') return closeAfterFlush(guest.resume().end(rawReply(explanation(error))));
+  if (opening.kind === 'http1') return explainRefusal(passage, guest, guest.read() ?? NOTHING, error);
   if (opening.kind !== 'tls') return passage.cut();
-  if (!isDenial || !opening.fromBrowser || !gate.explanations.take())
-    return closeAfterFlush(guest.resume().end(TLS_ACCESS_DENIED));
+  if (!opening.fromBrowser || !gate.explanations.take()) return closeAfterFlush(guest.resume().end(TLS_ACCESS_DENIED));
   // A browser shows nothing of an alert. What it sends here is read by the gate alone, and goes nowhere.
   const overdue = setTimeout(() => passage.cut(), SILENCE_MS.onWebPorts);
   passage.whenOver(() => clearTimeout(overdue));
   const socket = await openTls(passage, { ...opening, protocols: [] });
-  socket.once('end', () => closeAfterFlush(socket)).once('data', (head) => explainDenial(passage, socket, head, error));
+  socket
+    .once('end', () => closeAfterFlush(socket))
+    .once('data', (head) => explainRefusal(passage, socket, head, error));
 }
 
 function converse(conversation: Conversation, socket: Duplex, http2: boolean): void {
@@ -118,8 +116,8 @@ export async function serveConnection(passage: Passage): Promise<void> {
     await (decision.inspect ? inspect : carry)(passage, decision, reader);
   } catch (cause) {
     const error = await passage.report(cause);
-    const waitMs = SILENCE_MS.beforeRefusing;
-    const opening = await reader.read({ silenceMs: waitMs, textMs: waitMs });
+    const silenceMs = passage.isWeb ? SILENCE_MS.beforeRefusingWeb : SILENCE_MS.beforeRefusing;
+    const opening = await reader.read({ silenceMs, textMs: SILENCE_MS.beforeRefusing });
     await refuse(passage, opening, error).catch(() => passage.cut());
   }
 }

@@ -32,7 +32,7 @@ export class Gate implements Egress {
   readonly lookups = new Semaphore(LOOKUPS_AT_ONCE);
   /** A certificate takes milliseconds to make, and a guest can ask for any number under a wildcard. */
   readonly signings = new Semaphore(1);
-  /** Denials that are explained to a browser over TLS, each of which may take a certificate. */
+  /** Refusals that are explained to a browser over TLS, each of which may take a certificate. */
   readonly explanations = new TokenBucket({ perSecond: 20, burst: 500 });
   /** One connection of HTTP/2 can carry a hundred requests, and each of those can take a socket. */
   readonly requests = new Allowance(1024, 'requests under way');
