@@ -8,6 +8,8 @@ import type { Slot } from './slot.ts';
 
 /** Booting a slot takes a core. So a refill waits for a lull in requests, but no longer than `PATIENCE_MS`. */
 const LULL_MS = 40;
+/** Starting services takes far longer, and would slow the first use of those that have just been claimed. */
+const LULL_BEFORE_SERVICES_MS = 500;
 const PATIENCE_MS = 1500;
 const RETRY_MS = 2000;
 const MAX_RETRY_MS = 60_000;
@@ -19,6 +21,8 @@ interface Shelf {
   boot: BootRequest;
   size: number;
   ready: Slot[];
+  /** Whether its last slot had any. */
+  hasServices?: boolean;
   /** The runtime that its slots were started on. */
   runtime?: string;
   /** Why its tier cannot be had, as it was last logged. */
@@ -76,10 +80,10 @@ export class Pool {
       this.#shelves.set(keyOf(boot), shelf);
     }
     await this.#refilling;
-    for (const [key, { ready, runtime, problem }] of old) {
+    for (const [key, { ready, runtime, problem, hasServices }] of old) {
       const shelf = this.#shelves.get(key);
       for (const slot of ready.splice(shelf?.size ?? 0)) this.#host.discard(slot);
-      if (shelf) Object.assign(shelf, { ready, runtime, problem });
+      if (shelf) Object.assign(shelf, { ready, runtime, problem, hasServices });
     }
     this.#refillIn(LULL_MS);
   }
@@ -91,7 +95,7 @@ export class Pool {
   /** A `workbench` gets no slot in which services have been started. */
   take(boot: BootRequest, { workbench = false }): Slot | undefined {
     const shelf = this.#shelves.get(keyOf(boot));
-    if (workbench && shelf?.ready[0]?.services.length) return undefined;
+    if (workbench && shelf?.hasServices) return undefined;
     if (shelf) this.#followRuntime(shelf);
     const slot = shelf?.ready.shift();
     this.noteRequest();
@@ -149,9 +153,10 @@ export class Pool {
     const now = Date.now();
     const due = short.filter(({ retry }) => now >= (retry?.atMs ?? 0));
     const shelf = due.sort((a, b) => a.ready.length - b.ready.length)[0];
+    const lullMs = shelf?.hasServices ? LULL_BEFORE_SERVICES_MS : LULL_MS;
     if (short.length === 0) this.#dueAt = Infinity;
     else if (!shelf) this.#refillIn(RETRY_MS);
-    else if (now - this.#lastRequestAt < LULL_MS && now < this.#dueAt) this.#refillIn(LULL_MS);
+    else if (now - this.#lastRequestAt < lullMs && now < this.#dueAt) this.#refillIn(LULL_MS);
     else {
       this.#refilling = this.#stock(shelf).then((afterMs) => {
         shelf.retry = afterMs > 0 ? { atMs: Date.now() + afterMs, afterMs } : undefined;
@@ -171,6 +176,7 @@ export class Pool {
       const booted = await this.#host.boot(boot);
       if (!booted) return RETRY_MS;
       slot = booted;
+      shelf.hasServices = booted.services.length > 0;
       await booted.warmUp(boot.shape.image, () => this.#host.authority());
       booted.onFault = (): void => {
         if (!ready.includes(booted)) return;
