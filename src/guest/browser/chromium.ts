@@ -4,7 +4,7 @@ import type { ServiceParts } from '../services.ts';
 import { browserPath, hasPage, openPage } from './devtools.ts';
 import { lastWords, launch, settingsOf } from './launch.ts';
 
-const POLL_MS = 10;
+const MIN_POLL_MS = 10;
 /** An emulated guest is this slow. */
 const START_TIMEOUT_MS = 170_000;
 
@@ -45,8 +45,10 @@ export class Chromium {
   }
 
   async #awaitPage(): Promise<string> {
-    for (let waitedMs = 0; !this.#isOver && waitedMs < START_TIMEOUT_MS; waitedMs += POLL_MS) {
-      await sleep(POLL_MS);
+    const beganAt = performance.now();
+    for (let waitedMs = 0; !this.#isOver && waitedMs < START_TIMEOUT_MS; waitedMs = performance.now() - beganAt) {
+      // Where the start is slow, so is each look.
+      await sleep(Math.max(MIN_POLL_MS, waitedMs / 16));
       if (await hasPage().catch(() => false)) return browserPath();
     }
     await this.stop();

@@ -3,6 +3,7 @@ import { GUEST_USER } from '../../core/host-paths.ts';
 import { SERVICE_PORTS } from '../../core/service-ports.ts';
 import type { Delegate } from '../commands.ts';
 import type { ServiceParts } from '../services.ts';
+import { readText } from '../settings.ts';
 
 /** All that Chromium writes but downloads. It can be written under every policy. */
 const SCRATCH = '/tmp/.stockade-browser';
@@ -33,7 +34,9 @@ export function removeProfile(): void {
 }
 
 export function lastWords(): string {
-  return fs.existsSync(LOG) ? fs.readFileSync(LOG, 'utf8').trim().slice(-MAX_LOG_SHOWN) : '';
+  const lines = readText(LOG)?.split('\n') ?? [];
+  // Its crash handler has the last word, which is never the cause.
+  return lines.findLast((line) => line !== '' && !line.includes('crashpad'))?.slice(0, MAX_LOG_SHOWN) ?? '';
 }
 
 /** Starts the image's Chromium on a new profile. */
