@@ -22,7 +22,7 @@ async function bundle(dir) {
     platform: 'node',
     transform: { target: 'node20.19' },
     // The SDK runs as it was published.
-    external: ['e2b', '@e2b/code-interpreter', 'ws', 'koffi', 'better-sqlite3'],
+    external: ['e2b', 'playwright-core', '@e2b/code-interpreter', 'ws', 'koffi', 'better-sqlite3'],
     resolve: { alias: { '#test-server': `${root}/test/support/server.ts` } },
     plugins: [keepSourceDirectories],
     output: { dir, entryFileNames: '[name].mjs', chunkFileNames: '[name]-[hash].mjs' },

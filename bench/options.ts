@@ -1,5 +1,6 @@
 import type { Section } from './section.ts';
 import { background } from './sections/background.ts';
+import { browser } from './sections/browser.ts';
 import { builds } from './sections/builds.ts';
 import { cli } from './sections/cli.ts';
 import { cold, coldBurst, warm, warmBurst, warmPolicy } from './sections/create.ts';
@@ -28,6 +29,7 @@ const SECTIONS = [
   models,
   ...[cell, firstCells],
   dashboard,
+  browser,
   tracing,
   ...[gvisor, gvisorMemory, microvm],
 ];

@@ -9,18 +9,14 @@ import { run, STOCKADE, until } from '../../support/server.ts';
 /** The image's C library is as new as the host's, and goes with the image's loader. */
 const LIBC = /\/lib(c|m|dl|rt|pthread|resolv)\.so/;
 
-/**
- * Copies a program of the host's into a sandbox, which has no registry to install it from here. `plugins` are libraries
- * that it opens by itself, and `data` keeps its place.
- */
-export async function lend(server, sandbox, program, { plugins = [], data = [] } = {}) {
-  const linked = execFileSync('ldd', [program, ...plugins], { encoding: 'utf8' }).match(/(?<==> )\/\S+/g);
-  const libraries = [...new Set([...linked, ...plugins])].filter((path) => !LIBC.test(path));
+/** Copies a program of the host's into a sandbox, which has no registry to install it from here. */
+export async function lend(server, sandbox, program) {
+  const linked = execFileSync('ldd', [program], { encoding: 'utf8' }).match(/(?<==> )\/\S+/g);
+  const libraries = linked.filter((path) => !LIBC.test(path));
   const archive = ['--dereference', '--hard-dereference', '--transform=s,.*-linux-gnu.*/,opt/lent/,'];
-  const files = data.some((dir) => program.startsWith(`${dir}/`)) ? data : [program, ...data];
   const script = `tar -c "$@" | "$STOCKADE" exec --user root ${sandbox.sandboxId} -- tar -x -C /`;
   const env = { ...server.env, STOCKADE };
-  const copied = await run('bash', ['-o', 'pipefail', '-c', script, '-', ...archive, ...files, ...libraries], { env });
+  const copied = await run('bash', ['-o', 'pipefail', '-c', script, '-', ...archive, program, ...libraries], { env });
   expect(copied.status, copied.stderr).toBe(0);
   const launcher = `/usr/local/bin/${basename(program)}`;
   await sandbox.files.write(launcher, `#!/bin/sh\nLD_LIBRARY_PATH=/opt/lent exec ${program} "$@"\n`);

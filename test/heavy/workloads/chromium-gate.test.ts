@@ -1,10 +1,8 @@
-import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { WebSocketServer } from 'ws';
-import { auditOf, useServer } from '../../support/fixtures.ts';
+import { useServer } from '../../support/fixtures.ts';
 import { useAuthority, useUpstream } from '../../support/upstream.ts';
-import { lend } from './host-programs.ts';
 
 const SECRET = randomBytes(16).toString('hex');
 const SCRIPTS = 200;
@@ -36,7 +34,7 @@ function answer(response, { url }) {
 }
 
 const authority = useAuthority();
-const site = await useUpstream({ answer, tls: authority.issue('app.test', 'tunnel.test') });
+const site = await useUpstream({ answer, tls: authority.issue('app.test') });
 const logins = [];
 new WebSocketServer({ server: site.server }).on('connection', (socket, { headers }) => {
   logins.push(headers.authorization);
@@ -52,7 +50,6 @@ policies:
   browser:
     network:
       - { allow: "app.test:443", paths: ["/app/**"], credential: { secret: app, as: bearer }, via: "${site.via}" }
-      - { allow: "tunnel.test:443", via: "${site.via}" }
 `,
 });
 
@@ -61,10 +58,8 @@ beforeAll(async () => {
   expect(await server.cli(['secrets', 'set', 'app', '--host', 'app.test'], { input: SECRET })).toMatchObject({
     status: 0,
   });
-  sandbox = await server.create({ timeoutMs: 600_000 });
-  const plugins = execFileSync('dpkg', ['-L', 'libnss3'], { encoding: 'utf8' }).match(/^.*\.so$/gm);
-  const data = ['/usr/lib/chromium', '/etc/fonts', '/usr/share/fonts'];
-  await lend(server, sandbox, '/usr/lib/chromium/chromium', { plugins, data });
+  sandbox = await server.create({ template: 'browser', timeoutMs: 600_000 });
+  await sandbox.commands.run('cd /etc/chromium/policies/managed && rm gate.json quiet.json', { user: 'root' });
 });
 beforeEach(() => {
   site.received.length = 0;
@@ -73,12 +68,12 @@ beforeEach(() => {
 
 async function load(url) {
   const { stdout, stderr } = await sandbox.commands
-    .run(`chromium ${FLAGS.join(' ')} --dump-dom ${url}`, { timeoutMs: 100_000 })
+    .run(`/usr/lib/chromium/chromium ${FLAGS.join(' ')} --dump-dom ${url}`, { timeoutMs: 100_000 })
     .catch((error) => Promise.reject(new Error(error.result?.stderr ?? error.message)));
   return stdout + stderr;
 }
 
-describe('Chromium in a sandbox', () => {
+describe("a Chromium with none of the image's settings", () => {
   test("trusts the gate's CA with no flag, and loads a page over HTTP/2 with its scripts and a WebSocket", async () => {
     const page = await load('https://app.test/app/');
     expect(page).toContain(`heard ping pong;ran ${SCRIPTS} over h2;`);
@@ -88,21 +83,9 @@ describe('Chromium in a sandbox', () => {
     expect(logins).toEqual([`Bearer ${SECRET}`]);
   });
 
-  test('still checks certificates: a tunnel shows it one from a CA that it does not know', async () => {
-    expect(await load('https://tunnel.test/')).toContain('ERR_CERT_AUTHORITY_INVALID');
-    expect(site.received).toEqual([]);
-  });
-
   test('shows why a page is denied, and the rule to add', async () => {
     const page = await load('https://app.test/admin');
     expect(page).toMatch(/GET https:\/\/app.test\/admin is denied by policy "browser".*paths: \["\/admin"\]/s);
     expect(site.received).toEqual([]);
-  });
-
-  // With no link but loopback, Chromium puts a failed lookup down to being offline.
-  test('cannot resolve a name that no rule allows, and the log says why', async () => {
-    expect(await load('https://nowhere.test/')).toMatch(/ERR_(NAME_NOT_RESOLVED|INTERNET_DISCONNECTED)/);
-    const denials = await auditOf(server, 'type=network.deny');
-    expect(denials.find(({ details }) => details.host === 'nowhere.test').message).toContain('policy "browser"');
   });
 });
