@@ -149,7 +149,7 @@ export interface Requests extends VolumeRequests, InterpreterRequests {
   processes: object;
   input: { process: ProcessSelector; to: 'stdin' | 'pty' };
   closeStdin: { process: ProcessSelector };
-  signal: { process: ProcessSelector; signal: 'SIGKILL' | 'SIGTERM' | 'SIGINT' | 'SIGHUP' };
+  signal: { process: ProcessSelector; signal: 'SIGKILL' | 'SIGTERM' | 'SIGINT' | 'SIGHUP' | 'SIGCONT' };
   resize: { process: ProcessSelector; size: TerminalSize };
   stat: AtPath;
   list: AtPath & { depth: number };

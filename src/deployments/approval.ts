@@ -37,16 +37,19 @@ export function whatWillRun(version: VersionDraft) {
 }
 
 export async function requireApproval(
-  { approvals }: DeploymentParts,
+  { approvals, layerArchives }: DeploymentParts,
   { id: askedBy, project }: Caller,
   { name, version, summary }: Proposal,
   decision: Decision,
   { signal, onFrame }: Watcher,
 ): Promise<void> {
+  const { changedFiles } = await import('./changed-files.ts');
+  const run = whatWillRun(version);
+  const files = { ...run.files, ...(await changedFiles(layerArchives, project, version.environment.image, signal)) };
   signal.throwIfAborted();
   const host = deploymentLabel(name, project);
   const question = randomHex(20);
-  const text = JSON.stringify({ deployment: name, askedBy, ...whatWillRun(version) });
+  const text = JSON.stringify({ deployment: name, askedBy, ...run, files });
   const deploy = { name, summary, arguments: text, digest: sha256(question + text) };
   const withdraw = (): void => approvals.withdraw(host, question);
   const stopWatching = approvals.watch({ id: askedBy, project }, ({ type, approval }) => {

@@ -1,8 +1,11 @@
+import type { Caller } from '../access/caller.ts';
 import type { Environment } from '../catalogue/template.ts';
 import type { DeploymentVersion, DeployRequest, HealthCheck } from '../core/deployment-shapes.ts';
+import { randomHex } from '../core/ids.ts';
 import { partsOf } from '../core/image.ts';
 import type { WantedMount } from '../sandboxes/create-request.ts';
 import type { SandboxRecord } from '../sandboxes/sandbox.ts';
+import { newKey } from '../secrets/cipher.ts';
 
 /** What may hold a credential or a user's text. It is stored sealed. */
 export interface VersionSecrets extends Pick<SandboxRecord, 'env' | 'network' | 'tokens'> {
@@ -53,6 +56,18 @@ export interface DeploymentRecord {
   /** Why it waits for someone to restart it. */
   stopped?: string;
   createdAtMs: number;
+}
+
+/** No session's id begins so. */
+export const ID_PREFIX = 'dep';
+
+export const newToken = (): string => randomHex(40);
+
+export function newRecord({ id: owner, project }: Caller, name: string): DeploymentRecord {
+  return {
+    ...{ id: ID_PREFIX + randomHex(17), project, name, owner, token: newToken(), logKey: newKey() },
+    ...{ versions: [], current: 0, restarts: 0, createdAtMs: Date.now() },
+  };
 }
 
 export function storedForVersions(versions: VersionDraft[]): string[] {

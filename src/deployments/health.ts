@@ -8,7 +8,7 @@ import type { VersionDraft } from './deployment-record.ts';
 
 /** A short interval is no reason to take a busy program for hung. */
 const MIN_PATIENCE_MS = 1000;
-const BODY_WAIT_MS = 100;
+const GOODBYE_MS = 200;
 
 /** Gives what is wrong, if anything is. It is not recorded, and wakes nothing. */
 export async function checkHealth(
@@ -18,20 +18,23 @@ export async function checkHealth(
   patienceMs = Math.max(health.intervalMs, MIN_PATIENCE_MS),
 ): Promise<string | undefined> {
   const over = new AbortController();
+  let stream: Duplex | undefined;
   const check = async (): Promise<string | undefined> => {
     const visit = { sandbox, actor: undefined, signal: over.signal, wakesNothing: true } as const;
-    const stream = await guests.dial(visit, port).catch(() => undefined);
+    stream = await guests.dial(visit, port).catch(() => undefined);
     if (!stream) return `nothing answers on port ${port}`;
     stream.on('error', () => {});
-    return health.path === undefined ? undefined : get(stream, port, health.path);
+    if (health.path !== undefined) return get(stream, port, health.path);
+    stream.end().resume();
+    return undefined;
   };
-  try {
-    return await within(patienceMs, `the answer on port ${port}`, check());
-  } catch (error) {
-    return (error as Error).message;
-  } finally {
-    over.abort();
-  }
+  const failure = await within(patienceMs, `the answer on port ${port}`, check()).catch(
+    ({ message }: Error) => message,
+  );
+  // A program whose connection is reset may log that as a fault of its own, so it gets a moment to close it.
+  if (stream) setTimeout(() => over.abort(), GOODBYE_MS).unref();
+  else over.abort();
+  return failure;
 }
 
 async function get(stream: Duplex, port: number, path: string): Promise<string | undefined> {
@@ -39,9 +42,7 @@ async function get(stream: Duplex, port: number, path: string): Promise<string |
   const outgoing = request({ path, headers, createConnection: () => stream }).on('error', () => {});
   try {
     const [reply] = (await once(outgoing.end(), 'response')) as [IncomingMessage];
-    const { statusCode: status = 0 } = reply.on('error', () => {});
-    // A program whose reply is cut short may log that as a fault of its own.
-    await within(BODY_WAIT_MS, 'It', once(reply.resume(), 'end')).catch(() => {});
+    const { statusCode: status = 0 } = reply.on('error', () => {}).resume();
     return status >= 200 && status < 400 ? undefined : `GET ${path} gave ${status}`;
   } catch {
     return `GET ${path} got no valid HTTP reply`;

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { StockadeError } from '../core/errors.ts';
 import { type BytesKind, bytesFrame } from '../core/frames.ts';
 import { formatDuration } from '../core/units.ts';
-import { askToEnd, describeExit, followKept, type KeptEnd, lossOf } from '../sandboxes/kept-command.ts';
+import { describeExit, followKept, type KeptEnd, lossOf, signalTree } from '../sandboxes/kept-command.ts';
 import type { Sandbox } from '../sandboxes/sandbox.ts';
 import type { Version } from './deployment-record.ts';
 import { checkHealth } from './health.ts';
@@ -13,6 +13,7 @@ const FAILURES_IN_A_ROW = 3;
 const MAX_RETRY_MS = 1000;
 /** How long the command has to act on SIGTERM. */
 const GRACE_MS = 5000;
+const LOOK_MS = 250;
 const TAIL_BYTES = 4000;
 
 /** A sandbox, for the length of one request. */
@@ -33,6 +34,7 @@ export class Instance {
   readonly #deployment: HostedDeployment;
   readonly #over = new AbortController();
   #onFrame: Watcher['onFrame'];
+  #pid: number | undefined;
   #taken: number;
   #tail = Buffer.alloc(0);
   #leases = 0;
@@ -123,9 +125,15 @@ export class Instance {
     this.#isRetiring = true;
     await until(() => this.#leases === 0 || isOver(), cut);
     if (isOver()) return;
-    const signal = AbortSignal.timeout(GRACE_MS);
-    void askToEnd(this.#parts.guests, { sandbox, actor: undefined, signal }, { tag: this.#deployment.record.id });
-    await until(isOver, signal);
+    const visit = { sandbox, actor: undefined, signal: AbortSignal.timeout(GRACE_MS) };
+    const { guests } = this.#parts;
+    void signalTree(guests, visit, { process: { tag: this.#deployment.record.id }, signal: 'SIGTERM' });
+    await until(isOver, visit.signal);
+    if (this.#pid === undefined) return;
+    // A shell or npm may go at once, while the server under it still tidies up. SIGCONT only asks whether that is so.
+    const isLeft = { process: { pid: this.#pid }, signal: 'SIGCONT' } as const;
+    while (!visit.signal.aborted && (await signalTree(guests, { ...visit, wakesNothing: true }, isLeft)))
+      await sleep(LOOK_MS);
   }
 
   /** Stops watching it. Its sandbox runs on. */
@@ -153,6 +161,7 @@ export class Instance {
         isStill: () => this.#isStill,
         taken: () => this.#taken,
         start: () => commands.start(visit, request),
+        onFound: async ({ pid }) => void (this.#pid = pid),
         onOutput: (kind, bytes, taken) => this.#take(kind, bytes, taken),
       }),
     );

@@ -9,6 +9,7 @@ import type { Logger } from '../core/logger.ts';
 import type { Commands } from '../sandboxes/commands.ts';
 import type { Creation } from '../sandboxes/creation.ts';
 import type { Guests } from '../sandboxes/guests.ts';
+import type { LayerArchives } from '../sandboxes/layer-archives.ts';
 import type { Lives } from '../sandboxes/lives.ts';
 import type { Notices } from '../sandboxes/output-log.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
@@ -31,6 +32,7 @@ export interface DeploymentParts {
   sandboxes: Sandboxes;
   creation: Creation;
   snapshots: Snapshots;
+  layerArchives: LayerArchives;
   lives: Lives;
   guests: Guests;
   commands: Commands;

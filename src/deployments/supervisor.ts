@@ -5,7 +5,7 @@ import { formatDuration } from '../core/units.ts';
 import { backOffMs } from '../sandboxes/kept-command.ts';
 import type { Sandbox } from '../sandboxes/sandbox.ts';
 import type { DeploymentRecord, Version } from './deployment-record.ts';
-import type { HostedDeployment } from './hosted-deployment.ts';
+import { HostedDeployment } from './hosted-deployment.ts';
 import type { Instance } from './instance.ts';
 import { Instances, Unhealthy } from './instances.ts';
 import type { DeploymentParts, Watcher } from './parts.ts';
@@ -30,10 +30,10 @@ export class Supervisor {
   #isStandingBy = false;
   #isClosed = false;
 
-  constructor(parts: DeploymentParts, deployment: HostedDeployment) {
+  constructor(parts: DeploymentParts, record: DeploymentRecord) {
     this.#parts = parts;
-    this.deployment = deployment;
-    this.#instances = new Instances(parts, deployment);
+    this.deployment = new HostedDeployment(parts, record);
+    this.#instances = new Instances(parts, this.deployment);
   }
 
   /** `left` is the sandbox that served under the last server. */

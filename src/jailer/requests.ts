@@ -74,8 +74,8 @@ export const JAILER_REQUESTS = {
     frozen: z.boolean(),
     keepAs: stored.optional(),
   }),
-  /** For a frozen slot: answers when all that it has written is on the host's disk. */
-  rest: z.strictObject({ slot }),
+  /** For a frozen slot: answers when all that it has written is on the host's disk. Its file cache is taken back later, unless it `keepsCache`. */
+  rest: z.strictObject({ slot, keepsCache: z.literal(true).optional() }),
   /** Says why the slot had ended, if that is known, and then forgets it. */
   destroy: z.strictObject({ slot }),
   /** Makes a layer of a slot's disk, a kept disk or a volume. */

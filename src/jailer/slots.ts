@@ -99,12 +99,12 @@ export class Slots {
     await this.#saves.release(live);
   }
 
-  async rest({ slot }: JailerRequest<'rest'>): Promise<undefined> {
+  async rest({ slot, keepsCache }: JailerRequest<'rest'>): Promise<undefined> {
     const { disks, shelf } = this.#parts;
     const live = this.find(slot);
     await live.hasFrozen(REST_PATIENCE_MS);
     await this.track(Promise.all([disks.sync(this.find(slot).disk), shelf.syncNames()]));
-    live.reclaimAt = Date.now() + RECLAIM_AFTER_MS;
+    live.reclaimAt = keepsCache ? undefined : Date.now() + RECLAIM_AFTER_MS;
   }
 
   rouse({ slot, roused }: JailerRequest<'rouse'>): Promise<undefined> {

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ProcessSelector } from '../channel/protocol.ts';
+import type { Requests } from '../channel/protocol.ts';
 import { type ErrorCode, StockadeError } from '../core/errors.ts';
 import type { BytesKind } from '../core/frames.ts';
 import { formatBytes } from '../core/units.ts';
@@ -94,12 +94,15 @@ export function describeExit({ signal, code, limit }: CommandEnd): string {
   return `${signal ? `was ended by signal ${signal}` : `exited with ${code}`}${limit ? ` (${limit})` : ''}`;
 }
 
-/** Sends SIGTERM. It never fails, since the sandbox is ended next in any case. */
-export async function askToEnd(guests: Guests, visit: Visit, process: ProcessSelector): Promise<void> {
-  await guests
-    .call(visit, 'signal', { process, signal: 'SIGTERM' })
+/** Signals the command and all that it started, and says whether any of that was alive. It never fails. */
+export function signalTree(guests: Guests, visit: Visit, request: Requests['signal']): Promise<boolean> {
+  return guests
+    .call(visit, 'signal', request)
     .then((call) => call.result())
-    .catch(() => {});
+    .then(
+      () => true,
+      () => false,
+    );
 }
 
 /** The wait before the nth new sandbox in a row. */

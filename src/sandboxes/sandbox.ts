@@ -124,6 +124,7 @@ export function lifeOf({ record, deadlineMs }: Pick<Sandbox, 'record' | 'deadlin
     pauseAtDeadline,
     deadlineMs: hasDeadline(record) ? deadlineMs : null,
     paused: record.paused !== undefined,
+    keepsCache: record.deployment && true,
   };
 }
 

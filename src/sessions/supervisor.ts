@@ -10,7 +10,7 @@ import { formatDuration } from '../core/units.ts';
 import type { Commands } from '../sandboxes/commands.ts';
 import type { Creation } from '../sandboxes/creation.ts';
 import type { Guests } from '../sandboxes/guests.ts';
-import { askToEnd, backOffMs } from '../sandboxes/kept-command.ts';
+import { backOffMs, signalTree } from '../sandboxes/kept-command.ts';
 import type { Lives } from '../sandboxes/lives.ts';
 import type { Notices } from '../sandboxes/output-log.ts';
 import type { Sandbox } from '../sandboxes/sandbox.ts';
@@ -67,7 +67,11 @@ export class Supervisor {
     record.ending = { ...ending, atMs: Date.now() };
     if (sandbox && pid && !session.isHeldStill) {
       const signal = AbortSignal.timeout(GRACE_MS);
-      void askToEnd(this.#parts.guests, { sandbox, actor: undefined, signal }, { pid });
+      void signalTree(
+        this.#parts.guests,
+        { sandbox, actor: undefined, signal },
+        { process: { pid }, signal: 'SIGTERM' },
+      );
       setTimeout(() => this.#interruption.abort(), GRACE_MS).unref();
     } else this.#interruption.abort();
     await this.#parts.rows.update(record);

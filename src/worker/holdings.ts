@@ -98,7 +98,7 @@ export class Holdings {
     if (slot.tier === 'microvm' && !isStill(spec)) await briefly(slot.settle());
   }
 
-  async setLife({ deadlineMs, pauseAtDeadline, paused, disk, ...ref }: SandboxRef & Life): Promise<void> {
+  async setLife({ deadlineMs, pauseAtDeadline, paused, disk, keepsCache, ...ref }: SandboxRef & Life): Promise<void> {
     const held = this.find(ref);
     const wasPaused = held.spec.paused;
     const flushing = paused && this.flush(held);
@@ -107,7 +107,7 @@ export class Holdings {
     await flushing;
     await this.apply(held);
     if (paused !== wasPaused && this.#held.has(keyOf(ref))) void this.report([held]);
-    if (paused) await this.#parts.jailer.call('rest', { slot: held.slot.id });
+    if (paused) await this.#parts.jailer.call('rest', { slot: held.slot.id, keepsCache });
     // Its policy may have changed while it slept.
     else if (wasPaused) await Promise.all([this.revive(held), held.gate.refreshGuest()]);
   }

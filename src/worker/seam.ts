@@ -21,6 +21,8 @@ export interface Terms extends GateTerms {
 
 /** Whether a sandbox runs, and until when. */
 export interface Life {
+  /** A request will wait for its wake, and must not wait for the disk too. */
+  keepsCache?: true;
   deadlineMs: number | null;
   pauseAtDeadline: boolean;
   /** As with `frozen`, and all that it has written is on disk. */
