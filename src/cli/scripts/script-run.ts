@@ -42,7 +42,7 @@ export class ScriptRun {
   template(): string | undefined {
     const { library, path } = this.#script;
     if (!library) return undefined;
-    say(`${terminalText(path.slice(2))} imports ${library}, so it runs in the template ${TEMPLATE}`);
+    say(`${terminalText(path)} imports ${library}, so it runs in the template ${TEMPLATE}`);
     return TEMPLATE;
   }
 

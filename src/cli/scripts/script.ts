@@ -68,7 +68,8 @@ function contentOf(file: string): Buffer {
 export function readScript(file: string): Script {
   const content = contentOf(file);
   const fromHere = relative('.', file);
-  const path = `./${fromHere.startsWith('../') ? basename(file) : fromHere}`;
+  // It must not be taken for an option, or for a home directory.
+  const path = (fromHere.startsWith('../') ? basename(file) : fromHere).replace(/^(?=[-+~])/, './');
   const script = { path, content, library: undefined };
   switch (extname(file).toLowerCase()) {
     case '.py': {
