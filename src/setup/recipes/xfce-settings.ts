@@ -47,11 +47,10 @@ export const XFCE_SETTINGS = {
     'general/focus_new': true,
     'general/activate_action': 'switch',
   }),
-  // With no DPI of its own, it takes the X server's.
   ...channel('xsettings', {
     'Net/ThemeName': 'Adwaita',
     'Net/IconThemeName': 'Adwaita',
-    'Xft/DPI': -1,
+    'Xft/DPI': 96,
     'Gtk/FontName': 'Sans 11',
     'Gtk/MonospaceFontName': 'Monospace 11',
   }),
