@@ -7,6 +7,7 @@ import { cold, coldBurst, warm, warmBurst, warmPolicy } from './sections/create.
 import { dashboard } from './sections/dashboard.ts';
 import { decisions } from './sections/decisions.ts';
 import { deploy, wake } from './sections/deploy.ts';
+import { desktop } from './sections/desktop.ts';
 import { download } from './sections/download.ts';
 import { files } from './sections/files.ts';
 import { gvisor, gvisorMemory } from './sections/gvisor.ts';
@@ -30,6 +31,7 @@ const SECTIONS = [
   ...[cell, firstCells],
   dashboard,
   browser,
+  desktop,
   tracing,
   ...[gvisor, gvisorMemory, microvm],
 ];
