@@ -1,19 +1,17 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { basename } from 'node:path';
 import { defineConfig } from 'rolldown';
+import { recordBundledPackages } from './scripts/bundled-packages.js';
+import { EXPORTS, isPeer } from './scripts/exports.js';
 
 const CLI = 'src/cli/main.ts';
-const ADDONS = [
-  `node_modules/@koromix/koffi-linux-${process.arch}/linux_${process.arch}/koffi.node`,
-  'node_modules/better-sqlite3/build/Release/better_sqlite3.node',
-];
 
 const PYTHON_KERNELS = readdirSync('src/kernels/python').flatMap((name) =>
   name.endsWith('.py') ? `src/kernels/python/${name}` : [],
 );
 
 /** `stockade review` reports on each promise of the manual. */
-const ASSETS = [...ADDONS, ...PYTHON_KERNELS, 'docs/guarantees.md'];
+const ASSETS = [...PYTHON_KERNELS, 'docs/guarantees.md'];
 
 const copyAssets = {
   name: 'copy-assets',
@@ -47,8 +45,8 @@ const shared = {
   resolve: { alias: { koffi: `${import.meta.dirname}/src/core/koffi-bundled.ts` } },
 };
 
-// The build needs nothing outside dist/, so that set-up can copy it to where root keeps it.
-export default defineConfig([
+// With the two addons, the build needs nothing outside dist/, so that set-up can copy it to where root keeps it.
+const builds = defineConfig([
   // `build --tools` runs this in a sandbox.
   { ...shared, input: 'src/guest/gather/main.ts', output: { file: 'dist/gather.cjs', format: 'cjs' } },
   { ...shared, input: 'src/jailer/microvm/monitor/main.ts', output: { file: 'dist/monitor.cjs', format: 'cjs' } },
@@ -59,7 +57,12 @@ export default defineConfig([
     input: 'src/guest/sudo/client.ffi.ts',
     output: { file: 'dist/sudo.cjs', format: 'cjs', postBanner: `#!/bin/sh\n':' //; ${sudoLauncher.join('; ')}\n;` },
   },
-  { ...shared, input: 'src/client/index.ts', output: { file: 'dist/client.mjs' } },
+  ...Object.entries(EXPORTS).map(([name, source]) => ({
+    ...shared,
+    input: { [name]: source },
+    external: isPeer,
+    output: { dir: 'dist', entryFileNames: '[name].mjs', chunkFileNames: `${name}-[name]-[hash].mjs` },
+  })),
   {
     ...shared,
     input: {
@@ -128,3 +131,6 @@ export default defineConfig([
     },
   },
 ]);
+
+const record = recordBundledPackages();
+export default builds.map(({ plugins = [], ...build }) => ({ ...build, plugins: [...plugins, record] }));
