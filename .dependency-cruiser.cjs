@@ -15,6 +15,12 @@ const ROWS = [
   ['core'],
 ];
 
+// The libraries that are bundled are dev dependencies too, so package.json does not tell these from them.
+const FOR_TESTS = [
+  ...['vitest', 'fast-check', 'playwright-core', 'puppeteer-core', 'axe-core', 'ws', 'typescript', 'rolldown'],
+  ...['e2b', '@e2b', 'openai', '@anthropic-ai', '@cyclonedx'],
+];
+
 const folders = (names) => `^src/(${names.join('|')})/`;
 const rule = (name, from, to) => ({ name, severity: 'error', from, to });
 
@@ -48,9 +54,9 @@ module.exports = {
     rule('policy-has-no-io', { path: folders(['policy']) }, { dependencyTypes: ['core'] }),
     rule('lean-agent', { path: folders(['guest']) }, { dependencyTypes: ['npm'], pathNot: 'node_modules/koffi/' }),
     rule(
-      'no-dev-packages',
+      'no-test-packages',
       {},
-      { dependencyTypes: ['npm-dev'], dependencyTypesNot: ['type-only'], pathNot: '@types/' },
+      { path: `node_modules/(${FOR_TESTS.join('|')})/`, dependencyTypesNot: ['type-only', 'npm-peer'] },
     ),
     rule('no-cycles', {}, { circular: true, viaOnly: { dependencyTypesNot: ['type-only'] } }),
   ],

@@ -1,4 +1,5 @@
 import { terminalText } from '../core/terminal-text.ts';
+import { withProgramName } from '../setup/called-as.ts';
 
 export function print(line: string): void {
   process.stdout.write(`${line}\n`);
@@ -17,7 +18,7 @@ export function printList<Row>(
   columns: Record<string, (row: Row) => string>,
 ): void {
   if (json) printJson(rows);
-  else if (rows.length === 0) process.stderr.write(`${empty}\n`);
+  else if (rows.length === 0) process.stderr.write(`${withProgramName(empty)}\n`);
   else printTable(rows, columns);
 }
 

@@ -11,6 +11,7 @@ import { errnoOf, StockadeError } from '../core/errors.ts';
 import { tryLock } from '../core/file-lock.ffi.ts';
 import { instancePaths } from '../core/host-paths.ts';
 import { API_KEY_PATTERN, newApiKey, sha256 } from '../core/ids.ts';
+import { programName } from '../setup/called-as.ts';
 import { asRoot } from '../setup/elevate.ts';
 import { hostCommand, SYSTEM_PATH } from '../setup/host-command.ts';
 import { nodeOf } from '../setup/program-bundle.ts';
@@ -136,7 +137,7 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
     String(inputFd),
   ];
   // Each lookup of a name takes a thread, and a few slow ones must not hold up those of other sandboxes.
-  const env = { PATH: SYSTEM_PATH, UV_THREADPOOL_SIZE: '32' };
+  const env = { PATH: SYSTEM_PATH, UV_THREADPOOL_SIZE: '32', STOCKADE_CALLED_AS: programName() };
   const start = (stdio: (IOType | number)[]): ChildProcess => {
     const [program, ...args] = command(3);
     return spawn(program as string, args, { cwd: '/', env, detached: true, stdio: [...stdio, input, held] });

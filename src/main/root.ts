@@ -12,10 +12,10 @@ import { nodeOf } from '../setup/program-bundle.ts';
 import { ensureServerAccount } from '../setup/server-account.ts';
 
 /** The short-lived root step, run for a user who may sudo: set-up, then a jailer for their server. */
-async function main({ variables, refresh, workloads, tiers, server }: RootTask): Promise<RootResult> {
+async function main({ variables, sqliteAddon, refresh, workloads, tiers, server }: RootTask): Promise<RootResult> {
   prepareProcess(variables);
   const startedAtMs = Date.now();
-  const result = await prepareHost(import.meta.dirname, async (programDir) => {
+  const result = await prepareHost({ dist: import.meta.dirname, sqliteAddon }, async (programDir) => {
     if (!server) return { programDir };
     if (!INSTANCE_PATTERN.test(server.instance))
       throw new StockadeError('invalid_argument', 'The name of the instance is not valid');

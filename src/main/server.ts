@@ -11,6 +11,7 @@ import { readJsonFile, writeJsonFile } from '../core/json-file.ts';
 import { stderrLogger } from '../core/logger.ts';
 import { identify } from '../core/process-identity.ts';
 import { isReachable } from '../sandboxes/sandbox.ts';
+import { withProgramName } from '../setup/called-as.ts';
 import { EMULATION_FIX, EMULATION_WARNING } from '../setup/tier-checks.ts';
 import { compose, type ServerSettings } from './compose.ts';
 
@@ -107,7 +108,7 @@ async function main(settings: ServerSettings): Promise<void> {
     exitsWhenIdle: idleExitMs !== undefined,
   } satisfies ServerNotice);
   if (settings.config.host.emulateMicrovms) log(`warning: ${EMULATION_WARNING}. ${EMULATION_FIX}`);
-  log(greeting(services.address));
+  log(withProgramName(greeting(services.address)));
   if (idleExitMs !== undefined)
     whenIdle(
       http,

@@ -4,12 +4,14 @@ import { text } from 'node:stream/consumers';
 import { errnoOf, type PlainError, StockadeError } from '../core/errors.ts';
 import type { HostDirectories } from '../core/host-paths.ts';
 import { DOWNLOAD_VARIABLES, SYSTEM_PATH } from './host-command.ts';
+import { findSqliteAddon } from './sqlite-addon.ts';
 import type { TiersWanted } from './tier-install.ts';
 import type { WorkloadsWanted } from './workload-images.ts';
 
 /** Goes to root on stdin, since sudo logs command lines and a proxy's address may hold a password. */
 export interface RootTask {
   variables: Record<string, string>;
+  sqliteAddon: string;
   /** Builds the built-in images anew. */
   refresh?: boolean;
   workloads?: WorkloadsWanted;
@@ -30,24 +32,38 @@ export async function asRoot(
   wanted: Pick<RootTask, 'refresh' | 'workloads' | 'tiers'> = {},
 ): Promise<RootResult> {
   const settings = DOWNLOAD_VARIABLES.map((name) => [name, process.env[name] ?? process.env[name.toUpperCase()]]);
-  const task: RootTask = { variables: Object.fromEntries(settings), ...wanted, server };
-  const command = ['/usr/bin/env', '-i', `PATH=${SYSTEM_PATH}`, process.execPath, `${import.meta.dirname}/root.mjs`];
-  const sudo = ['sudo', '--prompt', 'stockade needs root to build sandboxes. Password for %p: ', '--'];
+  const sqliteAddon = await findSqliteAddon(import.meta.dirname);
+  const task: RootTask = { variables: Object.fromEntries(settings), sqliteAddon, ...wanted, server };
+  return runAsRoot('root.mjs', task, {
+    what: 'Starting a server',
+    purpose: 'build sandboxes',
+    hint: 'Run this in a terminal as a user with sudo, or use a running server through STOCKADE_API_URL.',
+  });
+}
+
+/** Runs a program of the build, which reads its task on stdin and writes its reply on stdout. */
+export async function runAsRoot<Reply extends object>(
+  file: string,
+  task: object,
+  { what, purpose, hint }: { what: string; purpose: string; hint: string },
+): Promise<Reply> {
+  const command = ['/usr/bin/env', '-i', `PATH=${SYSTEM_PATH}`, process.execPath, `${import.meta.dirname}/${file}`];
+  const sudo = ['sudo', '--prompt', `stockade needs root to ${purpose}. Password for %p: `, '--'];
   const [program, ...args] = process.getuid?.() === 0 ? command : [...sudo, ...command];
   const child = spawn(program as string, args, { cwd: '/', stdio: ['pipe', 'pipe', 'inherit'] });
   child.stdin.on('error', () => {}).end(JSON.stringify(task));
   const [output] = await Promise.all([text(child.stdout), once(child, 'close')]).catch((error: unknown) => {
     if (errnoOf(error) !== 'ENOENT') throw error;
-    throw new StockadeError('unsupported', 'Starting a server needs root, and sudo is not installed', {
+    throw new StockadeError('unsupported', `${what} needs root, and sudo is not installed`, {
       hint: 'Install it, or run this as root.',
     });
   });
   if (output === '') {
-    throw new StockadeError('denied', 'Starting a server needs root, and that step did not finish', {
-      hint: 'Run this in a terminal as a user with sudo, or use a running server through STOCKADE_API_URL.',
+    throw new StockadeError('denied', `${what} needs root, and that step did not finish`, {
+      hint,
     });
   }
-  const reply = JSON.parse(output) as RootResult | { error: PlainError };
+  const reply = JSON.parse(output) as Reply | { error: PlainError };
   if ('error' in reply) throw StockadeError.revive(reply.error);
   return reply;
 }

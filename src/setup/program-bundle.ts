@@ -4,7 +4,14 @@ import { CODEC_LIBRARIES } from '../core/codec-libraries.ts';
 import { StockadeError } from '../core/errors.ts';
 import { hostPaths } from '../core/host-paths.ts';
 import { sha256 } from '../core/ids.ts';
+import { koffiPath } from '../core/koffi-path.ts';
 import { hostCommand } from './host-command.ts';
+import { SQLITE_ADDON } from './sqlite-addon.ts';
+
+export interface Build {
+  dist: string;
+  sqliteAddon: string;
+}
 
 /** Makes `dir` through a draft, unless it is there. Its name is a hash of its content, so it never changes after. */
 async function makeOnce(dir: string, fill: (draft: string) => void): Promise<string> {
@@ -24,7 +31,7 @@ function install(from: string, to: string): void {
 }
 
 /** Node and all that it, the addon and the agent load, by their names in the bundle. */
-async function runtimeFiles(dist: string): Promise<Map<string, string>> {
+async function runtimeFiles(): Promise<Map<string, string>> {
   const defines: string[] = process.config.target_defaults?.defines ?? [];
   if (defines.some((define) => define.startsWith('NODE_SHARED_BUILTIN_'))) {
     throw new StockadeError(
@@ -36,7 +43,7 @@ async function runtimeFiles(dist: string): Promise<Map<string, string>> {
     );
   }
   const files = new Map([['bin/node', process.execPath]]);
-  const listing = await hostCommand(['ldd', process.execPath, `${dist}/koffi.node`]);
+  const listing = await hostCommand(['ldd', process.execPath, koffiPath()]);
   for (const [, name, path] of listing.matchAll(/^\t(?:(\S+) => )?(\/.*) \(0x/gm)) {
     const key = name && !name.startsWith('/') ? `lib/${basename(name)}` : 'lib/ld.so';
     if (!files.has(key)) files.set(key, path as string);
@@ -53,8 +60,8 @@ async function runtimeFiles(dist: string): Promise<Map<string, string>> {
  * The server and the jailer run from there, and its `guest` folder is mounted in sandboxes. So neither a private
  * home directory nor an upgrade of the host or the checkout changes anything under them.
  */
-export async function installProgram(dist: string): Promise<string> {
-  const runtime = await runtimeFiles(dist);
+export async function installProgram({ dist, sqliteAddon }: Build): Promise<string> {
+  const runtime = await runtimeFiles();
   const stamps = [...runtime].map(([name, path]) => [name, fs.statSync(path).size, fs.statSync(path).mtimeMs]);
   const runtimeId = sha256(JSON.stringify([process.version, stamps])).slice(0, 16);
   const runtimeDir = await makeOnce(`${hostPaths.runtimes}/${runtimeId}`, (draft) => {
@@ -62,14 +69,16 @@ export async function installProgram(dist: string): Promise<string> {
     for (const [name, path] of runtime) install(path, `${draft}/${name}`);
   });
 
-  const names = fs.readdirSync(dist).filter((name) => !name.startsWith('.'));
-  const contents = names.sort().map((name) => [name, sha256(fs.readFileSync(`${dist}/${name}`))]);
+  const built = fs.readdirSync(dist).filter((name) => !name.startsWith('.') && !name.endsWith('.d.mts'));
+  const files = new Map(built.sort().map((name) => [name, `${dist}/${name}`]));
+  files.set('koffi.node', koffiPath()).set(SQLITE_ADDON, sqliteAddon);
+  const contents = [...files].map(([name, path]) => [name, sha256(fs.readFileSync(path))]);
   const programId = sha256(JSON.stringify([runtimeId, contents])).slice(0, 16);
   return makeOnce(`${hostPaths.programs}/${programId}`, (draft) => {
-    for (const name of names) install(`${dist}/${name}`, `${draft}/${name}`);
+    for (const [name, path] of files) install(path, `${draft}/${name}`);
     for (const dir of ['bin', 'lib']) fs.mkdirSync(`${draft}/guest/${dir}`, { recursive: true });
     for (const name of runtime.keys()) fs.linkSync(`${runtimeDir}/${name}`, `${draft}/guest/${name}`);
-    const forGuests = names.filter((name) => /\.(cjs|py)$/.test(name) || name === 'koffi.node');
+    const forGuests = [...files.keys()].filter((name) => /\.(cjs|py)$/.test(name) || name === 'koffi.node');
     for (const name of forGuests) fs.linkSync(`${draft}/${name}`, `${draft}/guest/${name}`);
   });
 }

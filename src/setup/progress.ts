@@ -1,8 +1,9 @@
 import { terminalText } from '../core/terminal-text.ts';
+import { withProgramName } from './called-as.ts';
 
 /** Set-up speaks on stderr only, so that a command's own output stays clean. */
 export function say(message: string): void {
-  process.stderr.write(`stockade: ${message}\n`);
+  process.stderr.write(`stockade: ${withProgramName(message)}\n`);
 }
 
 export interface Progress {

@@ -3,6 +3,7 @@ import { ADMIN } from '../../client/api-client.ts';
 import type { Config } from '../../config/config.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { formatEndpoint } from '../../core/hostname.ts';
+import { withProgramName } from '../../setup/called-as.ts';
 import type { Check } from '../../setup/host-checks.ts';
 import { configFile } from '../../setup/user-files.ts';
 import { localServers, runningClient, type ServerOptions } from '../find-server.ts';
@@ -72,7 +73,7 @@ export function addDoctor(program: Command): void {
       printList(checks, options.json, '', {
         CHECK: ({ id }) => id,
         STATUS: ({ ok, warning }) => (warning ? 'warning' : ok ? 'ok' : 'FAILED'),
-        FOUND: ({ ok, warning, found, fix }) => (ok && !warning ? found : `${found}. ${fix}`),
+        FOUND: ({ ok, warning, found, fix }) => withProgramName(ok && !warning ? found : `${found}. ${fix}`),
       });
       process.exitCode = checks.every(({ ok }) => ok) ? 0 : 1;
     });

@@ -1,6 +1,6 @@
-import { existsSync } from 'node:fs';
 import type { Deployment } from '../../core/deployment-api.ts';
 import { terminalText } from '../../core/terminal-text.ts';
+import { programName } from '../../setup/called-as.ts';
 import { say } from '../../setup/progress.ts';
 import type { ServerOptions } from '../find-server.ts';
 import { print, printJson, shellWord } from '../output.ts';
@@ -15,9 +15,8 @@ export function sayLines(...lines: string[]): void {
 
 /** A line that works if it is pasted. */
 function commandLine(verb: string, name: string, { dataDir }: ServerOptions): string {
-  const isInstalled = process.env.PATH?.split(':').some((directory) => existsSync(`${directory}/stockade`));
-  const program = isInstalled ? 'stockade' : (process.env.STOCKADE_CALLED_AS ?? 'stockade');
-  return [program, 'deployments', verb, name, ...(dataDir ? ['--data-dir', dataDir] : [])].map(shellWord).join(' ');
+  const program = programName().split(/(?<=^npx) /);
+  return [...program, 'deployments', verb, name, ...(dataDir ? ['--data-dir', dataDir] : [])].map(shellWord).join(' ');
 }
 
 /** The token itself is not printed, since a deploy's output often ends up in a log. */
