@@ -136,7 +136,7 @@ describe('each key sees only what it may', () => {
     const entries = async (key) => (await admin('GET', '/audit/search?text=files.example', key)).body.entries;
     expect([await entries(keys.runner), await entries(keys.stranger)]).toEqual([undefined, []]);
     expect((await entries(server.key)).length).toBeGreaterThan(0);
-    for (const route of ['/sandbox-overview', '/policies'])
+    for (const route of ['/sandbox-overview', '/policies', '/budgets'])
       expect((await admin('GET', route, keys.approver)).status).toBe(403);
   });
 });

@@ -30,13 +30,22 @@ export function useBrowser(server, env = {}) {
 
 /** Goes to a screen, and waits for a text of it. */
 export async function visit(page, place, text) {
-  await page.evaluate((hash) => location.assign(hash), `#/${place}`);
+  await page.evaluate(async (hash) => {
+    if (location.hash === hash) return;
+    await new Promise((changed) => {
+      addEventListener('hashchange', changed, { once: true });
+      location.assign(hash);
+    });
+  }, `#/${place}`);
   await shown(page, text);
+  await page.waitForFunction(() => !document.querySelector('.loading'));
 }
 
 export const shown = (page, text) => page.getByText(text).filter({ visible: true }).first().waitFor();
 
-export const press = (within, name) => within.getByRole('button', { name, exact: true }).click();
+/** A button that is busy takes no click. */
+export const press = (within, name) =>
+  within.getByRole('button', { name, exact: true }).and(within.locator(':not([aria-busy=true])')).click();
 
 /** Fills in the dialog that is open, and sends it. */
 export async function submit(page, values = {}) {

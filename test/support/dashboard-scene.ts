@@ -1,3 +1,4 @@
+import { Sandbox } from '@e2b/code-interpreter';
 import { afterAll } from 'vitest';
 import { build } from './builds.ts';
 import { useServer } from './fixtures.ts';
@@ -56,6 +57,7 @@ export async function populate(server) {
     curlTool('tickets__search', { query: 'login' }),
   ];
   for (const step of steps) await attempt(sandbox, step);
+  await (await Sandbox.connect(sandbox.sandboxId, server.sdk)).runCode('echo $((6 * 7))', { language: 'bash' });
   const session = await clientOf(server).sessions.create({
     policy: 'coder',
     env: { HOSTILE },
@@ -65,6 +67,7 @@ export async function populate(server) {
   await build(server, 'FROM base\nRUN printf "compiled <b>\\342\\200\\256it</b>\\n"', { name: 'worker' });
   await server.api('POST', '/stockade/v1/volumes', { body: { name: 'cache' } });
   await server.api('POST', `/stockade/v1/sandboxes/${sandbox.sandboxId}/snapshots`, { body: { name: 'ready' } });
+  await server.api('POST', '/stockade/v1/keys', { body: { name: HOSTILE } });
   await server.api('PUT', '/stockade/v1/projects/default', { body: { budgetUsd: 50 } });
   const site = {
     name: 'site',

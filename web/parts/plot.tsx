@@ -3,12 +3,8 @@ import type uPlot from 'uplot';
 import { useTask } from '../state/load.ts';
 import { clock } from '../text/format.ts';
 
-/** It fails to load if the browser's language is one that Intl refuses, such as a bare system's "en-US@posix". */
-async function loadPlotter(): Promise<typeof uPlot> {
-  if (!/^[a-z]{2,3}(-[a-z\d]+)*$/i.test(navigator.language))
-    Object.defineProperty(navigator, 'language', { value: 'en-US' });
-  return (await import('uplot')).default;
-}
+/** A canvas cannot follow the theme, so these suit both. */
+const CURVE = { stroke: '#2a9672', fill: '#2a967226', width: 1.5, points: { show: false } };
 
 interface PlotProps {
   label: string;
@@ -25,10 +21,9 @@ export function Plot({ label, points, limit, limitText, format }: PlotProps) {
   const [plot, setPlot] = useState<uPlot>();
   const [pointed, setPointed] = useState<number>();
   useTask(async (signal) => {
-    const UPlot = await loadPlotter();
+    const { default: UPlot } = await import('uplot');
     const node = box.current;
     if (!node || signal.aborted) return;
-    const colour = (name: 'color' | 'outlineColor') => () => getComputedStyle(node)[name];
     const options: uPlot.Options = {
       width: node.clientWidth,
       height: node.clientHeight,
@@ -37,7 +32,7 @@ export function Plot({ label, points, limit, limitText, format }: PlotProps) {
       cursor: { y: false, drag: { x: false }, points: { show: false } },
       axes: [{ show: false }, { show: false }],
       scales: { x: { time: false }, y: { range: (_, __, most) => [0, Math.max(most * 1.25, limit / 50)] } },
-      series: [{}, { stroke: colour('color'), fill: colour('outlineColor'), width: 1.5, points: { show: false } }],
+      series: [{}, CURVE],
       hooks: { setCursor: [({ cursor }) => setPointed(cursor.idx ?? undefined)] },
     };
     const made = new UPlot(options, [[], []], node);

@@ -1,5 +1,5 @@
-import type { ProjectJson } from '../../src/api/admin/access-routes.ts';
 import type { UsageJson } from '../../src/api/admin/usage-routes.ts';
+import type { BudgetJson } from '../../src/api/dashboard/overview-routes.ts';
 import { isOperator } from '../../src/core/roles.ts';
 import { Choices, Page, Section } from '../parts/page.tsx';
 import { Meter } from '../parts/plot.tsx';
@@ -96,20 +96,19 @@ function Breakdown({ by, since }: { by: Group; since: string | undefined }) {
 }
 
 function Budgets() {
-  const { data = [] } = useAdmin<ProjectJson[]>('/projects', SLOW_MS);
-  const limited = data.filter(({ budgetUsd, budgetTokens }) => (budgetUsd ?? budgetTokens) !== null);
-  if (limited.length === 0) return null;
-  const share = ({ spent, budgetUsd, budgetTokens }: ProjectJson): number =>
-    Math.max(spent.usd / (budgetUsd ?? Infinity), spent.tokens / (budgetTokens ?? Infinity));
+  const { data = [] } = useAdmin<BudgetJson[]>('/budgets', SLOW_MS);
+  if (data.length === 0) return null;
+  const share = ({ spent, usd, tokens }: BudgetJson): number =>
+    Math.max(spent.usd / (usd ?? Infinity), spent.tokens / (tokens ?? Infinity));
   return (
     <Section title="Budgets">
       <Table
         label="Budgets"
-        rows={limited}
+        rows={data}
         columns={{
           Project: ({ id }) => id,
-          Budget: ({ budgetUsd: usd, budgetTokens: tokens }) => budgetText({ usd, tokens }),
-          Period: ({ budgetPeriod }) => budgetPeriod,
+          Budget: budgetText,
+          Period: ({ period }) => period,
           Spent: (project) => (
             <span class="use">
               {dollars(project.spent.usd)}

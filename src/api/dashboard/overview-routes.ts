@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { BUDGET_PERIODS } from '../../access/projects.ts';
 import { type Route, route } from '../admin/route.ts';
 import { sandboxJson, sandboxSchema } from '../admin/sandbox-routes.ts';
 import { wholeParameter } from '../rest-context.ts';
@@ -16,6 +17,15 @@ const overviewSchema = z.object({
 });
 const detailSchema = sampledSchema.extend({ session: z.string().optional(), previews: z.string() });
 
+const budgetSchema = z.object({
+  id: z.string(),
+  usd: z.number().nullable(),
+  tokens: z.number().nullable(),
+  period: z.enum(BUDGET_PERIODS),
+  spent: z.object({ usd: z.number(), tokens: z.number() }),
+});
+
+export type BudgetJson = z.infer<typeof budgetSchema>;
 export type OverviewJson = z.infer<typeof overviewSchema>;
 export type SandboxDetailJson = z.infer<typeof detailSchema>;
 
@@ -65,6 +75,24 @@ export const OVERVIEW_ROUTES: Route[] = [
         previews: policy.previews,
         samples: samples.map((each) => sample.parse(each)),
       };
+    },
+  }),
+  route({
+    method: 'get',
+    path: '/budgets',
+    summary:
+      'List the projects that have a budget, and what they have spent of it. Unlike /projects, it measures no disk',
+    reply: z.array(budgetSchema),
+    handle({ services: { projects, ledger }, caller }) {
+      const limited = projects
+        .list(caller)
+        .filter(({ budgetUsd, budgetTokens }) => (budgetUsd ?? budgetTokens) !== null);
+      return Promise.all(
+        limited.map(async ({ id, budgetUsd: usd, budgetTokens: tokens, budgetPeriod: period }) => ({
+          ...{ id, usd, tokens, period },
+          spent: await ledger.spendOfProject(id),
+        })),
+      );
     },
   }),
 ];

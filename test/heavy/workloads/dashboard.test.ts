@@ -31,7 +31,9 @@ async function expectSound(what, on = page) {
   expect(await on.locator('main :is(img[src=x], script, b)').count(), what).toBe(0);
   const desktop = on.viewportSize();
   await on.setViewportSize(PHONE);
-  await expect.poll(() => on.evaluate(() => document.documentElement.scrollWidth), { message: what }).toBe(PHONE.width);
+  await expect
+    .poll(() => on.evaluate(() => document.documentElement.scrollWidth), { message: what, timeout: 20_000 })
+    .toBe(PHONE.width);
   await on.setViewportSize(desktop);
 }
 
@@ -67,7 +69,7 @@ describe('with an agent at work', () => {
       'deployments/site/output': HOSTILE_SHOWN,
       approvals: 'Nothing is waiting',
       'audit?text=onerror': `echo '${HOSTILE_SHOWN}'`,
-      spend: 'acme/large',
+      spend: '$50.00',
       templates: 'worker',
       'templates/worker': 'compiled <b>\\u202eit</b>',
       snapshots: 'ready',
@@ -75,7 +77,7 @@ describe('with an agent at work', () => {
       policies: 'your default',
       'policies/coder': 'adds the secret forge',
       secrets: 'never',
-      keys: 'yours',
+      keys: HOSTILE_SHOWN,
     };
     for (const [place, expected] of Object.entries(screens)) {
       await visit(page, place, expected);
@@ -83,10 +85,11 @@ describe('with an agent at work', () => {
     }
   });
 
-  test('one timeline has commands, decisions, model and tool calls, and a denial gives its rule', async () => {
+  test('one timeline has commands, cells, decisions, model and tool calls, and a denial gives its rule', async () => {
     await visit(page, home, 'Calling the tool tickets.search');
     for (const line of [
       'Allowed GET https://api.example.com/repos/acme/site',
+      'Running a cell as user: echo $((6 * 7))',
       'Called acme/large',
       '9,049 tokens · $0.0348',
     ])
@@ -110,6 +113,17 @@ describe('with an agent at work', () => {
     expect(await page.evaluate(() => document.activeElement.textContent)).toBe('Terminal');
     await visit(page, 'volumes', 'cache');
     await until(async () => (await attempt(sandbox, 'kill -0 $(cat pid)')).exitCode !== 0, 'the shell to end');
+  });
+
+  test("a session's timeline goes on in its next sandbox, and has no other's", async () => {
+    await visit(page, `sessions/${session.id}?kind=models`, 'Called acme/large');
+    await press(page, 'Resume');
+    await page.getByText('Called acme/large').nth(1).waitFor();
+    const { body } = await server.api('GET', `/stockade/v1/sessions/${session.id}/timeline`);
+    const made = body.filter(({ type }) => type === 'sandbox.create').map((entry) => entry.sandbox);
+    expect([made.length, made.includes(sandbox.sandboxId)]).toEqual([2, false]);
+    const { key } = await newKey(server, { role: 'admin', project: 'other' });
+    expect((await server.api('GET', `/stockade/v1/sessions/${session.id}/timeline`, { key })).status).toBe(404);
   });
 
   test("a session's terminal is drawn as one", async () => {

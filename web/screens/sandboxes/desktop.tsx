@@ -9,7 +9,7 @@ import { clock } from '../../text/format.ts';
 
 /** Only its pixels reach the page: the guest's file gets no address on this origin. */
 async function paint(canvas: HTMLCanvasElement, response: Response): Promise<void> {
-  const picture = await createImageBitmap(await response.blob(), { resizeWidth: 1280 }).catch(() => {
+  const picture = await createImageBitmap(await response.blob()).catch(() => {
     throw new StockadeError('unavailable', "The desktop's screenshot is damaged");
   });
   Object.assign(canvas, { width: picture.width, height: picture.height });
