@@ -135,7 +135,7 @@ export function outermostEntry({ db }: Store, order: 'asc' | 'desc'): Promise<He
 }
 
 async function search(store: Store, filter: AuditFilter) {
-  const [order, past, upTo] = filter.newestFirst ? (['desc', '<', '>='] as const) : (['asc', '>', '<='] as const);
+  const [order, past] = filter.newestFirst ? (['desc', '<'] as const) : (['asc', '>'] as const);
   const found = selectEntries(store).where(matches(filter)).orderBy('entry.seq', order);
   // The index makes a span of one sandbox's entries as cheap as any other.
   let places = store.db.selectFrom('audit_entries').select('seq').where('writer', '=', WRITER).orderBy('seq', order);
@@ -144,9 +144,11 @@ async function search(store: Store, filter: AuditFilter) {
   const rows: WholeEntry[] = [];
   let after = filter.after ?? (filter.newestFirst ? Number.MAX_SAFE_INTEGER : floor);
   for (; ; await nextTurn()) {
-    const edge = await places.where('seq', past, after).limit(1).offset(SEARCH_SPAN).executeTakeFirst();
-    const rest = found.where('entry.seq', past, after).limit(filter.limit - rows.length);
-    rows.push(...(await readPage(edge ? rest.where('entry.seq', upTo, edge.seq) : rest)));
+    const ahead = places.where('seq', past, after);
+    const edge = await ahead.limit(1).offset(SEARCH_SPAN).executeTakeFirst();
+    // Given both bounds instead, SQLite would read all entries between them, of whatever sandbox.
+    const span = found.where('entry.seq', 'in', ahead.limit(SEARCH_SPAN + 1));
+    rows.push(...(await readPage(span.limit(filter.limit - rows.length))));
     const bytes = rows.reduce((sum, { payload }) => sum + (payload?.length ?? 0), 0);
     if (!edge || (filter.newestFirst && edge.seq <= floor) || rows.length >= filter.limit || bytes > MAX_PAGE_BYTES)
       return rows;
