@@ -64,6 +64,10 @@ export class Stockade implements Side {
     return this.#server.sdk;
   }
 
+  get home(): string {
+    return this.#server.home;
+  }
+
   get pid(): number {
     return this.#server.process.pid;
   }

@@ -28,10 +28,10 @@ export interface Located {
 }
 
 /** The CLI does the work, so that this process loads nothing of the server. Set-up may use the terminal. */
-export async function locate({ dataDir }: LocalOptions): Promise<Located> {
+export async function locate({ dataDir }: LocalOptions, { withoutTerminal = false } = {}): Promise<Located> {
   const cli = fileURLToPath(new URL('cli.mjs', import.meta.url));
   const args = [cli, 'locate', ...(dataDir ? ['--data-dir', dataDir] : [])];
-  const child = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'inherit'] });
+  const child = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'inherit'], detached: withoutTerminal });
   const [output] = await Promise.all([text(child.stdout), once(child, 'close')]);
   if (output === '') {
     throw new StockadeError('unavailable', `${cli} did not find or start a server`, {

@@ -99,7 +99,7 @@ export function holdWith(sandboxes: Sandboxes, sandbox: Sandbox, response: Serve
 const treeQuery = z.strictObject({ path: guestPath, user: userName.optional() });
 
 /** As for a command, a relative path starts at the template's working directory, if it has one. */
-function inSandbox<T extends z.infer<typeof treeQuery>>({ record }: Sandbox, query: T): T & { user: string } {
+export function inSandbox<T extends z.infer<typeof treeQuery>>({ record }: Sandbox, query: T): T & { user: string } {
   const { workdir } = record.environment;
   const path = workdir && !/^[/~]/.test(query.path) ? `${workdir}/${query.path}` : query.path;
   return { ...query, path, user: query.user ?? defaultUserOf(record) };
