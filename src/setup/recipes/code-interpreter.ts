@@ -12,8 +12,13 @@ const PYTHON_LIBRARIES = [
 
 export const CODE_INTERPRETER_RECIPE: ImageRecipe = {
   from: 'base',
-  // Without OpenBLAS, numpy gets the reference BLAS, which is many times slower.
-  packages: ['libopenblas0-pthread', ...PYTHON_LIBRARIES.map((name) => `python3-${name}`)],
+  packages: [
+    // Without it numpy gets the reference BLAS, which is many times slower.
+    'libopenblas0-pthread',
+    // The installers of kernels call its `jupyter kernelspec`.
+    'jupyter-client',
+    ...PYTHON_LIBRARIES.map((name) => `python3-${name}`),
+  ],
   files: {
     '/etc/stockade/services/interpreter': '',
     '/root/.jupyter/start-up.sh':
@@ -23,6 +28,7 @@ export const CODE_INTERPRETER_RECIPE: ImageRecipe = {
   script: `
     chmod 0711 /root
     chmod 0755 /root/.jupyter
+    (cd /usr/lib/python3/dist-packages && find pandas scipy sklearn matplotlib sympy networkx -name tests -prune -exec rm -r {} +)
     list_fonts='import matplotlib.font_manager'
     HOME=/root python3 -c "$list_fonts"
     HOME=/home/${GUEST_USER.name} setpriv --reuid ${GUEST_USER.uid} --regid ${GUEST_USER.gid} --clear-groups python3 -c "$list_fonts"
