@@ -17,21 +17,21 @@ function watch(require: NodeJS.Require, patienceMs: number): void {
       runInThisContext('work()', { breakOnSigint: true });
     } catch {}
   };
-  const interrupt = (): boolean => {
-    const answers = Atomics.load(answered, 0);
-    parentPort.postMessage('interrupt');
-    return Atomics.wait(answered, 0, answers, patienceMs) !== 'timed-out';
-  };
   const relay = (): void => {
     parentPort.postMessage('watching');
     for (;;) {
       untilSignal(() => Atomics.wait(answered, 1, 0));
-      if (interrupt()) continue;
+      const answers = Atomics.load(answered, 0);
       const session = new (require('node:inspector').Session)();
-      session.connectToMainThread();
+      parentPort.postMessage('interrupt');
       // An interval may start the same loop again.
-      do session.post('Runtime.terminateExecution');
-      while (!interrupt());
+      for (let waitMs = patienceMs; Atomics.wait(answered, 0, answers, waitMs) === 'timed-out'; waitMs *= 2) {
+        if (waitMs === patienceMs) session.connectToMainThread();
+        if (Atomics.load(answered, 0) !== answers) break;
+        session.post('Runtime.terminateExecution');
+        // That may have stopped the listener of the last message.
+        parentPort.postMessage('interrupt');
+      }
       session.disconnect();
     }
   };

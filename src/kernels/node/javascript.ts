@@ -111,7 +111,7 @@ export class JavaScript implements Language {
       const value = await cell(resume);
       // Node reports a rejection that nothing handles only when the promise jobs have run.
       await nextTurn();
-      return value === undefined ? undefined : resultOf(value);
+      return resultOf(value);
     } catch (thrown) {
       return errorOf(thrown);
     }

@@ -20,14 +20,14 @@ class Scale:
         self.name, self._decode = decoder(axis)
         self.ticks = [float(tick) for tick in axis.get_majorticklocs()]
         self.tick_labels = [str(label) for label in axis.get_major_formatter().format_ticks(self.ticks)]
-        self._ticks_name_things = self.name == "categorical" or isinstance(axis.get_major_locator(), ticker.FixedLocator)
+        self._ticks_are_names = self.name == "categorical" or isinstance(axis.get_major_locator(), ticker.FixedLocator)
 
     def value_at(self, position: float) -> float | str | None:
         return self._decode(position) if math.isfinite(position) else None
 
     def name_at(self, position: float) -> str:
         """Of a bar or a box, which stands beside its tick when it is one of a group."""
-        if self._ticks_name_things and self.ticks:
+        if self._ticks_are_names and self.ticks:
             distance, label = min((abs(tick - position), label) for tick, label in zip(self.ticks, self.tick_labels))
             if label and distance <= 0.5:
                 return label

@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 KERNEL_FD = 3
-MAX_EVENT_BYTES = 16 << 20
 
 
 class Channel:

@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.container import BarContainer, ErrorbarContainer
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -14,9 +14,11 @@ from matplotlib.patches import Wedge
 from numpy import ma, nan
 
 from kernel_axes import Scale
-from kernel_values import MAX_VALUES, TooLarge, to_json
+from kernel_values import MAX_VALUES, TooLarge
 
 Chart = dict[str, Any]
+
+UNNAMED = {"line": "Line", "scatter": "Group"}
 
 
 def chart_of(figure: Figure) -> Chart:
@@ -51,10 +53,8 @@ def scales(axes: Axes, upright: bool = True) -> tuple[Scale, Scale]:
 
 
 def colour_of(artist: Any) -> str | None:
-    colour = artist.get_color() if isinstance(artist, Line2D) else artist.get_facecolor()
-    if isinstance(artist, PathCollection):
-        return to_hex(colour[0]) if len(colour) == 1 else None
-    return to_hex(colour)
+    colours = to_rgba_array(artist.get_color() if isinstance(artist, Line2D) else artist.get_facecolor())
+    return to_hex(colours[0]) if len(colours) == 1 else None
 
 
 def name_of(axes: Axes, label: str | None, artist: Any, otherwise: str) -> str:
@@ -85,7 +85,7 @@ def boxes(axes: Axes) -> Chart | None:
         }
         for line in medians
     ]
-    return {"type": "box_and_whisker", **labels(across, along), "elements": to_json(elements)}
+    return {"type": "box_and_whisker", **labels(across, along), "elements": elements}
 
 
 def pie(axes: Axes) -> Chart | None:
@@ -94,7 +94,7 @@ def pie(axes: Axes) -> Chart | None:
         for part in axes.patches
         if isinstance(part, Wedge)
     ]
-    return {"type": "pie", "elements": to_json(elements)} if elements else None
+    return {"type": "pie", "elements": elements} if elements else None
 
 
 def bars(axes: Axes) -> Chart | None:
@@ -109,12 +109,13 @@ def bars(axes: Axes) -> Chart | None:
         for bar in group:
             label = across.name_at(bar.get_center()[0 if upright else 1])
             elements.append({"label": label, "group": name, "value": bar.get_height() if upright else bar.get_width()})
-    return {"type": "bar", **labels(across, along), "elements": to_json(elements)}
+    return {"type": "bar", **labels(across, along), "elements": elements}
 
 
 def points(axes: Axes) -> Chart | None:
     errorbars = [group for group in axes.containers if isinstance(group, ErrorbarContainer)]
     caps = [cap for group in errorbars for cap in group.lines[1]]
+    names = {group.lines[0]: group.get_label() for group in errorbars}
     # A rule across the plot, from axhline or axvline, has another transform.
     lines = [line for line in axes.lines if line.get_transform() == axes.transData and line not in caps]
     series = [("scatter" if line.get_linestyle() == "None" else "line", line, line.get_xydata()) for line in lines]
@@ -127,10 +128,10 @@ def points(axes: Axes) -> Chart | None:
     x, y = scales(axes)
     elements = [
         {
-            "label": name_of(axes, artist.get_label(), artist, f"{'Line' if kind == 'line' else 'Group'} {index}"),
+            "label": name_of(axes, names.get(artist, artist.get_label()), artist, f"{UNNAMED[kind]} {index}"),
             "points": [[x.value_at(a), y.value_at(b)] for a, b in ma.filled(xy, nan).tolist()],
         }
         for index, (kind, artist, xy) in enumerate(series)
     ]
-    ticks = to_json({**x.describe_ticks("x"), **y.describe_ticks("y")})
+    ticks = {**x.describe_ticks("x"), **y.describe_ticks("y")}
     return {"type": series[0][0], **labels(x, y), **ticks, "elements": elements}

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from kernel_charts import chart_of, unknown_chart
 from kernel_results import CHART, Bundle, say_left_out
-from kernel_values import TooLarge
+from kernel_values import TooLarge, to_json
 
 
 class FigureManager(FigureManagerBase):
@@ -49,7 +49,7 @@ def forms_of(figure: Figure) -> Bundle:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            chart = chart_of(figure)
+            chart = to_json(chart_of(figure))
     except TooLarge as reason:
         say_left_out("chart data", reason)
     except Exception:

@@ -7,6 +7,7 @@ import importlib
 import shutil
 import subprocess
 import sys
+import traceback
 import warnings
 from typing import Any
 
@@ -65,11 +66,16 @@ class Interactive(InteractiveShell):
     def init_virtualenv(self) -> None:
         pass
 
+    def showtraceback(self, *args: Any, **kwargs: Any) -> None:
+        error = sys.exc_info()[1]
+        # Nobody waits for an interrupted cell's answer, and the next cell waits for its end.
+        if isinstance(error, (KeyboardInterrupt, asyncio.CancelledError)):
+            self.owner.failure = error, [traceback.format_exc()]
+        else:
+            super().showtraceback(*args, **kwargs)
+
     def _showtraceback(self, etype: type, evalue: BaseException, stb: list[str]) -> None:
-        # An interrupted await fails twice: where the cell is cancelled, and then in the event loop.
-        earlier = self.owner.failure
-        was_cancelled = earlier and isinstance(earlier[0], asyncio.CancelledError) and etype is KeyboardInterrupt
-        self.owner.failure = evalue, ["KeyboardInterrupt"] if was_cancelled else stb
+        self.owner.failure = evalue, stb
 
     def show_usage_error(self, exc: UsageError) -> None:
         self.owner.failure = exc, [f"UsageError: {exc}"]
@@ -105,6 +111,13 @@ class IPythonShell(Shell):
     def run(self, code: str, count: int) -> None:
         self._ipython.execution_count = count
         self.last_value = self._ipython.run_cell(code, store_history=True).result
+
+    def warm(self) -> None:
+        """The first traceback imports much."""
+        try:
+            raise RuntimeError
+        except RuntimeError:
+            self._ipython.InteractiveTB.structured_traceback(*sys.exc_info(), tb_offset=0)
 
     def display(self, value: object, *, main: bool = False) -> None:
         display(value)

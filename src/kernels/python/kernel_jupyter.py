@@ -71,7 +71,9 @@ class Bridge:
             if message["content"].get("execution_state") == "idle":
                 break
             yield message["msg_type"], message["content"]
-        self._client.shell_channel.get_msgs()
+        # The replies add nothing, and would pile up.
+        while self._client.shell_channel.msg_ready():
+            self._client.get_shell_msg()
 
     def set_variables(self, env: Mapping[str, str | None]) -> None:
         if env and self._language in SETTERS:

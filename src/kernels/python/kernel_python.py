@@ -34,8 +34,9 @@ def open_shell(channel: Channel) -> Shell:
     sys.modules.update({terminal.__name__: terminal, "jedi": None})
     from kernel_ipython import IPythonShell
 
+    shell = IPythonShell(channel)
     del sys.modules[terminal.__name__], sys.modules["jedi"]
-    return IPythonShell(channel)
+    return shell
 
 
 def act_as_a_prompt() -> None:
@@ -134,6 +135,7 @@ def main() -> None:
         elif request["type"] == "warm":
             # Files in the working directory must not stand in for the libraries.
             sys.path.remove("")
+            shell.warm()
             warm()
             sys.path.insert(0, "")
             channel.send("ready")

@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from kernel_channel import MAX_EVENT_BYTES, Channel
+from kernel_channel import Channel
 from kernel_values import TooLarge, columns_of, is_a, to_json
 
 Bundle = dict[str, Any]
@@ -27,6 +27,7 @@ TEXT_FORMATS = {
     "application/pdf": "pdf",
     "application/javascript": "javascript",
 }
+MAX_RESULT_BYTES = 15 << 20
 MAX_ERROR_CHARACTERS = 200_000
 
 
@@ -79,11 +80,11 @@ def formats_of(bundle: Bundle) -> dict[str, Any]:
 def send_result(channel: Channel, bundle: Bundle, *, main: bool) -> None:
     """One form that is too large does not cost the others."""
     formats = formats_of(bundle)
-    sizes = {name: len(json.dumps(value)) + 64 for name, value in formats.items()}
-    while sum(sizes.values()) > MAX_EVENT_BYTES:
+    sizes = {name: len(json.dumps(value)) for name, value in formats.items()}
+    while sum(sizes.values()) > MAX_RESULT_BYTES:
         largest = max(sizes, key=sizes.__getitem__)
         del sizes[largest], formats[largest]
-        say_left_out(largest, f"a result may have {MAX_EVENT_BYTES >> 20}MiB")
+        say_left_out(largest, f"a result may have {MAX_RESULT_BYTES >> 20}MiB")
     if formats:
         channel.send("result", main=main, formats=formats)
 

@@ -47,6 +47,9 @@ class Shell:
                 frames = frames.tb_next
             self.failure = error, ["".join(traceback.format_exception(type(error), error, frames))]
 
+    def warm(self) -> None:
+        pass
+
     def display(self, value: object, *, main: bool = False) -> None:
         bundle = {"text/plain": repr(value), **more_forms(value)}
         if hasattr(type(value), "_repr_png_") and (png := value._repr_png_()):

@@ -1,4 +1,4 @@
-"""Numerical libraries start a thread for each of the host's processors, and a container's limit then stalls them all."""
+"""Numerical libraries start a thread for each processor of the host, and a container's limit stalls them all."""
 
 from __future__ import annotations
 
