@@ -1,3 +1,4 @@
+import { shellQuoted } from '../core/shell-words.ts';
 import { terminalText } from '../core/terminal-text.ts';
 import { withProgramName } from '../setup/called-as.ts';
 
@@ -43,5 +44,4 @@ export function shortTime(iso: string): string {
   return `${iso.slice(0, 19)}Z`;
 }
 
-export const shellWord = (text: string): string =>
-  /^[\w.:/-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
+export const shellWord = (text: string): string => (/^[\w.:/-]+$/.test(text) ? text : shellQuoted(text));

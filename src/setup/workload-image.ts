@@ -1,4 +1,5 @@
 import * as fs from 'node:fs';
+import { shellQuoted } from '../core/shell-words.ts';
 import { DebianPackages } from './debian-packages.ts';
 import { CONTAINED, hostCommand } from './host-command.ts';
 import { installPackages, TO_FETCH_PACKAGES } from './host-packages.ts';
@@ -20,21 +21,20 @@ chroot merged env -i PATH=/usr/sbin:/usr/bin HOME=/root LC_ALL=C.UTF-8 DEBIAN_FR
 umount --recursive merged/proc merged/run
 ${LIST_OVERLAY}`;
 
-const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
-
 function installScript({ files, script }: ImageRecipe): string {
   const options = ['Dpkg::Use-Pty=0', ...['--force-confold', ...LEFT_OUT].map((rule) => `Dpkg::Options::=${rule}`)];
   return [
     // Or a package would start its daemon.
     "printf '#!/bin/sh\\nexit 101\\n' >/usr/sbin/policy-rc.d",
     'chmod +x /usr/sbin/policy-rc.d',
-    `apt-get install --yes --no-install-recommends ${options.map((option) => `-o ${quoted(option)}`).join(' ')} \\`,
+    `apt-get install --yes --no-install-recommends ${options.map((option) => `-o ${shellQuoted(option)}`).join(' ')} \\`,
     `  $(find ${STAGE} -name '*.deb')`,
     'rm -f /usr/sbin/policy-rc.d /usr/lib/python3*/EXTERNALLY-MANAGED /var/cache/apt/*.bin /var/cache/debconf/*-old',
     ...Object.entries(files).map(
-      ([path, text], index) => `install -D -m ${text.startsWith('#!') ? 755 : 644} ${STAGE}/${index} ${quoted(path)}`,
+      ([path, text], index) =>
+        `install -D -m ${text.startsWith('#!') ? 755 : 644} ${STAGE}/${index} ${shellQuoted(path)}`,
     ),
-    `sh -ec ${quoted(script)}`,
+    `sh -ec ${shellQuoted(script)}`,
     // As in `base`, the user can install with pip and npm.
     'find /usr/local -type d ! -perm 0777 -exec chmod 0777 {} +',
     '',

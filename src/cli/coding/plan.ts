@@ -3,6 +3,7 @@ import { ADMIN, type ApiClient } from '../../client/api-client.ts';
 import { Sessions } from '../../client/sessions.ts';
 import { StockadeError } from '../../core/errors.ts';
 import type { Session } from '../../core/session-shapes.ts';
+import { shellQuoted } from '../../core/shell-words.ts';
 import { formatBytes, KiB } from '../../core/units.ts';
 import { say } from '../../setup/progress.ts';
 import { terminalSize } from '../remote-command.ts';
@@ -28,7 +29,7 @@ const CARRY_ON = 'You were interrupted, and are now in a new sandbox with the sa
 
 const misuse = (message: string, hint?: string): StockadeError =>
   new StockadeError('invalid_argument', message, { hint });
-const quoted = (words: string[]): string => words.map((word) => `'${word.replaceAll("'", `'\\''`)}'`).join(' ');
+const quoted = (words: string[]): string => words.map(shellQuoted).join(' ');
 const withPrompt = (command: string[], prompt: string): string[] => (prompt ? [...command, '--', prompt] : command);
 
 async function promptOf(words: string[], mayBeEmpty: boolean): Promise<string> {

@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import type { ToolReport, ToolRow } from '../../broker/tools/review.ts';
 import { ADMIN } from '../../client/api-client.ts';
+import { shellQuoted } from '../../core/shell-words.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { say } from '../../setup/progress.ts';
 import { connect, type ServerOptions } from '../find-server.ts';
@@ -34,7 +35,7 @@ async function show(id: string, options: Options): Promise<void> {
   for (const tool of report.digest ? waiting : report.tools)
     print([...toolRows(tool, terminalColumns()), ''].join('\n'));
   // A tool's name is its server's choice, and this line is pasted into a shell.
-  const word = /^[\w.-]+$/.test(id) ? id : `'${id.replaceAll("'", "'\\''")}'`;
+  const word = /^[\w.-]+$/.test(id) ? id : shellQuoted(id);
   if (report.digest) print(terminalText(`To accept this: stockade tools accept ${word} --digest ${report.digest}`));
 }
 
