@@ -13,6 +13,7 @@ import { files } from './sections/files.ts';
 import { gvisor, gvisorMemory } from './sections/gvisor.ts';
 import { cell, firstCells } from './sections/interpreter.ts';
 import { live, output } from './sections/live.ts';
+import { mcp } from './sections/mcp.ts';
 import { memory } from './sections/memory.ts';
 import { microvm } from './sections/microvm.ts';
 import { models } from './sections/models.ts';
@@ -32,6 +33,7 @@ const SECTIONS = [
   dashboard,
   browser,
   desktop,
+  mcp,
   tracing,
   ...[gvisor, gvisorMemory, microvm],
 ];

@@ -16,6 +16,7 @@ import { addVolumeContentRoutes } from './e2b/volume-routes.ts';
 import { ENVD_PORT, isEnvdRequest, serveEnvd } from './envd/envd.ts';
 import { noteFailure } from './failures.ts';
 import type { Interpreter } from './interpreter/interpreter.ts';
+import { addMcpRoute } from './mcp/route.ts';
 import { addMetricsRoute, timeRequests } from './metrics.ts';
 import { toDeployment } from './previews/deployment-site.ts';
 import { Previews } from './previews/previews.ts';
@@ -37,6 +38,7 @@ function restApp(services: Services): Hono<RestEnv> {
     return next();
   });
   app.route(ADMIN_PREFIX, adminApi(services));
+  addMcpRoute(app, services);
   addE2bRoutes(app, services);
   app.all('*', (c) => {
     throw new StockadeError('not_found', `There is no route ${c.req.method} ${c.req.path.slice(0, 200)}`);

@@ -20,6 +20,7 @@ import { addKeys } from './commands/keys.ts';
 import { addKill } from './commands/kill.ts';
 import { addLogs } from './commands/logs.ts';
 import { addLs } from './commands/ls.ts';
+import { addMcp } from './commands/mcp.ts';
 import { addObjects } from './commands/objects.ts';
 import { addPause } from './commands/pause.ts';
 import { addPolicy } from './commands/policy.ts';
@@ -57,6 +58,7 @@ const commands = [
   addStop,
   addEnv,
   addDashboard,
+  addMcp,
   addLs,
   addExec,
   addCp,

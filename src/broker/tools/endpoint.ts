@@ -1,8 +1,5 @@
-import { Readable } from 'node:stream';
-import { pipeline } from 'node:stream/promises';
 import {
   type CallToolResult,
-  createMcpHandler,
   type ListToolsResult,
   ProtocolError,
   ProtocolErrorCode,
@@ -13,8 +10,9 @@ import { clip } from '../../audit/event.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { randomHex } from '../../core/ids.ts';
 import { sendJson } from '../../core/json-reply.ts';
-import { isNestedPast, isObject, type JsonObject } from '../../core/json-shape.ts';
-import { parseJson, readBody } from '../../core/request-body.ts';
+import { isObject, type JsonObject } from '../../core/json-shape.ts';
+import { answerMcp, type McpMessage, parseMcpMessage, tickerFor } from '../../core/mcp-exchange.ts';
+import { readBody } from '../../core/request-body.ts';
 import { MiB } from '../../core/units.ts';
 import { VERSION } from '../../core/version.ts';
 import { oncePer } from '../../policy/memo.ts';
@@ -23,10 +21,9 @@ import type { Sandbox } from '../../sandboxes/sandbox.ts';
 import type { BrokerCall } from '../broker-call.ts';
 import type { Calls } from './calls.ts';
 
-const MAX_MESSAGE = { bytes: 1 * MiB, depth: 64 };
+const MAX_MESSAGE_BYTES = MiB;
 /** Of one sandbox. There is room beside the calls, so that they can still be cancelled. */
 const MAX_OPEN = { requests: 48, calls: 32 };
-const KEEP_ALIVE_MS = 5000;
 const METHODS = ['initialize', 'server/discover', 'ping', 'tools/list', 'tools/call'];
 
 interface Load {
@@ -63,17 +60,13 @@ export class Endpoint {
     if (load.requests >= MAX_OPEN.requests) throw tooMany('requests');
     load.requests++;
     try {
-      await this.#route(call, load, parseJson(await readBody(request, MAX_MESSAGE.bytes)));
+      await this.#route(call, load, parseMcpMessage(await readBody(request, MAX_MESSAGE_BYTES)));
     } finally {
       load.requests--;
     }
   }
 
-  async #route(call: BrokerCall, load: Load, message: unknown): Promise<void> {
-    if (!isObject(message) || typeof message.method !== 'string' || isNestedPast(message, MAX_MESSAGE.depth)) {
-      const expected = `one request or notification of JSON-RPC, nested at most ${MAX_MESSAGE.depth} deep`;
-      throw new StockadeError('invalid_argument', `The body is not ${expected}`);
-    }
+  async #route(call: BrokerCall, load: Load, message: McpMessage): Promise<void> {
     const { id, method } = message;
     const params = isObject(message.params) ? message.params : {};
     if (id === undefined && method.startsWith('notifications/')) {
@@ -91,7 +84,7 @@ export class Endpoint {
     await (method === 'tools/call' ? this.#call(call, load, message, params) : this.#answer(call, message));
   }
 
-  async #call(call: BrokerCall, load: Load, message: JsonObject, params: JsonObject): Promise<void> {
+  async #call(call: BrokerCall, load: Load, message: McpMessage, params: JsonObject): Promise<void> {
     if (load.calls.size >= MAX_OPEN.calls) throw tooMany('calls');
     const open = { key: keyOf(call, message.id), cancel: new AbortController() };
     if (call.signal.aborted) open.cancel.abort();
@@ -122,7 +115,7 @@ export class Endpoint {
 
   async #answer(
     call: BrokerCall,
-    parsedBody: JsonObject,
+    message: McpMessage,
     run?: (name: string, context: ServerContext) => Promise<CallToolResult>,
   ): Promise<void> {
     const newServer = (): Server => {
@@ -131,30 +124,6 @@ export class Endpoint {
       if (run) server.setRequestHandler('tools/call', ({ params }, context) => run(params.name, context));
       return server;
     };
-    const own = Object.entries(call.request.headers).filter(([name]) =>
-      /^mcp-(protocol-version|method|name)$/.test(name),
-    );
-    const headers = {
-      ...(Object.fromEntries(own) as Record<string, string>),
-      'Content-Type': 'application/json',
-      Accept: 'application/json, text/event-stream',
-    };
-    const request = new Request('http://broker/mcp', { method: 'POST', headers, signal: call.signal });
-    const handler = createMcpHandler(newServer, { responseMode: 'sse', keepAliveMs: KEEP_ALIVE_MS });
-    const reply = await handler.fetch(request, { parsedBody });
-    call.response.writeHead(reply.status, Object.fromEntries(reply.headers)).flushHeaders();
-    await pipeline(reply.body ? Readable.fromWeb(reply.body) : Readable.from([]), call.response);
+    await answerMcp(call, message, newServer);
   }
-}
-
-/** A client that asked for progress can restart its own timeout on each. */
-function tickerFor({ mcpReq }: ServerContext): NodeJS.Timeout | undefined {
-  const progressToken = mcpReq._meta?.progressToken;
-  if (progressToken === undefined) return undefined;
-  let progress = 0;
-  const tick = (): Promise<void> =>
-    mcpReq
-      .notify({ method: 'notifications/progress', params: { progressToken, progress: ++progress } })
-      .catch(() => {});
-  return setInterval(tick, KEEP_ALIVE_MS);
 }
