@@ -2,6 +2,7 @@ import { BootId } from '../boot-id.ffi.ts';
 import { captureFrom } from '../capture.ts';
 import { listenOnPipes } from '../pipe-listener.ts';
 import type { Prepare } from '../platform.ts';
+import { renewEventPoll } from './event-poll.ffi.ts';
 import { natTable } from './nat-table.ts';
 import { RSS_MARKS, shedPrivileges, underProcessLimit } from './privileges.ffi.ts';
 import { openCapture, originalDestination, replaceTable, sendPacket } from './sockets.ffi.ts';
@@ -32,6 +33,7 @@ export const prepare: Prepare = async ([account]) => {
     revive({ restored }) {
       removeStandIns();
       if (!restored) return;
+      renewEventPoll();
       for (const packet of wakingPackets()) sendPacket(raw, packet);
       replaceTable(raw, natTable());
     },
