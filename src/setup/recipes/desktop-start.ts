@@ -69,6 +69,7 @@ const XINITRC = `#!/bin/sh
 export XDG_MENU_PREFIX=xfce- DESKTOP_SESSION=xfce GDK_GL=disable
 dpi=$(xdpyinfo | sed -n 's/^ *resolution: *\\([0-9]*\\).*/\\1/p')
 xfconf-query --channel xsettings --property /Xft/DPI --set "$dpi"
+xset r off s off
 exec xfce4-session
 `;
 

@@ -54,6 +54,8 @@ export const XFCE_SETTINGS = {
     'Gtk/FontName': 'Sans 11',
     'Gtk/MonospaceFontName': 'Monospace 11',
   }),
+  // On a busy host, a key's release can come late enough for it to repeat. A viewer sends its own repeats.
+  ...channel('keyboards', { 'Default/KeyRepeat': false }),
   ...channel('xfce4-desktop', {
     'backdrop/screen0/monitorscreen/workspace0/image-style': 0,
     'backdrop/screen0/monitorscreen/workspace0/color-style': 0,

@@ -105,7 +105,9 @@ describe.each([
       ...Array.from({ length: tier === 'gvisor' ? 2 : 60 }, (_, index) => 0x4e00 + index),
     );
     const text = `Grüße, ÜÉ Яя 🙂 € '"$HOME\n${many}\nend`;
-    await desktop.write(`${text}!`, QUICKLY);
+    await desktop.write(text, QUICKLY);
+    // As on a busy host, where this key must not repeat.
+    await desktop.commands.run('xdotool keydown x sleep 0.8 keyup x');
     await desktop.press('backspace');
     await desktop.press(['ctrl', 's']);
     await soon(saved).toBe(text);
