@@ -14,7 +14,7 @@ int close_range(unsigned first, unsigned last, int flags) {
 /**
  * The SDK sleeps half a second after a poll that fails, and takes a process for a desktop that is drawn. So each of its
  * three polls is held until it can succeed. Every command is a login shell, and no other is delayed. After one wait in
- * vain the SDK's own time limits apply again.
+ * vain the SDK's own time limits apply again. And a stream that was stopped has gone before the next is started.
  */
 const PROFILE = `export DISPLAY=\${DISPLAY:-:0} XDG_CURRENT_DESKTOP=XFCE NO_AT_BRIDGE=1
 export DBUS_SESSION_BUS_ADDRESS=\${DBUS_SESSION_BUS_ADDRESS:-autolaunch:}
@@ -24,18 +24,20 @@ case \${BASH_EXECUTION_STRING-} in
 'xdpyinfo -display '*) word=display ;;
 'pgrep -x xfce4-session '*'pgrep -x xfdesktop '*) word=session ;;
 'netstat -tuln | grep ":'*) word="stream \${BASH_EXECUTION_STRING//[!0-9]/}" ;;
+'pkill x11vnc') word= && trap 'desktop-wait no_stream' EXIT ;;
 *) word= ;;
 esac
 [ -z "$word" ] || [ -e /tmp/.desktop-late ] || desktop-wait $word || : >/tmp/.desktop-late
 unset word
 `;
 
-/** It starts no process while it waits, since under gVisor that would take the time from what it is waiting for. */
+/** It starts few processes while it waits, since under gVisor that would take the time from what it is waiting for. */
 const WAIT = `#!/bin/bash
 # Waits for a part of the desktop. It fails after 40 seconds, or sooner if nothing is starting that part.
 display() { mapfile -t sockets </proc/net/unix && [[ "\${sockets[*]} " == *"/.X11-unix/X\${DISPLAY#:} "* ]]; }
 session() { [[ $windows ]]; }
 stream() { : <"/dev/tcp/127.0.0.1/$2"; }
+no_stream() { ! pgrep -x x11vnc >/dev/null; }
 exec 3<> <(:)
 case $1 in
 display) starter=Xvfb ;;
@@ -45,7 +47,8 @@ session)
   exec 3< <(exec 2>/dev/null; xprop -root -spy | grep -m 1 '^_NET_CLIENT_LIST(.*,')
   ;;
 stream) starter=novnc_proxy ;;
-*) echo 'Usage: desktop-wait display | session | stream PORT' >&2 && exit 2 ;;
+no_stream) starter=x11vnc SECONDS=35 ;;
+*) echo 'Usage: desktop-wait display | session | stream PORT | no_stream' >&2 && exit 2 ;;
 esac
 for ((try = 1; SECONDS < 40; try++)); do
   "$1" "$@" 2>/dev/null && exit

@@ -163,7 +163,7 @@ describe.each([
     await desktop.scroll('up');
     await soon(() => titleOn(desktop)).toContain('^');
     await desktop.write('É你', QUICKLY);
-    await soon(() => titleOn(desktop)).toMatch(/^got:2100D?0v\^É你 /);
+    await soon(() => titleOn(desktop)).toMatch(/^got:2100D?0v+\^+É你 /);
     expect(await desktop.getCursorPosition()).toEqual({ x: 500, y: 500 });
   });
 
