@@ -6,7 +6,17 @@ import { auditOf, useServer } from './support/fixtures.ts';
 import { overHttp, overStdio, STATELESS, sandboxIn } from './support/mcp.ts';
 import { until } from './support/server.ts';
 
-const server = useServer({ config: 'pools: []' });
+const server = useServer({
+  config: `
+pools: []
+defaultPolicy: own
+policies:
+  own:
+    previews: token
+    callerMayAllow: ['*.example.com']
+    network: [{ ask: held.test, via: '127.0.0.1:9' }]
+`,
+});
 const admin = async (method, path, body) => (await server.api(method, `/stockade/v1${path}`, { body })).body;
 const sandboxOf = async (id) => (await admin('GET', '/sandboxes')).find((sandbox) => sandbox.id === id);
 const untilGone = (id) => until(async () => !(await sandboxOf(id)), 'the sandbox to end');
@@ -184,6 +194,14 @@ describe('the tools', () => {
       expect(denied.text.match(/is denied/g)).toHaveLength(1);
     }
     expect((await sh('true')).text).toBe(DONE);
+  });
+
+  test('a request that waits for approval is told of, and so is its refusal', async () => {
+    const asking = sh('curl -s http://held.test/');
+    const { id: held } = await until(async () => (await admin('GET', '/approvals'))[0], 'the request to be held');
+    expect((await sh('true')).text).toContain(`for approval as ${held}. The user must answer`);
+    await admin('POST', `/approvals/${held}/deny`);
+    expect(await asking).toEqual(failure('[stockade: GET http://held.test/'));
   });
 
   test('no argument leads to another policy, sandbox or snapshot', async () => {

@@ -1,8 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { Readable } from 'node:stream';
-import { pipeline } from 'node:stream/promises';
 import { createMcpHandler, type Server, type ServerContext } from '@modelcontextprotocol/server';
 import { StockadeError } from './errors.ts';
+import { send } from './frame-stream.ts';
 import { isNestedPast, isObject, type JsonObject } from './json-shape.ts';
 import { parseJson } from './request-body.ts';
 
@@ -45,7 +44,8 @@ export async function answerMcp(
     parsedBody,
   });
   response.writeHead(reply.status, Object.fromEntries(reply.headers)).flushHeaders();
-  await pipeline(reply.body ? Readable.fromWeb(reply.body) : Readable.from([]), response);
+  for await (const bytes of reply.body ?? []) await send(response, bytes);
+  response.end();
 }
 
 /** A client that asked for progress can restart its own timeout on each. */

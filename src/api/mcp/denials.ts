@@ -36,24 +36,35 @@ export class Denials {
   }
 
   see({ record }: Sandbox, { type, message, details = {} }: AuditEvent): void {
-    if (type === 'approval.request') this.#held.set(details.id, clip(message, MAX_MESSAGE_LENGTH));
-    else if (type.startsWith('approval.')) this.#held.delete(details.id);
-    else if (/\.deny$|^network\.(violation|limit)$/.test(type)) {
+    const text = clip(message, MAX_MESSAGE_LENGTH);
+    if (type === 'approval.request') {
+      const held = `${text}. The user must answer while the program waits, with "stockade approvals" or in the dashboard.`;
+      this.#held.set(details.id, held);
+      this.#tell(held);
+    } else if (type.startsWith('approval.')) {
+      // One that nobody answered is still the reason for a timeout.
+      if (type === 'approval.allow') this.#untold.delete(this.#held.get(details.id) ?? '');
+      this.#held.delete(details.id);
+    } else if (/\.deny$|^network\.(violation|limit)$/.test(type)) {
       this.count++;
-      if (this.#untold.size > MAX_TOLD) return;
-      const [entry] = type === 'network.deny' ? allowHint(record, details) : [];
-      const way = entry
-        ? `\nOr the user can add "--allow ${entry}" (over HTTP, "allow=${entry}") to this MCP server.`
-        : '';
-      this.#untold.add(clip(message, MAX_MESSAGE_LENGTH) + way);
+      const [entry] = type === 'network.deny' && this.#hasRoom ? allowHint(record, details) : [];
+      const way = `\nOr the user can add "--allow ${entry}" (over HTTP, "allow=${entry}") to this MCP server.`;
+      this.#tell(entry ? text + way : text);
     }
   }
 
-  /** Each denial is told once, and a held request for as long as it waits. */
+  /** Each is told once. */
   take(): string[] {
     const told = [...this.#untold].map((text, index) => (index < MAX_TOLD ? text : 'Further denials are not shown.'));
     this.#untold.clear();
-    const held = this.waitingFor;
-    return held ? [...told, `${held}. The user can answer it with "stockade approvals", or in the dashboard.`] : told;
+    return told;
+  }
+
+  get #hasRoom(): boolean {
+    return this.#untold.size <= MAX_TOLD;
+  }
+
+  #tell(text: string): void {
+    if (this.#hasRoom) this.#untold.add(text);
   }
 }

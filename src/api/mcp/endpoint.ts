@@ -23,13 +23,13 @@ interface Exchange {
   response: ServerResponse;
 }
 
-function attend(session: Session, response: ServerResponse, options?: { isStream: boolean }): void {
+function attend(session: Session, response: ServerResponse): void {
   if (Math.max(session.openRequests, session.calls.size) >= MAX_OPEN_REQUESTS) {
     throw new StockadeError('exhausted', `This MCP session has ${MAX_OPEN_REQUESTS} requests open, the limit`, {
       hint: 'Wait for one to end.',
     });
   }
-  session.attend(response, options);
+  session.attend(response);
 }
 
 /** MCP over streamable HTTP. The request's Host, Origin and key have been checked. */
@@ -56,7 +56,7 @@ export class McpEndpoint {
 
   /** Nothing is ever sent on it. It shows that the host is still there. */
   #stream({ caller, request, response }: Exchange): void {
-    attend(this.#sessions.of(caller, request), response, { isStream: true });
+    attend(this.#sessions.of(caller, request), response);
     response.writeHead(200, { 'Content-Type': 'text/event-stream', 'Cache-Control': 'no-store' });
     const sayNothing = (): boolean => response.writableEnded || response.writableNeedDrain || response.write(':\n\n');
     const timer = setInterval(sayNothing, KEEP_ALIVE_MS);

@@ -43,11 +43,11 @@ export class Session {
   }
 
   /** The workspace lasts at least as long as this reply. */
-  attend(response: ServerResponse, { isStream = false } = {}): void {
+  attend(response: ServerResponse): void {
     clearTimeout(this.#lingering);
     this.#keyCheck ??= setInterval(() => this.#checkKey(), KEY_CHECK_MS).unref();
-    this.#hasStreamed ||= isStream;
     this.#open.add(response);
+    this.#hasStreamed = this.#streams().length > 0;
     response.once('close', () => {
       this.#open.delete(response);
       if (this.#open.size === 0) this.#linger();
@@ -58,8 +58,12 @@ export class Session {
   end(why: string): Promise<void> {
     this.isEnded = true;
     for (const { cancel } of this.calls) cancel.abort();
-    for (const response of this.#open) if (response.req.method === 'GET') response.end();
+    for (const stream of this.#streams()) stream.end();
     return this.#release(why);
+  }
+
+  #streams(): ServerResponse[] {
+    return [...this.#open].filter(({ req }) => req.method === 'GET');
   }
 
   #checkKey(): void {

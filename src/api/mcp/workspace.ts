@@ -1,4 +1,5 @@
 import type { Caller } from '../../access/caller.ts';
+import { describeProgress } from '../../catalogue/first-builds.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { Semaphore } from '../../core/semaphore.ts';
 import { formatBytes } from '../../core/units.ts';
@@ -52,7 +53,7 @@ export class Workspace {
     const unbuilt = this.#making && services.catalogue.unbuilt(caller.project, settings.sandbox.template);
     if (!unbuilt) return this.denials.waitingFor;
     const progress = progressOf(unbuilt);
-    return `Building the template "${unbuilt}" for its first use${progress ? ` (${progress.percent}%, ${progress.detail})` : ''}`;
+    return `Building the template for its first use${progress ? ` (${describeProgress(progress)})` : ''}`;
   }
 
   async sandbox(): Promise<Sandbox> {
