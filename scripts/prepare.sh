@@ -15,7 +15,7 @@ add_addons() {
   sqlite=$(scripts/sqlite-addon "$node") || exit 125
   [ "$sqlite" -ef "$in_package" ] || install -D "$sqlite" "$in_package" || exit 125
   arch=$(node -p process.arch)
-  install "$sqlite" "node_modules/@koromix/koffi-linux-$arch/linux_$arch/koffi.node" dist/ || exit 125
+  install "$in_package" "node_modules/@koromix/koffi-linux-$arch/linux_$arch/koffi.node" dist/ || exit 125
 }
 
 build() {
