@@ -241,6 +241,8 @@ describe('the tools', () => {
     expect(next.text).toMatch(/^\[stockade: The earlier sandbox ended because it was killed\..*restored: "a safe one"/);
     await call('restore', { name: 'a safe one' });
     expect((await sh('cat state')).text).toBe(`before\n${DONE}`);
+    // The one that this replaces is still under the sandbox.
+    await call('snapshot', { name: 'a safe one' });
     const headers = { 'Mcp-Session-Id': host.transport.sessionId };
     await host.transport.terminateSession();
     expect([await sandboxOf(sandboxIn(next)), await admin('GET', '/snapshots')]).toEqual([undefined, []]);

@@ -9,12 +9,15 @@ import type { Services } from '../services.ts';
 export const MCP_MARK = 'stockade.mcp';
 const OWN_NAME = /^mcp-[\da-f]{24}$/;
 const MAX_SNAPSHOTS = 20;
+const IN_USE = 'invalid_argument';
 
 /** A session's snapshots. The model's names for them are only keys of this map, so none can lead to another's. */
 export class SavedStates {
   readonly #services: Services;
   readonly #caller: Caller;
   readonly #references = new Map<string, string>();
+  /** Those that have lost their names. One cannot be removed while the sandbox runs on it. */
+  readonly #unwanted = new Set<string>();
 
   constructor(services: Services, caller: Caller) {
     this.#services = services;
@@ -39,7 +42,8 @@ export class SavedStates {
     const { version } = await this.#services.snapshots.create(this.#caller, record.id, wish, signal);
     // By its version, since any key of the project can give the name a new one.
     this.#references.set(name, `${wish.name}:${version.id}`);
-    if (replaced) await this.#remove(replaced);
+    if (replaced) this.#unwanted.add(replaced);
+    await this.#removeUnwanted();
     return version.memory !== undefined;
   }
 
@@ -55,10 +59,10 @@ export class SavedStates {
     return record.carriesOn === true;
   }
 
-  async removeAll(): Promise<void> {
-    const references = [...this.#references.values()];
+  removeAll(): Promise<void> {
+    for (const reference of this.#references.values()) this.#unwanted.add(reference);
     this.#references.clear();
-    for (const reference of references) await this.#remove(reference);
+    return this.#removeUnwanted();
   }
 
   /** No session outlives its server, but after a stop or a crash its snapshots may. */
@@ -70,9 +74,19 @@ export class SavedStates {
     }
   }
 
-  async #remove(reference: string): Promise<void> {
-    await this.#services.snapshots.remove(this.#caller, reference).catch((error: unknown) => {
-      if (StockadeError.from(error).code !== 'not_found') this.#services.log(`${reference} was not removed`, error);
-    });
+  async #removeUnwanted(): Promise<void> {
+    for (const reference of this.#unwanted) if (await this.#remove(reference)) this.#unwanted.delete(reference);
+  }
+
+  /** Says whether it is gone. */
+  async #remove(reference: string): Promise<boolean> {
+    try {
+      await this.#services.snapshots.remove(this.#caller, reference);
+      return true;
+    } catch (error) {
+      const { code } = StockadeError.from(error);
+      if (code !== 'not_found' && code !== IN_USE) this.#services.log(`${reference} was not removed`, error);
+      return code === 'not_found';
+    }
   }
 }

@@ -108,7 +108,7 @@ export const TOOLS = {
   screenshot: {
     title: 'Take a screenshot',
     description:
-      "Take a picture of a page in the sandbox's own browser, or of the sandbox's desktop. It works only if the sandbox has one of them. Scripts can drive that browser over CDP at localhost:9222, and xdotool drives the desktop.",
+      "Take a picture of a page in the sandbox's own browser, or of the sandbox's desktop. It works only if the sandbox has one of them. Scripts can drive that browser over CDP at localhost:9222, and xdotool drives the desktop, which the first screenshot starts.",
     annotations: { ...ADDS, openWorldHint: true },
     input: z.strictObject({
       url: withoutNul

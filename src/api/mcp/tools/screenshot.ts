@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { StockadeError } from '../../../core/errors.ts';
 import { formatDuration } from '../../../core/units.ts';
 import { type Screen, startDesktop, takeScreenshot } from '../../desktop/desktop.ts';
@@ -9,6 +10,8 @@ import { type Outcome, type ToolContext, textOutcome } from './tool-context.ts';
 
 export const SCREEN: Screen = { width: 1024, height: 768, dpi: 96 };
 const TIMEOUT_MS = 45_000;
+/** A new desktop's windows exist a moment before anything is drawn in them. */
+const FIRST_PAINT_MS = 700;
 const MAX_WORDS_LENGTH = 1000;
 
 function pictureOutcome(picture: Buffer, of: string): Outcome {
@@ -17,14 +20,28 @@ function pictureOutcome(picture: Buffer, of: string): Outcome {
   return { text: isShown ? `${text}: ${of}` : text, images: images.content, isError: !isShown };
 }
 
-async function ofDesktop({ services, visit }: ToolContext, url: string | undefined): Promise<Outcome> {
-  await startDesktop(services, visit, SCREEN).catch((error: StockadeError) => {
-    if (error.code !== 'unsupported') throw error;
-    throw new StockadeError('unsupported', 'This sandbox has neither a browser nor a desktop', {
-      hint: 'The user can give this MCP server the template "browser" or "desktop". To see an image file, use read_file.',
-    });
-  });
-  if (!url) return pictureOutcome(await takeScreenshot(services, visit), 'the desktop.');
+/** Says whether it had to start the desktop. */
+async function desktopPicture({ services, visit }: ToolContext): Promise<{ picture: Buffer; isNew: boolean }> {
+  try {
+    return { picture: await takeScreenshot(services, visit), isNew: false };
+  } catch (error) {
+    const { code } = StockadeError.from(error);
+    if (code === 'unsupported') {
+      throw new StockadeError('unsupported', 'This sandbox has neither a browser nor a desktop', {
+        hint: 'The user can give this MCP server the template "browser" or "desktop". To see an image file, use read_file.',
+      });
+    }
+    if (code !== 'conflict') throw error;
+  }
+  await startDesktop(services, visit, SCREEN);
+  await sleep(FIRST_PAINT_MS);
+  return { picture: await takeScreenshot(services, visit), isNew: true };
+}
+
+async function ofDesktop(context: ToolContext, url: string | undefined): Promise<Outcome> {
+  const { picture, isNew } = await desktopPicture(context);
+  if (!url)
+    return pictureOutcome(picture, `the desktop${isNew ? ', which has just started and may still be drawing' : ''}.`);
   const how = 'Run "chromium URL" with run_command in the background, then take a screenshot with no url.';
   return textOutcome(`This sandbox shows pages on its desktop. ${how}`, true);
 }
