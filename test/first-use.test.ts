@@ -12,6 +12,7 @@ import { MINIMAL_RECIPE } from '../src/setup/minimal-recipe.ts';
 import { outputFrom } from './support/archive.ts';
 import { DebianMirror } from './support/debian-mirror.ts';
 import { auditOf } from './support/fixtures.ts';
+import { overHttp } from './support/mcp.ts';
 import { PrivateHost } from './support/private-host.ts';
 import { STOCKADE, TestServer, until } from './support/server.ts';
 
@@ -135,6 +136,9 @@ test('an SDK, the CLI, a build, a pool and a set-up all wait for one build of ea
   const ran = server.cli(['run', '--template', 'browser', '/opt/new/greet']);
   await until(async () => (await auditOf(server, 'type=image.build')).length === 2, 'the CLI to ask');
   const setup = host.cli(['setup', 'desktop']);
+  const mcp = await overHttp(server, { query: 'template=browser&linger=0s' });
+  const told = [];
+  const called = mcp.call('read_file', { path: '/opt/viewer' }, { onprogress: ({ message }) => told.push(message) });
   const logs = [];
   const built = Template.build(Template().fromImage('e2bdev/desktop:latest').runCmd('cp /opt/windows ~/seen'), 'app', {
     ...server.sdk,
@@ -158,7 +162,10 @@ test('an SDK, the CLI, a build, a pool and a set-up all wait for one build of ea
     expect.stringMatching(/being built.*browser: \d+%.*stockade setup desktop/),
   ]);
   expect((await doctor('image:browser')).found).toContain('being built');
+  await until(() => told.some((message) => /first use \(browser: \d+%/.test(message)), 'an MCP host to be told');
   open();
+  expect((await called).text).toContain('\none\n');
+  await mcp.client.close();
 
   expect(await created).toBe('one\none\n');
   expect(await ran).toMatchObject({
