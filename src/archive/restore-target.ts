@@ -23,7 +23,7 @@ export interface Restored {
 export type RestoreOutcome = { restored: Restored } | { error: PlainError };
 
 /** While this is there no server starts. It lies outside `state`, so only whoever restores can remove it. */
-const markerOf = (dataDir: string): string => `${dataDir}/restore.unfinished`;
+const markerOf = (dataDir: string): string => dataDirPaths(dataDir).unfinishedRestore;
 
 export function inUse(dataDir: string): StockadeError {
   return new StockadeError('already_exists', `The data directory ${dataDir} is in use`, {

@@ -9,6 +9,8 @@ export function dataDirPaths(dataDir: string) {
     lock: `${dataDir}/server.lock`,
     log: `${dataDir}/server.log`,
     trust: `${dataDir}/trust.pem`,
+    configOrigin: `${dataDir}/config-origin.json`,
+    unfinishedRestore: `${dataDir}/restore.unfinished`,
   };
 }
 

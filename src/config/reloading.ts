@@ -1,6 +1,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { sha256 } from '../core/ids.ts';
 import { readJsonFile, writeJsonFile } from '../core/json-file.ts';
+import { dataDirPaths } from './data-dir.ts';
 
 export interface ConfigFile {
   path: string;
@@ -11,7 +12,7 @@ export interface ConfigFile {
  * Outside `state`, so the server cannot write it. A reload may be run by root, and sends the server the files that
  * the config names: a server that could choose the config could have any file read to it.
  */
-const originPath = (dataDir: string): string => `${dataDir}/config-origin.json`;
+const originPath = (dataDir: string): string => dataDirPaths(dataDir).configOrigin;
 
 export const rememberConfigFile = (dataDir: string, file: ConfigFile): void => writeJsonFile(originPath(dataDir), file);
 

@@ -10,12 +10,13 @@ function userDir(variable: string, fallback: string): string {
 
 export const defaultDataDir = (): string => userDir('XDG_DATA_HOME', '.local/share');
 export const userCacheDir = (): string => userDir('XDG_CACHE_HOME', '.cache');
+export const defaultConfigFile = (): string => `${userDir('XDG_CONFIG_HOME', '.config')}/stockade.yaml`;
 
 /** Never the working directory's: a repository, or a file taken out of a sandbox, must not be able to set policy. */
 export function configFile(named: string | undefined): { path: string; required: boolean } {
   const path = named || process.env.STOCKADE_CONFIG;
   return {
-    path: path ? resolve(path) : `${userDir('XDG_CONFIG_HOME', '.config')}/stockade.yaml`,
+    path: path ? resolve(path) : defaultConfigFile(),
     required: Boolean(path),
   };
 }
@@ -29,7 +30,7 @@ export interface Login {
   runnerKey?: string;
 }
 
-const loginDir = (): string => `${userDir('XDG_STATE_HOME', '.local/state')}/servers`;
+export const loginDir = (): string => `${userDir('XDG_STATE_HOME', '.local/state')}/servers`;
 export const loginPath = (instance: string): string => `${loginDir()}/${instance}.json`;
 
 export function savedLogins(): Login[] {
