@@ -67,6 +67,7 @@ const builds = defineConfig([
     ...shared,
     input: {
       root: 'src/main/root.ts',
+      uninstall: 'src/main/uninstall.ts',
       'image-builder': 'src/main/image-builder.ts',
       server: 'src/main/server.ts',
       jailer: 'src/jailer/main.ts',

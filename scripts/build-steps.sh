@@ -28,6 +28,13 @@ bundle() {
   : >dist/.stamp
 }
 
-declare_types() {
-  [ -f dist/client.d.mts ] || node scripts/declarations.js || fail 'The declaration files could not be made; see above.'
-}
+# From a copy, since the generator passes over all source that lies under a node_modules, as an installed package's does.
+declare_types() (
+  if [ -f dist/client.d.mts ]; then return; fi
+  copy=$(mktemp -d)
+  trap 'rm -rf "$copy"' EXIT
+  cp -r src scripts package.json tsconfig.json "$copy"
+  ln -s "$root/node_modules" "$root/dist" "$copy"
+  cd "$copy"
+  node scripts/declarations.js && [ -f dist/client.d.mts ] || fail 'The declaration files could not be made; see above.'
+)

@@ -28,7 +28,7 @@ build() {
   bundle
   add_addons
   # This is no checkout, but what npm installs from git when it skips scripts.
-  [ -d test ] || declare_types
+  [ -d test ] || declare_types || exit 125
   echo "$node_stamp" >dist/.stamp
   # Under sudo, the checkout's owner would otherwise be left with files that they cannot replace.
   if [ "$(id -u)" = 0 ] && [ ! -O . ]; then chown -R --no-dereference --reference=. dist node_modules; fi
