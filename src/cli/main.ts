@@ -6,6 +6,7 @@ import { addApprovals } from './commands/approvals.ts';
 import { addAudit } from './commands/audit.ts';
 import { addBackup } from './commands/backup.ts';
 import { addBuild } from './commands/build.ts';
+import { addCompletion } from './commands/completion.ts';
 import { addCp } from './commands/cp.ts';
 import { addDashboard } from './commands/dashboard.ts';
 import { addDeploy } from './commands/deploy.ts';
@@ -29,6 +30,7 @@ import { addProjects } from './commands/projects.ts';
 import { addReload } from './commands/reload.ts';
 import { addReview } from './commands/review.ts';
 import { addRun } from './commands/run.ts';
+import { addSbom } from './commands/sbom.ts';
 import { addSecrets } from './commands/secrets.ts';
 import { addServe } from './commands/serve.ts';
 import { addSetup } from './commands/setup.ts';
@@ -36,13 +38,14 @@ import { addSnapshots } from './commands/snapshots.ts';
 import { addStop } from './commands/stop.ts';
 import { addStorage } from './commands/storage.ts';
 import { addTools } from './commands/tools.ts';
+import { addUninstall } from './commands/uninstall.ts';
 import { addUsage } from './commands/usage.ts';
 import { addVolumes } from './commands/volumes.ts';
 import { report } from './failure.ts';
 
 function addDataDirOption(command: Command): void {
   if (command.commands.length > 0) command.commands.forEach(addDataDirOption);
-  else if (command.name() !== 'setup')
+  else if (!['setup', 'completion', 'uninstall'].includes(command.name()))
     command.option('--data-dir <dir>', "the server's data directory (default: ~/.local/share/stockade)");
 }
 
@@ -90,6 +93,9 @@ const commands = [
   addAudit,
   addSetup,
   addDoctor,
+  addCompletion,
+  addSbom,
+  addUninstall,
 ];
 for (const add of commands) add(program);
 addDataDirOption(program);
