@@ -37,6 +37,7 @@ export default defineConfig({
       suite('vm', 5 * MINUTE_MS),
       suite('network', 2 * MINUTE_MS, []),
       suite('workloads', 3 * MINUTE_MS, []),
+      suite('ecosystem', 2 * MINUTE_MS, []),
       suite('newcomer', 20 * MINUTE_MS),
     ],
   },
