@@ -16,7 +16,7 @@ mkfs.ext4 -q -O ^has_journal "$disk.ext4"
 mount -o loop,nobarrier,noinit_itable "$disk.ext4" "$disk"
 rm "$disk.ext4"
 cd "$disk"
-mkdir home lib tmp
+mkdir home lib root tmp
 chmod 1777 tmp
 cp -a "$staged" "home/$user"
 # These may be mounts, or links into /run, which the mounts below would hide.
@@ -32,6 +32,8 @@ cp --remove-destination hosts resolv.conf /etc/
 mkdir -p /var/lib/stockade
 mount --no-canonicalize --bind lib /var/lib/stockade
 mount --no-canonicalize --bind home /home
+# The tests uninstall, which must find none of the host's servers here.
+mount --no-canonicalize --bind root /root
 mount --no-canonicalize --bind tmp /tmp
 cd /
 

@@ -25,6 +25,7 @@ test("the README's first command sets everything up, says so on stderr, and prin
   expect(stderr).toMatch(/stockade: installing .*libnftables1/);
   expect(stderr).toMatch(/\] +[1-9]\d%/);
   expect(stderr).not.toContain(machine.marker);
+  expect((await asUser('cd dist && echo *.node')).stdout).toBe('better_sqlite3.node koffi.node\n');
 });
 
 test("the image has no trace of the passwords of the host's proxy and mirror", async () => {

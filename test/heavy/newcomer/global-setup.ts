@@ -13,8 +13,11 @@ import { enter } from './namespaces.ts';
 async function stageHome(home: string): Promise<void> {
   copyCheckout(`${home}/stockade`);
   await copyNode(home, { withNpm: true });
-  // Compiling SQLite is the harder path, and fetches nothing from outside the registry.
-  const settings = [`export npm_config_build_from_source=true npm_config_update_notifier=false`];
+  // Compiling SQLite is the harder path, and fetches nothing from outside the registry. Unoptimised, it takes a fraction of the time.
+  const settings = [
+    'export npm_config_build_from_source=true CFLAGS=-O0 CXXFLAGS=-O0',
+    'export npm_config_update_notifier=false npm_config_audit=false npm_config_fund=false npm_config_prefer_offline=true',
+  ];
   for (const name of ['registry', 'cafile']) {
     const value = (await hostCommand(['npm', 'config', 'get', name])).trim();
     if (value !== 'null') settings.push(`export npm_config_${name}='${value}'`);
@@ -25,7 +28,7 @@ async function stageHome(home: string): Promise<void> {
 /** Makes the newcomer's machine out of this host, which it leaves as it was. */
 export default async function setup(project: TestProject): Promise<() => Promise<void>> {
   process.env.DEBIAN_FRONTEND = 'noninteractive';
-  await installPackages({ sudo: 'sudo', e2fsprogs: 'mkfs.ext4', procps: 'ps' });
+  await installPackages({ sudo: 'sudo', e2fsprogs: 'mkfs.ext4', procps: 'ps', git: 'git' });
   const scratch = mkdtempSync('/var/tmp/stockade-newcomer-');
   const mirror = await startMirror(scratch);
   await stageHome(`${scratch}/home`);
