@@ -4,6 +4,9 @@ import { hostCommand } from '../../src/setup/host-command.ts';
 
 export const NODE_PREFIX = resolve(process.execPath, '../..');
 
+/** The current LTS line, from conda-forge. `test/heavy/run` puts it there. */
+export const NODE_LTS = '/var/cache/stockade-test/node-lts';
+
 /** Relative to a home directory. */
 export const NVM_BIN = `.nvm/versions/node/${process.version}/bin`;
 

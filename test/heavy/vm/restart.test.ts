@@ -41,12 +41,11 @@ const RECONFIGURE = [
 const KILL_JAILER = 'old=$(pgrep -x stockade-jailer) && kill -9 $old && while [ -e /proc/$old ]; do sleep 0.1; done';
 
 const KILL_SERVER = `
-  kill -9 $(systemctl show --value --property MainPID stockade)
-  until systemctl --quiet is-failed stockade; do sleep 0.2; done
-  systemctl start stockade`;
+  old=$(systemctl show --value --property MainPID stockade)
+  kill -9 $old && while [ -e /proc/$old ]; do sleep 0.1; done`;
 
 test.each([
-  ['a reload of systemd', RECONFIGURE, false],
+  ['a reload of systemd and of the service', `${RECONFIGURE} && systemctl reload stockade`, false],
   ['kill -9 of the jailer', KILL_JAILER, false],
   ['a restart of the service', 'systemctl restart stockade', true],
   ['kill -9 of the server', KILL_SERVER, true],

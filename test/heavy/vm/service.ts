@@ -12,11 +12,19 @@ const apiKey = `e2b_${randomBytes(20).toString('hex')}`;
 /** For any static call of the SDK. */
 export const sdk = { apiUrl: url, sandboxUrl: url, domain: 'sbx.localhost', apiKey, requestTimeoutMs: PATIENCE_MS };
 
-const UNIT = `
-[Service]
-Environment=PATH=${USER.home}/${NVM_BIN}:/usr/bin STOCKADE_API_KEY=${apiKey}
-ExecStart=${USER.home}/stockade/stockade serve --data-dir /srv/stockade --config /etc/stockade.yaml
+const SETTINGS = `
+PATH=${USER.home}/${NVM_BIN}:/usr/local/bin:/usr/bin
+STOCKADE_API_KEY=${apiKey}
+STOCKADE_DATA_DIR=/srv/stockade
+STOCKADE_CONFIG=/etc/stockade.yaml
 `;
+
+const INSTALL = `cat >/etc/default/stockade &&
+  ln -sf ${USER.home}/stockade/stockade /usr/local/bin/ &&
+  cp ${USER.home}/stockade/deploy/stockade.service /etc/systemd/system/ &&
+  systemctl enable stockade`;
+
+const KEEPS_FAILING = '[ $(systemctl show --value --property NRestarts stockade) -gt 2 ]';
 
 export function api(method: string, path: string, body?: object): Promise<Response> {
   const headers = { 'X-API-Key': apiKey, 'Content-Type': 'application/json' };
@@ -35,16 +43,18 @@ export async function untilReady(): Promise<void> {
   const state = await vi.waitUntil(async () => {
     const health = await fetch(`${url}/health`, { signal: AbortSignal.timeout(5000) }).catch(() => undefined);
     if (health?.ok) return 'ready';
-    return asRoot('if systemctl --quiet is-failed stockade; then journalctl --unit stockade --lines 20; fi');
+    return asRoot(`if ${KEEPS_FAILING}; then journalctl --unit stockade --lines 20; fi`);
   }, PATIENTLY);
   expect(state).toBe('ready');
 }
 
-/** Runs the server as a systemd service, started by root, for the tests of one file. It must leave nothing behind. */
+export const installService = (): Promise<string> => asRoot(INSTALL, SETTINGS);
+
+/** Runs the server under the unit in deploy/, for the tests of one file. It must leave nothing behind. */
 export function useService(config: string): void {
   beforeAll(async () => {
-    await asRoot('cat >/etc/stockade.yaml', config);
-    await asRoot('cat >/etc/systemd/system/stockade.service; systemctl daemon-reload; systemctl start stockade', UNIT);
+    await installService();
+    await asRoot('cat >/etc/stockade.yaml && systemctl start stockade', config);
     await untilReady();
   });
   afterAll(async () => {
