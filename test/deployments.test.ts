@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { sha256 } from '../src/core/ids.ts';
 import { APP, App, appOn, reconfigure, sandboxCount } from './support/deployments.ts';
@@ -78,7 +79,7 @@ describe('a swap', () => {
     expect(await refusal({ command: sh('echo no $V >&2; exit 7') })).toMatch(/exited with 7\nIts last output:\nno bad/);
     expect(await refusal({ command: ['no-such-program'] })).toMatch(/could not be started.*no-such-program/);
     const health = { startTimeoutMs: 100 };
-    expect(await refusal({ command: ['sleep', '60'], health })).toContain('nothing answers on port 3000');
+    expect(await refusal({ command: ['sleep', '60'], health })).toMatch(/not healthy within 100ms: .* port 3000/);
     const ill = () => refusal({ health: { path: '/ill', startTimeoutMs: (health.startTimeoutMs *= 3) } });
     await expect.poll(ill, { timeout: 60_000 }).toContain('GET /ill gave 500');
     expect(await app.ask()).toBe('1');
@@ -143,7 +144,21 @@ describe('a version', () => {
     expect(await deployments.list()).toEqual([]);
     await expect(deployments.remove('sealed')).rejects.toThrow('not found');
     const { key } = await newKey(server);
-    await expect(app.deploy('2', { policy: 'default' }, { key })).rejects.toThrow('which this key may not use');
+    const runners = clientOf(server, key).deployments;
+    for (const attempt of [
+      () => app.deploy('2', { policy: 'default' }, { key }),
+      () => runners.token('sealed', { rotate: true }),
+      () => runners.remove('sealed'),
+    ])
+      await expect(attempt()).rejects.toThrow('which this key may not use');
+  });
+
+  test("can be followed by another from a runner whose policy is the project's default", async () => {
+    const { key } = await newKey(server);
+    await admin('PUT', '/projects/default', { defaultPolicy: 'fickle' });
+    onTestFinished(() => admin('PUT', '/projects/default', { defaultPolicy: null }));
+    const app = await appOn(server, 'usual', {}, { key });
+    expect((await app.deploy('2', {}, { key })).version).toMatchObject({ number: 2, policy: 'fickle' });
   });
 
   test('counts against the quota, and with no room for two the old one serves on', async () => {
@@ -286,5 +301,18 @@ describe('a policy', () => {
     hangUp.abort();
     await until(async () => (await admin('GET', '/approvals')).body.length === 0, 'the question to be withdrawn');
     expect(await app.ask()).toBe('1');
+  });
+
+  test('that asks lets no runner take the address by removing it, nor read its variables in a build', async () => {
+    const { key } = await newKey(server, { policies: ['guarded', 'default'] });
+    const { deployments } = clientOf(server, key);
+    const deploying = appOn(server, 'prized', { env: { KEY: 'sesame-6' } }, { key });
+    const { id, digest } = await held();
+    await clientOf(server).approvals.approve(id, { digest });
+    const app = await deploying;
+    const upload = await deployments.upload(execFileSync('tar', ['-cC', import.meta.dirname, 'support/mcp.ts']));
+    const order = { policy: 'default', directory: { upload, build: 'echo "[$KEY] [$V]"; false' } };
+    await expect.soft(app.deploy('2', order, { key })).rejects.toThrow('[] [2]');
+    await expect(deployments.remove('prized')).rejects.toThrow('This needs an admin key');
   });
 });

@@ -17,7 +17,10 @@ export interface Proposal {
 }
 
 /** The first of these policies that has a person approve, so that naming another policy is no way round one. */
-export function askedBy({ config }: DeploymentParts, names: (string | undefined)[]): Decision | undefined {
+export function askedBy(
+  { config }: Pick<DeploymentParts, 'config'>,
+  names: (string | undefined)[],
+): Decision | undefined {
   return names
     .flatMap((name) => config.current.policies.find((policy) => policy.name === name) ?? [])
     .map((policy) => decide(policy, { type: 'deploy' }))

@@ -1,7 +1,9 @@
-import { type Caller, requireUnfrozen } from '../access/caller.ts';
+import type { Caller } from '../access/caller.ts';
 import { deploymentLabel } from '../core/deployment-names.ts';
+import { StockadeError } from '../core/errors.ts';
 import { OutputLog } from '../sandboxes/output-log.ts';
 import { scrub } from '../store/scrub.ts';
+import { askedBy } from './approval.ts';
 import { ChangeQueue } from './change-queue.ts';
 import { ID_PREFIX, newToken, storedForVersions } from './deployment-record.ts';
 import { DeploymentRows } from './deployment-rows.ts';
@@ -74,7 +76,7 @@ export class Deployments extends Register {
   }
 
   async rotateToken(caller: Caller, name: string): Promise<HostedDeployment> {
-    const deployment = this.get(caller, name);
+    const deployment = this.changeable(caller, name) ?? this.get(caller, name);
     await this.parts.audit.recordDurably(deployment.event('deployment.token', caller.id, `Giving ${name} a new token`));
     await deployment.save(() => ({ token: newToken() }));
     return deployment;
@@ -84,12 +86,12 @@ export class Deployments extends Register {
   async remove(caller: Caller, name: string): Promise<void> {
     const { audit, storage, store, log } = this.parts;
     const label = deploymentLabel(name, caller.project);
-    const doomed = this.get(caller, name);
-    requireUnfrozen(caller, 'deployment', doomed.record.frozen);
+    const doomed = this.#removable(caller, name);
     await audit.recordDurably(doomed.event('deployment.delete', caller.id, `Removing the deployment ${name}`));
     await this.#queue.preempt(label, `The deployment ${name} was removed`, async () => {
+      // The change ahead of it may have brought another policy.
+      const deployment = this.#removable(caller, name);
       const supervisor = this.supervisorOf(caller, name);
-      const { deployment } = supervisor;
       await deployment.deleteRow();
       this.supervisors.delete(label);
       await supervisor.close('its deployment was removed');
@@ -97,5 +99,14 @@ export class Deployments extends Register {
       await storage.release(storedForVersions(deployment.record.versions));
     });
     await scrub(store, ['deployments', 'sandboxes']).catch((error) => log('the database was not scrubbed', error));
+  }
+
+  /** Its address is then free for a deployment under any policy, which would be a way round an approval. */
+  #removable(caller: Caller, name: string): HostedDeployment {
+    const deployment = this.changeable(caller, name) ?? this.get(caller, name);
+    if (caller.role === 'admin' || !askedBy(this.parts, [deployment.current.policy])) return deployment;
+    throw new StockadeError('denied', `Changes of the deployment ${name} need approval, so a runner cannot remove it`, {
+      hint: 'This needs an admin key.',
+    });
   }
 }

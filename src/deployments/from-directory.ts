@@ -5,6 +5,7 @@ import { StockadeError } from '../core/errors.ts';
 import { bytesFrame, jsonFrame } from '../core/frames.ts';
 import type { Visit } from '../sandboxes/guests.ts';
 import { describeExit } from '../sandboxes/kept-command.ts';
+import { askedBy } from './approval.ts';
 import type { Deployments } from './deployments.ts';
 import { BUILT, draftVersion, sourceOf } from './drafts.ts';
 import type { HostedDeployment } from './hosted-deployment.ts';
@@ -85,6 +86,11 @@ export async function deployDirectory(
   uploads.path(caller.project, directory.upload);
 
   const { cpus, memoryBytes, secrets } = draft;
+  // A build runs before any approval, and could print the variables that were approved for the last version.
+  const isHeld = askedBy(parts, [policy.name, previous?.policy]) !== undefined;
+  const envs = Object.fromEntries(
+    Object.entries(secrets.env).filter(([name]) => !isHeld || Object.hasOwn(wish.env ?? {}, name)),
+  );
   const registries = build ? Object.keys(policy.callerPresets).map((name) => `preset:${name}`) : [];
   const network = { allowOut: [...new Set([...(secrets.network.allowOut ?? []), ...registries])] };
   const terms = { template, policy: policy.name, cpus, memoryBytes, network, volumes: [], env: {}, metadata: {} };
@@ -95,7 +101,7 @@ export async function deployDirectory(
     const visit = { sandbox, actor: caller.id, signal };
     const { user } = draft;
     const root = await unpack(parts, visit, user, directory.upload);
-    if (build) await runBuild(parts, visit, { build, user, cwd: root, envs: secrets.env }, watcher);
+    if (build) await runBuild(parts, visit, { build, user, cwd: root, envs }, watcher);
     const keptCwd = kept && previous.user === user && kept.template === template ? previous.cwd : undefined;
     const cwd = posix.resolve(root, wish.cwd ?? keptCwd ?? '.');
     const made = { ...wish, cwd, policy: policy.name, sandbox: sandbox.record.id, directory: { template, build } };

@@ -1,5 +1,6 @@
 import { type Caller, mayPick, requireRole, requireUnfrozen } from '../access/caller.ts';
 import { requireMinimumTier } from '../access/minimum-tier.ts';
+import { defaultPolicyOf } from '../access/policy-choice.ts';
 import { deploymentLabel, requireDeploymentName } from '../core/deployment-names.ts';
 import { StockadeError } from '../core/errors.ts';
 import type { Policy } from '../policy/policy.ts';
@@ -66,13 +67,14 @@ export class Register {
     return deployment;
   }
 
-  /** A new version gets the variables and the volumes of the last, so the key must be one that could have made that. */
+  /** A new version gets the variables, volumes and address of the last, so the key must be one that could have made that. */
   changeable(caller: Caller, name: string): HostedDeployment | undefined {
     const deployment = this.#existing(caller, name);
     if (!deployment) return undefined;
     const { policy } = deployment.current;
     requireUnfrozen(caller, 'deployment', deployment.record.frozen);
-    if (caller.role === 'admin' || mayPick(caller, policy)) return deployment;
+    const usual = defaultPolicyOf(this.parts.config.current, this.parts.projects.get(caller.project), caller);
+    if (caller.role === 'admin' || policy === usual || mayPick(caller, policy)) return deployment;
     throw new StockadeError(
       'denied',
       `The deployment ${name} runs under the policy "${policy}", which this key may not use`,
