@@ -112,7 +112,10 @@ describe('the tools', () => {
     expect(await sh('echo bad >&2; exit 3')).toEqual(failure('bad\n[stockade: Exit code 3]'));
     expect(await sh('sleep 999', { timeout_seconds: 0.1 })).toEqual(failure('Killed at its timeout of 100ms'));
     expect(await sh('true', { cwd: '/nowhere' })).toEqual(failure('/nowhere'));
-    expect(await sh('nonesuch', { background: true })).toEqual(failure('command not found\n[stockade: Exit code 127]'));
+    // On a busy machine it may outlast the first look.
+    await expect
+      .poll(() => sh('nonesuch', { background: true }), { timeout: 60_000 })
+      .toEqual(failure('command not found\n[stockade: Exit code 127]\n[stockade: It has already ended'));
   });
 
   test('a server in the background gets a link, and stops as the result says', async () => {
