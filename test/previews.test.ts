@@ -499,5 +499,6 @@ describe('stockade forward', () => {
     const path = `/stockade/v1/sandboxes/${app.sandboxId}/forward?port=5000`;
     expect((await ask(server, 'localhost', path, { Connection: 'Upgrade', Upgrade: 'tcp' })).status).toBe(401);
     expect((await server.cli(['forward', app.sandboxId, `${server.port}:80`])).stderr).toContain('Write 0:80');
+    expect((await server.cli(['forward', strict.sandboxId, '7373:80'])).stderr).toContain('kept for the dashboard');
   });
 });

@@ -7,3 +7,6 @@ export const SERVICE_PORTS = {
   chromium: 9220,
   interpreter: 49_999,
 } as const;
+
+/** The server's own, on the host. */
+export const DEFAULT_API_PORT = 7373;

@@ -11,6 +11,7 @@ import { errnoOf, StockadeError } from '../core/errors.ts';
 import { tryLock } from '../core/file-lock.ffi.ts';
 import { instancePaths } from '../core/host-paths.ts';
 import { API_KEY_PATTERN, newApiKey, sha256 } from '../core/ids.ts';
+import { DEFAULT_API_PORT } from '../core/service-ports.ts';
 import { programName } from '../setup/called-as.ts';
 import { asRoot } from '../setup/elevate.ts';
 import { hostCommand, SYSTEM_PATH } from '../setup/host-command.ts';
@@ -18,8 +19,6 @@ import { nodeOf } from '../setup/program-bundle.ts';
 import { configFile, savedLogins, saveLogin, userPaths } from '../setup/user-files.ts';
 import type { ServerSettings } from './compose.ts';
 import { become, memoryFile } from './exec.ffi.ts';
-
-const DEFAULT_PORT = 7373;
 
 export interface LaunchOptions {
   dataDir: string;
@@ -100,7 +99,7 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
   const namedFiles: string[] = [];
   const config = loadConfig(file.path, { ...file, onRead: (path) => namedFiles.push(path) });
   config.serve = options.serve ? settleServing(config.serve, options.serve) : {};
-  const port = options.port ?? config.serve.listen?.port ?? DEFAULT_PORT;
+  const port = options.port ?? config.serve.listen?.port ?? DEFAULT_API_PORT;
   if (process.env.STOCKADE_API_KEY && !API_KEY_PATTERN.test(process.env.STOCKADE_API_KEY)) {
     throw new StockadeError('invalid_argument', 'STOCKADE_API_KEY must be "e2b_" and 16 to 128 lowercase hex digits', {
       hint: 'Make one with: echo e2b_$(openssl rand -hex 20)',

@@ -6,6 +6,7 @@ import { ADMIN, type ApiClient } from '../../client/api-client.ts';
 import { type Link, previewsOn } from '../../client/previews.ts';
 import { errnoOf, StockadeError } from '../../core/errors.ts';
 import { isSandboxId } from '../../core/ids.ts';
+import { DEFAULT_API_PORT } from '../../core/service-ports.ts';
 import { abort, splice } from '../../core/splice.ts';
 import { say } from '../../setup/progress.ts';
 import { report } from '../failure.ts';
@@ -32,7 +33,11 @@ export function parseGuestPort(text: string): number {
 
 function collectMapping(text: string, earlier: Mapping[] = []): Mapping[] {
   const [local = '', port = local] = text.split(/:(.*)/s);
-  return [...earlier, { port: parseGuestPort(port), local: parsePort(local) }];
+  const mapping = { port: parseGuestPort(port), local: parsePort(local) };
+  // A guest's page could leave a service worker on that origin, which would see the next link to the dashboard.
+  if (mapping.local === DEFAULT_API_PORT)
+    throw new InvalidArgumentError(`That local port is kept for the dashboard. Write 0:${port} for a free one.`);
+  return [...earlier, mapping];
 }
 
 async function listen(client: ApiClient, path: string, { local, port }: Mapping): Promise<number> {
