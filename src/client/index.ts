@@ -1,10 +1,11 @@
 import { StockadeError } from '../core/errors.ts';
 import type { Review } from '../review/shapes.ts';
 import { keysOn, projectsOn } from './access.ts';
-import { ADMIN, ApiClient } from './api-client.ts';
+import { ADMIN } from './api-client.ts';
 import { approvalsOn } from './approvals.ts';
 import { Audit } from './audit.ts';
 import { Deployments } from './deployments.ts';
+import { givenServer, type StockadeOptions } from './given-server.ts';
 import { type LocalOptions, locate } from './local-server.ts';
 import { policiesOn } from './policies.ts';
 import { previewsOn } from './previews.ts';
@@ -25,14 +26,7 @@ export { type E2bOptions, type LocalOptions, localServer } from './local-server.
 export type { Link, LinkTarget } from './previews.ts';
 export type { Exchange, ExchangeSummary, UsageQuery } from './records.ts';
 export type { OutputOptions, SessionInput, SessionOutput } from './sessions.ts';
-export { StockadeError };
-
-export interface StockadeOptions {
-  /** Default: STOCKADE_API_URL, or else E2B_API_URL. */
-  url?: string;
-  /** Default: STOCKADE_API_KEY, or else E2B_API_KEY. */
-  key?: string;
-}
+export { StockadeError, type StockadeOptions };
 
 /** What E2B's SDKs lack. For sandboxes, use those. */
 export class Stockade {
@@ -56,16 +50,8 @@ export class Stockade {
     return new Stockade({ url: e2b.apiUrl, key });
   }
 
-  constructor({
-    url = process.env.STOCKADE_API_URL || process.env.E2B_API_URL,
-    key = process.env.STOCKADE_API_KEY || process.env.E2B_API_KEY,
-  }: StockadeOptions = {}) {
-    if (!url || !key || !/^https?:\/\//.test(url)) {
-      throw new StockadeError('invalid_argument', "The client needs a server's address and a key", {
-        hint: 'Pass { url, key }, or first run: eval "$(stockade env)"',
-      });
-    }
-    const api = new ApiClient(url.replace(/\/+$/, ''), key.trim());
+  constructor(options: StockadeOptions = {}) {
+    const api = givenServer(options);
     this.policies = policiesOn(api);
     this.approvals = approvalsOn(api);
     this.audit = new Audit(api);

@@ -79,6 +79,7 @@ export async function serveEnvd(services: Services, request: IncomingMessage, re
     else
       sendJson(response, status, {
         code: status,
+        error_code: error.code,
         message: error.message,
         ...(status === 502 && { sandboxId: request.headers['e2b-sandbox-id'] }),
       });

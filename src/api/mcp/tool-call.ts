@@ -42,7 +42,8 @@ async function attempt<N extends ToolName>(parts: CallParts, name: N, tool: Tool
     const { denials } = workspace;
     const before = denials.count;
     const outcome = await HANDLERS[name]({ ...parts, visit }, args);
-    return denials.count > before && FAILED_BY_DENIAL.includes(name) ? { ...outcome, isError: true } : outcome;
+    const isError = outcome.isError || (denials.count > before && FAILED_BY_DENIAL.includes(name));
+    return { ...outcome, isError, facts: { ...outcome.facts, sandbox: asker.sandbox } };
   } catch (cause) {
     if (tool.signal.aborted) throw cause;
     const { code, message } = noteFailure(services, request, asker, cause);
@@ -53,10 +54,14 @@ async function attempt<N extends ToolName>(parts: CallParts, name: N, tool: Tool
 
 /** All that goes wrong is a result, which the model gets to read. */
 export async function callTool(parts: CallParts, tool: ToolRequest): Promise<CallToolResult> {
-  const { text, images = [], isError } = await attempt(parts, tool.name, tool);
+  const { text, images = [], isError, facts = {} } = await attempt(parts, tool.name, tool);
   // Nobody reads the result of a cancelled call, so the notes wait for the next.
   tool.signal.throwIfAborted();
   const news = parts.workspace.takeNews();
   const lines = [...(news ? [noteText(news)] : []), text, ...parts.workspace.denials.take().map(noteText)];
-  return { content: [{ type: 'text', text: lines.join('\n') }, ...images], isError };
+  return {
+    content: [{ type: 'text', text: lines.join('\n') }, ...images],
+    isError,
+    _meta: { 'stockade/facts': facts },
+  };
 }

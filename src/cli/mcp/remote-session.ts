@@ -1,12 +1,10 @@
-import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
-import { type CallToolResult, LATEST_PROTOCOL_VERSION } from '@modelcontextprotocol/server';
-import { createParser } from 'eventsource-parser';
+import type { CallToolResult } from '@modelcontextprotocol/server';
 import type { ToolRequest, ToolRunner } from '../../api/mcp/front.ts';
-import { type ApiClient, connectionLost } from '../../client/api-client.ts';
+import type { ApiClient } from '../../client/api-client.ts';
 import { locate } from '../../client/local-server.ts';
+import { McpSession } from '../../client/mcp-session.ts';
 import { StockadeError } from '../../core/errors.ts';
 import { within } from '../../core/time-limit.ts';
-import { VERSION } from '../../core/version.ts';
 import type { SandboxOptions } from '../commands/sandbox-options.ts';
 import { connect, localServers } from '../find-server.ts';
 
@@ -14,19 +12,6 @@ export type McpOptions = Pick<SandboxOptions, 'template' | 'policy' | 'allow' | 
 
 /** A first set-up takes longer than a host waits for a call. It goes on, for the next. */
 const SERVER_PATIENCE_MS = 45_000;
-
-interface Reply {
-  result?: unknown;
-  error?: { message: string };
-  params?: { message?: string };
-}
-
-/** Calls `onMessage` for each, and resolves at the stream's end, however that comes. */
-function readEvents(response: IncomingMessage, onMessage: (message: Reply) => void): Promise<void> {
-  const parser = createParser({ onEvent: ({ data }) => data && onMessage(JSON.parse(data)) });
-  response.setEncoding('utf8').on('data', (text: string) => parser.feed(text));
-  return new Promise((resolve) => response.on('error', () => {}).once('close', resolve));
-}
 
 /** One that was started on demand is replaced if its config has changed. */
 function mayNeedStarting(options: McpOptions): boolean {
@@ -47,41 +32,22 @@ async function startServer(options: McpOptions): Promise<void> {
 /** A session at the server's own endpoint. It finds or starts the server at the first call, and again after it has gone. */
 export class RemoteSession implements ToolRunner {
   readonly #options: McpOptions;
-  readonly #path: string;
-  readonly #headers: OutgoingHttpHeaders;
+  readonly #session: McpSession;
   #joining: Promise<ApiClient> | undefined;
-  #client: ApiClient | undefined;
-  #status: string | undefined;
-  #lastId = 0;
 
   constructor(options: McpOptions) {
     const { template, policy, allow, cpus, memory, env } = options;
-    const settings = { template, policy, allow, cpus, memory: memory && `${memory}B`, linger: '0s' };
-    const given = Object.entries(settings).filter(([, value]) => value !== undefined);
+    const query = { template, policy, allow, cpus, memory: memory && `${memory}B` };
     this.#options = options;
-    this.#path = `/mcp?${new URLSearchParams(Object.fromEntries(given.map(([name, value]) => [name, String(value)])))}`;
-    this.#headers = { 'Stockade-Env': String(new URLSearchParams(env)) };
+    this.#session = new McpSession('stockade mcp', { query, env });
   }
 
   status(): string | undefined {
-    return this.#joining ? 'Starting the Stockade server' : this.#status;
+    return this.#joining ? 'Starting the Stockade server' : this.#session.status;
   }
 
-  async call({ name, arguments: given, traceparent, signal }: ToolRequest): Promise<CallToolResult> {
-    const client = this.#client ?? (await this.#joined());
-    const params = { name, arguments: given, _meta: { progressToken: 0, traceparent } };
-    const reply = await client.open('POST', this.#path, { ...this.#request('tools/call', params), signal });
-    let answer: Reply | undefined;
-    await readEvents(reply, (message) => {
-      this.#status = message.params?.message;
-      if (!message.params) answer = message;
-    });
-    if (answer?.result) return answer.result as CallToolResult;
-    throw answer?.error ? new StockadeError('internal', answer.error.message) : connectionLost();
-  }
-
-  #request(method: string, params: object): { headers: OutgoingHttpHeaders; json: object } {
-    return { headers: this.#headers, json: { jsonrpc: '2.0', id: ++this.#lastId, method, params } };
+  async call(request: ToolRequest): Promise<CallToolResult> {
+    return this.#session.call(this.#session.client ?? (await this.#joined()), request);
   }
 
   #joined(): Promise<ApiClient> {
@@ -92,21 +58,8 @@ export class RemoteSession implements ToolRunner {
     });
   }
 
-  /** The stream that it opens keeps the sandbox, and a server that was started on demand, for as long as this process lives. */
   async #join(): Promise<ApiClient> {
     if (mayNeedStarting(this.#options)) await startServer(this.#options);
-    const client = await connect(this.#options);
-    // Another server gets the same id, and so knows to tell the model of its loss.
-    if (!this.#headers['Mcp-Session-Id']) {
-      const clientInfo = { name: 'stockade mcp', version: VERSION };
-      const params = { protocolVersion: LATEST_PROTOCOL_VERSION, capabilities: {}, clientInfo };
-      const reply = await client.open('POST', this.#path, this.#request('initialize', params));
-      await readEvents(reply, () => {});
-      this.#headers['Mcp-Session-Id'] = reply.headers['mcp-session-id'];
-    }
-    const stream = await client.open('GET', this.#path, { headers: this.#headers });
-    void readEvents(stream, () => {}).then(() => (this.#client = undefined));
-    this.#client = client;
-    return client;
+    return this.#session.join(await connect(this.#options));
   }
 }

@@ -44,5 +44,6 @@ export async function runCommand(context: ToolContext, args: Arguments<'run_comm
     ? `Killed at its timeout of ${formatDuration(timeoutMs)}. Raise timeout_seconds, or set background.`
     : describeEnd(end);
   const text = await output.text(saverFor(context));
-  return textOutcome([text, noteText(how)].filter(Boolean).join('\n'), end.code !== 0);
+  const facts = { exitCode: end.timedOut ? 124 : end.signal ? 128 + end.signal : end.code };
+  return { ...textOutcome([text, noteText(how)].filter(Boolean).join('\n'), end.code !== 0), facts };
 }

@@ -25,6 +25,8 @@ export interface Outcome {
   text: string;
   images?: ImageContent[];
   isError: boolean;
+  /** For a program that reads the result, rather than a model. */
+  facts?: { sandbox?: string; exitCode?: number };
 }
 
 export const textOutcome = (text: string, isError = false): Outcome => ({ text, isError });
