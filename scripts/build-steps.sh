@@ -3,7 +3,7 @@
 
 is_bundled() {
   [ -f "$root/dist/.stamp" ] &&
-    [ -z "$(find "$root/src" "$root/web" "$root/package.json" "$root/rolldown.config.js" "$root/docs/guarantees.md" -newer "$root/dist/.stamp" ! -name '*.test.ts' -print -quit)" ]
+    [ -z "$(find "$root/src" "$root/web" "$root/package.json" "$root/rolldown.config.js" "$root/docs/guarantees.md" "$root/docs/reference/stockade.schema.json" -newer "$root/dist/.stamp" ! -name '*.test.ts' -print -quit)" ]
 }
 
 has_packages() {

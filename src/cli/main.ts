@@ -1,112 +1,17 @@
-import { Command, CommanderError } from 'commander';
+import { CommanderError } from 'commander';
 import { ERROR_TABLE } from '../core/errors.ts';
-import { VERSION } from '../core/version.ts';
-import { addAgent } from './commands/agent.ts';
-import { addApprovals } from './commands/approvals.ts';
-import { addAudit } from './commands/audit.ts';
-import { addBackup } from './commands/backup.ts';
-import { addBuild } from './commands/build.ts';
-import { addCompletion } from './commands/completion.ts';
-import { addCp } from './commands/cp.ts';
-import { addDashboard } from './commands/dashboard.ts';
-import { addDeploy } from './commands/deploy.ts';
-import { addDesktop } from './commands/desktop.ts';
-import { addDiff } from './commands/diff.ts';
-import { addDoctor } from './commands/doctor.ts';
-import { addEnv } from './commands/env.ts';
-import { addExec } from './commands/exec.ts';
-import { addForward } from './commands/forward.ts';
-import { addHistory } from './commands/history.ts';
-import { addKeys } from './commands/keys.ts';
-import { addKill } from './commands/kill.ts';
-import { addLogs } from './commands/logs.ts';
-import { addLs } from './commands/ls.ts';
-import { addMcp } from './commands/mcp.ts';
-import { addObjects } from './commands/objects.ts';
-import { addPause } from './commands/pause.ts';
-import { addPolicy } from './commands/policy.ts';
-import { addPools } from './commands/pools.ts';
-import { addProjects } from './commands/projects.ts';
-import { addReload } from './commands/reload.ts';
-import { addReview } from './commands/review.ts';
-import { addRun } from './commands/run.ts';
-import { addSbom } from './commands/sbom.ts';
-import { addSecrets } from './commands/secrets.ts';
-import { addServe } from './commands/serve.ts';
-import { addSetup } from './commands/setup.ts';
-import { addSnapshots } from './commands/snapshots.ts';
-import { addStop } from './commands/stop.ts';
-import { addStorage } from './commands/storage.ts';
-import { addTools } from './commands/tools.ts';
-import { addUninstall } from './commands/uninstall.ts';
-import { addUsage } from './commands/usage.ts';
-import { addVolumes } from './commands/volumes.ts';
 import { report } from './failure.ts';
-
-function addDataDirOption(command: Command): void {
-  if (command.commands.length > 0) command.commands.forEach(addDataDirOption);
-  else if (!['setup', 'completion', 'uninstall'].includes(command.name()))
-    command.option('--data-dir <dir>', "the server's data directory (default: ~/.local/share/stockade)");
-}
-
-const program = new Command('stockade')
-  .description('Runs untrusted code in sandboxes on this machine.')
-  .version(VERSION)
-  .enablePositionalOptions()
-  .configureOutput({ outputError: (text, write) => write(text.replace(/^error: /, 'stockade: ')) })
-  .exitOverride();
-const commands = [
-  addRun,
-  addServe,
-  addStop,
-  addEnv,
-  addDashboard,
-  addMcp,
-  addLs,
-  addExec,
-  addCp,
-  addLogs,
-  addKill,
-  addPause,
-  addSnapshots,
-  addPools,
-  addForward,
-  addDesktop,
-  addDeploy,
-  addAgent,
-  addUsage,
-  addHistory,
-  addObjects,
-  addTools,
-  addDiff,
-  addBuild,
-  addVolumes,
-  addStorage,
-  addBackup,
-  addPolicy,
-  addReview,
-  addReload,
-  addSecrets,
-  addApprovals,
-  addKeys,
-  addProjects,
-  addAudit,
-  addSetup,
-  addDoctor,
-  addCompletion,
-  addSbom,
-  addUninstall,
-];
-for (const add of commands) add(program);
-addDataDirOption(program);
+import { createProgram } from './program.ts';
 
 // A reader that goes away, as `head` does, is no failure.
 for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
-await program.parseAsync().catch((error: unknown) => {
-  // Commander has printed its own.
-  process.exitCode =
-    error instanceof CommanderError ? error.exitCode && ERROR_TABLE.invalid_argument.exit : report(error);
-});
+await createProgram()
+  .parseAsync()
+  .catch((error: unknown) => {
+    // Commander has printed its own.
+    process.exitCode =
+      error instanceof CommanderError ? error.exitCode && ERROR_TABLE.invalid_argument.exit : report(error);
+  });
 // An open stdin, or a connection kept alive, would hold the process.
 await Promise.all(
   [process.stdout, process.stderr].map((stream) => new Promise((flushed) => stream.write('', flushed))),
