@@ -12,6 +12,7 @@ import { download } from './sections/download.ts';
 import { files } from './sections/files.ts';
 import { gvisor, gvisorMemory } from './sections/gvisor.ts';
 import { cell, firstCells } from './sections/interpreter.ts';
+import { langchain } from './sections/langchain.ts';
 import { live, output } from './sections/live.ts';
 import { mcp } from './sections/mcp.ts';
 import { memory } from './sections/memory.ts';
@@ -34,6 +35,7 @@ const SECTIONS = [
   browser,
   desktop,
   mcp,
+  langchain,
   tracing,
   ...[gvisor, gvisorMemory, microvm],
 ];

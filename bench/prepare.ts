@@ -9,3 +9,4 @@ if (!options) {
 }
 installMissing(options.sections.flatMap(({ needs }) => needs));
 buildTemplates(options.sections.flatMap(({ templates = [] }) => templates));
+for (const section of options.sections) section.prepare?.();

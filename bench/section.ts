@@ -22,6 +22,8 @@ export interface Section {
   needs: Package[];
   /** Built-in templates, other than `base`. */
   templates?: WorkloadTemplate[];
+  /** Fetches anything else that it needs, while there is a network. */
+  prepare?(): void;
   /** What it defers is undone before the next section starts. */
   measure(bench: Bench, defer: Defer): Promise<Row[]>;
 }

@@ -133,7 +133,7 @@ describe("OpenAI's Agents SDK", () => {
     await session.hydrateWorkspace(saved);
     expect(await session.execCommand({ cmd: 'cat note' })).toContain('before');
     expect(await stateOf(sandboxId)).toBe(workspacePersistence === 'snapshot' ? 'gone' : 'running');
-    expect(await session.execCommand({ cmd: 'tty', tty: true, yieldTimeMs: 20_000 })).toContain('/dev/pts/');
+    expect(await session.execCommand({ cmd: 'tty; exit', tty: true, yieldTimeMs: 20_000 })).toContain('/dev/pts/');
     await session.close();
   });
 });
