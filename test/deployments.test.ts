@@ -100,6 +100,15 @@ describe('a swap', () => {
     await untilSandboxes(1);
   });
 
+  test('a rollback goes to the version that this one replaced, and not to one that was given up before', async () => {
+    const app = await appOn(server, 'undone');
+    for (const V of ['bad', 'worse']) {
+      await app.deploy(V);
+      await app.api.rollback('undone');
+      expect(await app.ask()).toBe('1');
+    }
+  });
+
   test('a removal cancels a deploy that is under way', async () => {
     const app = await appOn(server, 'doomed');
     const deploying = app.deploy('2', { command: ['sleep', '60'] }).catch(({ message }) => message);

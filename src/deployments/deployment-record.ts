@@ -34,6 +34,8 @@ export interface VersionDraft extends Pick<DeployRequest, 'cwd' | 'cpus' | 'memo
 
 export interface Version extends VersionDraft {
   number: number;
+  /** The one that served when it was made, which after a rollback is not the last. 0: none. */
+  replaced: number;
 }
 
 export interface DeploymentRecord {

@@ -48,7 +48,7 @@ export class Rollouts {
     });
   }
 
-  /** With no number, to the version before the current one. */
+  /** With no number, to the version that the current one replaced. */
   async rollback(caller: Caller, name: string, to: number | undefined, watcher: Watcher): Promise<HostedDeployment> {
     const version = versionToGoBackTo(this.#register.get(caller, name).record, to);
     const summary = `a rollback of the deployment ${name} to version ${version.number}`;
@@ -108,8 +108,8 @@ export class Rollouts {
     const supervisor = this.#register.supervisors.get(label) ?? new Supervisor(this.#parts, newRecord(caller, name));
     const { deployment } = supervisor;
     const before = deployment.record.versions;
-    const version = { ...draft, number: (before.at(-1)?.number ?? 0) + 1 };
-    const versions = withRoom([...before, version], deployment.record.current);
+    const version = { ...draft, number: (before.at(-1)?.number ?? 0) + 1, replaced: deployment.record.current };
+    const versions = withRoom([...before, version], version.replaced);
     const message = `Deploying version ${version.number} of ${name} from ${version.source}`;
     try {
       await this.#swap(caller, supervisor, version, 'deployment.deploy', message, watcher, { versions });
@@ -168,7 +168,8 @@ function withRoom(versions: Version[], replaced: number): Version[] {
 }
 
 function versionToGoBackTo({ name, versions, current }: DeploymentRecord, wanted: number | undefined): Version {
-  const found = versions.findLast(({ number }) => (wanted === undefined ? number < current : number === wanted));
+  const replaced = versions.find(({ number }) => number === current)?.replaced ?? current - 1;
+  const found = versions.findLast(({ number }) => (wanted === undefined ? number <= replaced : number === wanted));
   if (found) return found;
   const which = wanted === undefined ? `before version ${current}` : wanted;
   const hint = `It keeps ${versions.map(({ number }) => number).join(', ')}.`;
