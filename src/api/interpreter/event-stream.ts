@@ -1,4 +1,5 @@
 import type { ServerResponse } from 'node:http';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { send } from '../../core/frame-stream.ts';
 import type { CellEvent } from '../../sandboxes/cells/kernel-lines.ts';
 
@@ -6,6 +7,7 @@ const KEEPALIVE_MS = 5000;
 /** A cell that ends this soon is answered in one piece, which is much of what a short one costs its client. */
 const GATHER_MS = 5;
 const MAX_GATHERED_LENGTH = 16_384;
+const PIECE_LENGTH = 65_536;
 const HEADERS = {
   'Content-Type': 'application/x-ndjson',
   'X-Content-Type-Options': 'nosniff',
@@ -30,9 +32,14 @@ function jsonOf(event: CellEvent): string {
   }
 }
 
-/** An event as E2B's SDKs read it. It is all ASCII, since JavaScript's decodes each chunk alone. */
-export function lineOf(event: CellEvent): string {
-  return `${jsonOf(event).replace(/[\u007f-\uffff]/g, escaped)}\n`;
+/**
+ * An event's line as E2B's SDKs read it, in pieces. It is all ASCII, since JavaScript's decodes each chunk alone. To
+ * escape a whole result at once could take seconds, and fifty times its size.
+ */
+export function* piecesOf(event: CellEvent): Generator<string> {
+  const line = `${jsonOf(event)}\n`;
+  for (let at = 0; at < line.length; at += PIECE_LENGTH)
+    yield line.slice(at, at + PIECE_LENGTH).replace(/[\u007f-\uffff]/g, escaped);
 }
 
 export async function streamEvents(response: ServerResponse, events: AsyncIterable<CellEvent>): Promise<void> {
@@ -43,15 +50,22 @@ export async function streamEvents(response: ServerResponse, events: AsyncIterab
     gathered = undefined;
   };
   const gathering = setTimeout(stopGathering, GATHER_MS);
-  const pulse = setInterval(() => response.writableNeedDrain || response.write('{"type":"keepalive"}\n'), KEEPALIVE_MS);
+  let isMidLine = false;
+  const pulse = setInterval(() => {
+    if (!isMidLine && !response.writableNeedDrain) response.write('{"type":"keepalive"}\n');
+  }, KEEPALIVE_MS);
   try {
     for await (const event of events) {
-      const line = lineOf(event);
-      if (gathered !== undefined && gathered.length + line.length <= MAX_GATHERED_LENGTH) gathered += line;
-      else {
-        stopGathering();
-        pulse.refresh();
-        await send(response, line);
+      for (const piece of piecesOf(event)) {
+        isMidLine = !piece.endsWith('\n');
+        if (gathered !== undefined && gathered.length + piece.length <= MAX_GATHERED_LENGTH) gathered += piece;
+        else {
+          stopGathering();
+          pulse.refresh();
+          await send(response, piece);
+          // A write that the socket takes at once drains without a turn of the event loop.
+          if (isMidLine) await nextTurn();
+        }
       }
     }
     const last = `${gathered ?? ''}{"type":"end_of_execution"}\n`;

@@ -1,11 +1,12 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { chunked, cuts } from '../../../test/support/chunks.ts';
-import { lineOf } from '../../api/interpreter/event-stream.ts';
+import { piecesOf } from '../../api/interpreter/event-stream.ts';
 import { MiB } from '../../core/units.ts';
 import { KernelLines } from './kernel-lines.ts';
 
 const eventsOf = (text, held = { bytes: 0 }) => [...new KernelLines(held).push(Buffer.from(text))];
+const lineOf = (event) => [...piecesOf(event)].join('');
 const result = (formats) => `{"type":"result","main":true,"formats":${formats}}\n`;
 
 test('any result reaches a client as one line of ASCII that means the same', () => {
