@@ -1,6 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import type { Caller } from '../../access/caller.ts';
 import { StockadeError } from '../../core/errors.ts';
+import { beginsAsPng } from '../../core/png.ts';
 import { SERVICE_PORTS } from '../../core/service-ports.ts';
 import { formatBytes, formatDuration, MiB } from '../../core/units.ts';
 import type { CommandEnd } from '../../sandboxes/commands.ts';
@@ -22,7 +23,6 @@ export interface Screen {
 const TIMEOUT_MS = 50_000;
 const MAX_OUTPUT_BYTES = 32 * MiB;
 const TAIL_LENGTH = 500;
-const PNG_SIGNATURE = Buffer.from('\x89PNG\r\n\x1a\n', 'latin1');
 const VIEWER = '/vnc.html?autoconnect=true&resize=scale';
 
 function failure({ code, timedOut, limit }: CommandEnd, said: string): StockadeError {
@@ -91,7 +91,7 @@ export async function linkToDesktop(
 /** The guest's bytes, of which only the signature is checked. */
 export async function takeScreenshot(services: Services, visit: Visit): Promise<Buffer> {
   const picture = await runScript(services, visit, SCREENSHOT);
-  if (picture.subarray(0, PNG_SIGNATURE.length).equals(PNG_SIGNATURE)) return picture;
+  if (beginsAsPng(picture)) return picture;
   throw new StockadeError('unavailable', "The desktop's screenshot is not a PNG", {
     hint: "Check that the user's login scripts print nothing.",
   });

@@ -3,6 +3,7 @@ import { parse } from 'node:path';
 import type { ApiClient } from '../../client/api-client.ts';
 import { sandboxHeaders } from '../../client/commands.ts';
 import { StockadeError, tolerating } from '../../core/errors.ts';
+import { beginsAsPng } from '../../core/png.ts';
 import { terminalText } from '../../core/terminal-text.ts';
 import { formatBytes, MiB } from '../../core/units.ts';
 import { say } from '../../setup/progress.ts';
@@ -14,7 +15,6 @@ const TEMPLATE = 'code-interpreter-v1';
 const FIGURES_DIR = '/tmp/.stockade-figures';
 const MAX_FIGURES = 100;
 const MAX_FIGURE_BYTES = 16 * MiB;
-const PNG_SIGNATURE = Buffer.from('\x89PNG\r\n\x1a\n', 'latin1');
 const PICTURE = /\.(png|jpe?g|gif|webp|svg|pdf|html)$/i;
 const MAX_NAMED = 5;
 
@@ -100,6 +100,6 @@ async function readFigure({ client, sandbox, user }: Place, figure: number): Pro
     pieces.push(piece);
   }
   const png = Buffer.concat(pieces);
-  if (png.indexOf(PNG_SIGNATURE) !== 0) throw new StockadeError('invalid_argument', `Figure ${figure} is not a PNG`);
+  if (!beginsAsPng(png)) throw new StockadeError('invalid_argument', `Figure ${figure} is not a PNG`);
   return png;
 }
