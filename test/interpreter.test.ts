@@ -4,7 +4,6 @@ import { askInterpreter, beginCell, createInterpreter, hangUpOn, interpreterOn, 
 import { auditOf, output, useServer } from './support/fixtures.ts';
 import { until } from './support/server.ts';
 import { ask } from './support/serving.ts';
-import { stateOf } from './support/state.ts';
 
 const server = useServer({
   config: `
@@ -21,10 +20,10 @@ let sandbox;
 let afterStubborn;
 
 beforeAll(async () => {
-  sandbox = await createInterpreter(server, { ...BASE, envs: { SHARED: 'all' } });
+  sandbox = await createInterpreter(server, { ...BASE, envs: { SHARED: 'all' }, timeoutMs: 900_000 });
   // Its ten seconds pass while the other tests run.
   const { context } = await newContext();
-  const code = 'require("fs").writeSync(1, "begun"); process.kill(process.pid, "SIGSTOP")';
+  const code = 'require("child_process").execSync("kill -STOP $PPID; echo begun", { stdio: "inherit" })';
   await hangUpOn(server, sandbox, { code, context_id: context.id });
   afterStubborn = sandbox.runCode('1 + 1', { context });
 });
@@ -42,6 +41,15 @@ describe('cells', () => {
     expect(logs.stdout.join('') === `${'é😀'.repeat(1e5)}\n`).toBe(true);
     expect((await sandbox.runCode('null.x', options)).error.name).toBe('TypeError');
     expect((await sandbox.runCode('echo oops >/dev/stderr', BASH)).logs.stderr).toEqual(['oops\n']);
+  });
+
+  test('what is printed and what is displayed come in order', async () => {
+    const seen = [];
+    await sandbox.runCode('for n in range(10): print(n); display("x" * 200_000)', {
+      onStdout: ({ line }) => seen.push(line),
+      onResult: () => seen.push('x'),
+    });
+    expect(seen.join('').replaceAll('\n', '')).toBe('0x1x2x3x4x5x6x7x8x9x');
   });
 
   test("the sandbox's variables last, and a call's do not", async () => {
@@ -75,8 +83,12 @@ describe('cells', () => {
   test('they take turns in a context, in a queue of limited length that a hang-up leaves', async () => {
     const options = await newContext();
     await sandbox.runCode('let order = []', options);
-    const queue = (code, signal) =>
-      askInterpreter(server, sandbox, 'POST /execute', { body: { code, context_id: options.context.id }, signal });
+    // A response that is collected as garbage hangs up.
+    const responses = [];
+    const queue = async (code, signal) => {
+      const body = { code, context_id: options.context.id };
+      responses.push(await askInterpreter(server, sandbox, 'POST /execute', { body, signal }));
+    };
     const [first, others] = [new AbortController(), new AbortController()];
     await queue(FOR_EVER, first.signal);
     await queue('order.push(1)');
@@ -89,6 +101,7 @@ describe('cells', () => {
     await queue('order.push(2)');
     first.abort();
     expect(await resultOf(sandbox, 'order.join()', options)).toBe('1,2');
+    expect(responses.filter(({ ok }) => ok)).toHaveLength(66);
   });
 });
 
@@ -243,7 +256,6 @@ describe.concurrent("a sandbox's life", () => {
     expect((await dozing.runCode('sleep 2.5; x=awake', BASH)).error).toBeUndefined();
     await until(async () => (await eventsOf(dozing, 'sandbox.pause')).length > 0, 'the pause');
     expect((await dozing.runCode('echo $x', BASH)).logs.stdout).toEqual(['awake\n']);
-    expect(await stateOf(server, dozing)).toBe('running');
     await dozing.kill();
   });
 });

@@ -11,7 +11,7 @@ import { MiB } from '../core/units.ts';
  */
 export const KERNEL_FD = 3;
 
-/** Of one line. The agent drops a longer one, and says so. */
+/** Of one line. The server drops a longer one, and says so. */
 export const MAX_EVENT_BYTES = 16 * MiB;
 
 /** They may be sent before `ready`, and at any time. A kernel takes them in order, between cells. */
@@ -22,6 +22,8 @@ export type KernelRequest =
   | { type: 'setup'; env: Record<string, string | null>; cwd?: string }
   /** The sandbox is a copy, so its generators of random numbers take new seeds from the system. */
   | { type: 'reseed' }
+  /** Answers `waiting`, in the midst of a cell. */
+  | { type: 'resume' }
   /** `count` starts at 1. `env` holds for this cell, and what it hid comes back after. */
   | { type: 'execute'; code: string; count: number; env: Record<string, string> };
 
@@ -49,6 +51,8 @@ export type KernelEvent =
   /** `main` is for the value of the last expression, and not for what is displayed. */
   | { type: 'result'; main: boolean; formats: Formats }
   | { type: 'error'; name: string; value: string; traceback: string }
+  /** It writes nothing until `resume`, since that could overtake the event before this one. */
+  | { type: 'waiting' }
   | { type: 'done' };
 
 /** Without the flag, Node aborts once a timer's callback has been stopped by force. */

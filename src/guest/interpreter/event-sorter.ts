@@ -1,6 +1,6 @@
-export type Step = 'ready' | 'started' | 'done';
+export type Step = 'ready' | 'started' | 'waiting' | 'done';
 
-const STEP = /^\{\s*"type"\s*:\s*"(ready|started|done)"\s*\}\s*$/;
+const STEP = /^\{\s*"type"\s*:\s*"(ready|started|waiting|done)"\s*\}\s*$/;
 const MAX_STEP_BYTES = 64;
 const NEWLINE = 0x0a;
 

@@ -131,6 +131,7 @@ export class Kernel {
       this.#complaint = undefined;
       this.#awaitingReady.shift()?.();
     } else if (step === 'done') this.#finishCell();
+    else if (step === 'waiting') this.tell({ type: 'resume' });
     else if (this.#cell) {
       this.#cell.hasStarted = true;
       if (!this.#cell.listener) sendSignal(-this.#process.pid, 'SIGINT');

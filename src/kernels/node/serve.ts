@@ -23,7 +23,7 @@ export async function serve(open: (send: Send) => Promise<Language>): Promise<ne
     if (request.type === 'warm') send({ type: 'ready' });
     else if (request.type === 'setup') language.setUp(request);
     else if (request.type === 'reseed') language.reseed();
-    else {
+    else if (request.type === 'execute') {
       await language.execute({ ...request, code: request.code.replace(/^\uFEFF/, '') });
       send({ type: 'done' });
     }

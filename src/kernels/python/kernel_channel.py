@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 KERNEL_FD = 3
+RESUME = {"type": "resume"}
 
 
 class Channel:
@@ -21,6 +22,9 @@ class Channel:
         os.close(KERNEL_FD)
         os.register_at_fork(before=flush_output, after_in_child=self._leave)
         self._sending = threading.Lock()
+        self._pending = bytearray()
+        self._requests: list[dict[str, Any]] = []
+        self._in_cell = False
 
     def _leave(self) -> None:
         if self.fd is not None:
@@ -29,20 +33,38 @@ class Channel:
 
     def requests(self, idle: Callable[[int], None] = lambda fd: None) -> Iterator[dict[str, Any]]:
         """Ends when the agent hangs up. `idle` may work until the descriptor is readable."""
-        pending = bytearray()
         while self.fd is not None:
+            if self._requests:
+                yield self._requests.pop(0)
+                continue
             idle(self.fd)
-            chunk = os.read(self.fd, 1 << 16)
-            if not chunk:
+            if not self._receive(self.fd):
                 return
-            pending += chunk
-            if b"\n" in chunk:
-                *lines, pending = pending.split(b"\n")
-                yield from map(json.loads, lines)
+
+    def _receive(self, fd: int) -> bool:
+        chunk = os.read(fd, 1 << 16)
+        self._pending += chunk
+        if b"\n" in chunk:
+            *lines, self._pending = self._pending.split(b"\n")
+            self._requests += map(json.loads, lines)
+        return bool(chunk)
+
+    def await_agent(self) -> None:
+        """Until it has passed on what was sent. Between cells and in other threads, `requests` may be reading."""
+        if self.fd is None or not self._in_cell or threading.current_thread() is not threading.main_thread():
+            return
+        with interrupts_deferred():
+            self.send("waiting")
+            while RESUME not in self._requests:
+                if not self._receive(self.fd):
+                    return
+            self._requests.remove(RESUME)
 
     def send(self, kind: str, **fields: Any) -> None:
         if self.fd is None:
             return
+        if kind in ("started", "done"):
+            self._in_cell = kind == "started"
         line = memoryview(f"{json.dumps({'type': kind, **fields}, allow_nan=False)}\n".encode())
         flush_output()
         with interrupts_deferred(), self._sending:

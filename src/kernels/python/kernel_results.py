@@ -87,6 +87,8 @@ def send_result(channel: Channel, bundle: Bundle, *, main: bool) -> None:
         say_left_out(largest, f"a result may have {MAX_RESULT_BYTES >> 20}MiB")
     if formats:
         channel.send("result", main=main, formats=formats)
+        if not main:
+            channel.await_agent()
 
 
 def send_error(channel: Channel, name: str, value: str, traceback: list[str]) -> None:
