@@ -37,7 +37,8 @@ const WAIT = `#!/bin/bash
 display() { mapfile -t sockets </proc/net/unix && [[ "\${sockets[*]} " == *"/.X11-unix/X\${DISPLAY#:} "* ]]; }
 session() { [[ $windows ]]; }
 stream() { : <"/dev/tcp/127.0.0.1/$2"; }
-no_stream() { ! pgrep -x x11vnc >/dev/null; }
+# x11vnc calls Xlib from its signal handler, and can hang there.
+no_stream() { ((SECONDS < 2)) || pkill -KILL -x x11vnc; ! pgrep -x x11vnc >/dev/null; }
 exec 3<> <(:)
 case $1 in
 display) starter=Xvfb ;;
@@ -47,7 +48,7 @@ session)
   exec 3< <(exec 2>/dev/null; xprop -root -spy | grep -m 1 '^_NET_CLIENT_LIST(.*,')
   ;;
 stream) starter=novnc_proxy ;;
-no_stream) starter=x11vnc SECONDS=35 ;;
+no_stream) starter=x11vnc ;;
 *) echo 'Usage: desktop-wait display | session | stream PORT | no_stream' >&2 && exit 2 ;;
 esac
 for ((try = 1; SECONDS < 40; try++)); do

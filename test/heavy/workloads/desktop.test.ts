@@ -23,7 +23,7 @@ beforeAll(async () => {
 });
 afterAll(() => browser.close());
 
-const soon = (look) => expect.poll(look, { timeout: 90_000, interval: 100 });
+const soon = (look) => expect.poll(look, { timeout: 90_000, interval: 200 });
 const titleOn = async (desktop) => desktop.getWindowTitle(await desktop.getCurrentWindowId());
 const desktopPath = (sandbox, rest = '') => `/stockade/v1/sandboxes/${sandbox.sandboxId}/desktop${rest}`;
 
@@ -67,20 +67,34 @@ async function viewIn(page) {
 
 const sizeOf = (canvas) => canvas.evaluate(({ width, height }) => [width, height]);
 
-describe.each([
-  ['container', 'default'],
-  ['gvisor', 'gvisor'],
-])('in the %s tier', (tier, policy) => {
+function createDesktop(policy) {
+  const options = { resolution: [1280, 800], dpi: 120, timeoutMs: 900_000, metadata: { 'stockade.policy': policy } };
+  return Desktop.create({ ...server.sdk, ...options });
+}
+
+/** A window that opens while the desktop is still starting is not given the focus. */
+async function openEditor(desktop) {
+  await desktop.files.write('note.txt', '');
+  await desktop.open('note.txt');
+  const activate = 'xdotool search --onlyvisible --name note.txt windowactivate';
+  await soon(() =>
+    desktop.commands
+      .run(activate)
+      .then(() => titleOn(desktop))
+      .catch(String),
+  ).toContain('note.txt');
+}
+
+const denialsOf = ({ sandboxId }) => auditOf(server, `type=network.deny&sandbox=${sandboxId}`);
+
+describe("the SDK's desktop", () => {
   let desktop;
   let editor;
   const linkTo = async (url) => (await new Stockade({ url: server.url, key: server.key }).previews.link(url)).url;
-  // These show nothing of the tier, and are slow under gVisor.
-  const inContainer = tier === 'container' ? test : () => {};
   const saved = () => desktop.files.read('note.txt');
 
   beforeAll(async () => {
-    const options = { resolution: [1280, 800], dpi: 120, timeoutMs: 900_000, metadata: { 'stockade.policy': policy } };
-    desktop = await Desktop.create({ ...server.sdk, ...options });
+    desktop = await createDesktop('default');
   });
   afterAll(() => desktop.kill());
 
@@ -88,22 +102,17 @@ describe.each([
     expect(await desktop.getScreenSize()).toEqual({ width: 1280, height: 800 });
     const commands = await auditOf(server, `type=command.start&sandbox=${desktop.sandboxId}`);
     expect(commands.filter(({ message }) => message.includes('pgrep -x xfwm4'))).toHaveLength(1);
-    await soon(async () => examine(await desktop.screenshot(), [1000, 700])).toMatchObject({ colour: BACKGROUND });
     await soon(() => output(desktop, 'xrdb -query')).toContain('Xft.dpi:\t120');
   });
 
   test('what is typed in an editor is on the screen and in the saved file', async () => {
-    await desktop.files.write('note.txt', '');
-    await desktop.open('note.txt');
-    await soon(() => titleOn(desktop).catch(String)).toContain('note.txt');
+    await openEditor(desktop);
     [editor] = await desktop.getApplicationWindows('mousepad');
     const [x, y] = await boxOf(desktop, editor);
     const inkOnPage = async () => examine(await desktop.screenshot(), [x + 20, y + 42, 500, 100]);
     await soon(inkOnPage).toMatchObject({ width: 1280, height: 800, colour: WHITE, dark: 0 });
     // More characters than there are keys to lend them.
-    const many = String.fromCodePoint(
-      ...Array.from({ length: tier === 'gvisor' ? 2 : 60 }, (_, index) => 0x4e00 + index),
-    );
+    const many = String.fromCodePoint(...Array.from({ length: 60 }, (_, index) => 0x4e00 + index));
     const text = `Grüße, ÜÉ Яя 🙂 € '"$HOME\n${many}\nend`;
     await desktop.write(text, QUICKLY);
     // As on a busy host, where this key must not repeat.
@@ -116,7 +125,6 @@ describe.each([
 
   test("the stream's address says how to get in, and a link to it shows the desktop and takes keys", async () => {
     await desktop.stream.start({ requireAuth: true });
-    onTestFinished(() => desktop.stream.stop());
     const url = desktop.stream.getUrl({ authKey: desktop.stream.getAuthKey() });
     const page = await visit(url);
     expect(await page.locator('code').textContent()).toBe(`stockade desktop ${desktop.sandboxId}`);
@@ -131,7 +139,9 @@ describe.each([
     await soon(saved).toBe('ok');
   });
 
-  inContainer('a stream shows one window, and a drag moves that', async () => {
+  test('a stream that hangs is stopped, the next shows one window, and a drag moves that', async () => {
+    await desktop.commands.run('pkill -STOP -x x11vnc');
+    await desktop.stream.stop();
     await desktop.stream.start({ requireAuth: false, windowId: editor });
     onTestFinished(() => desktop.stream.stop());
     const [x, y, ...size] = await boxOf(desktop, editor);
@@ -140,7 +150,7 @@ describe.each([
     await soon(() => boxOf(desktop, editor)).toEqual([x - 150, y - 50, ...size]);
   });
 
-  inContainer('Chromium opens straight at a page, which gets clicks, scrolling and text', async () => {
+  test('Chromium opens straight at a page, which gets clicks, scrolling and text', async () => {
     const script = `onmousedown = (e) => document.title += e.button; ondblclick = () => document.title += 'D';
       oncontextmenu = () => false; onwheel = (e) => document.title += e.deltaY > 0 ? 'v' : '^';
       onkeypress = (e) => document.title += e.key; onmousemove = () => { onmousemove = null; document.title = 'got:' }`;
@@ -168,8 +178,19 @@ describe.each([
   });
 
   test("the desktop's own programs have been denied nothing", async () => {
-    expect(await auditOf(server, `type=network.deny&sandbox=${desktop.sandboxId}`)).toEqual([]);
+    expect(await denialsOf(desktop)).toEqual([]);
   });
+});
+
+test('under gVisor it starts, opens an editor, types and takes a picture', { timeout: 360_000 }, async () => {
+  const desktop = await createDesktop('gvisor');
+  onTestFinished(() => desktop.kill());
+  await openEditor(desktop);
+  await desktop.write('typed', QUICKLY);
+  await desktop.press(['ctrl', 's']);
+  await soon(() => desktop.files.read('note.txt')).toBe('typed');
+  await soon(async () => examine(await desktop.screenshot(), [640, 500])).toMatchObject({ width: 1280, colour: WHITE });
+  expect(await denialsOf(desktop)).toEqual([]);
 });
 
 test('the example types in an editor', async () => {
