@@ -9,7 +9,7 @@ import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { build } from '../../support/builds.ts';
 import { auditOf, output, sandboxOn, useServer } from '../../support/fixtures.ts';
-import { run } from '../../support/server.ts';
+import { run, until } from '../../support/server.ts';
 import { useAuthority, useUpstream } from '../../support/upstream.ts';
 
 const PATIENCE_MS = 120_000;
@@ -184,6 +184,7 @@ describe('a Chromium that was started in a pool', () => {
 
   test('serves Puppeteer, and starts again when it is closed or killed', async () => {
     await (await drive(sandbox)).close();
+    await until(async () => (await chromiumPid(sandbox)) === '', 'Chromium to end', PATIENCE_MS);
     const [page] = await (await drive(sandbox)).pages();
     await page.goto('https://shop.test/');
     expect(await page.title()).toBe('Shop');
@@ -193,21 +194,25 @@ describe('a Chromium that was started in a pool', () => {
 
   test('a flood of denied handshakes gets alerts in place of certificates', async () => {
     const script = `import socket, ssl
+from multiprocessing.pool import ThreadPool
 out = ssl.MemoryBIO()
 try: ssl._create_unverified_context().wrap_bio(ssl.MemoryBIO(), out, server_hostname="shop.test").do_handshake()
 except ssl.SSLWantReadError: hello = bytearray(out.read())
 ciphers = 46 + hello[43]
 hello[ciphers:ciphers + 2] = bytes([10, 10])
 address = (socket.gethostbyname("shop.test"), 8443)
-for answered in range(5000):
+def is_alert(_):
   with socket.create_connection(address) as s:
     s.sendall(hello)
-    if s.recv(1)[0] == 21: break
+    return s.recv(1) == bytes([21])
+with ThreadPool(10) as pool:
+  for answered in range(0, 5000, 50):
+    if any(pool.map(is_alert, range(50))): break
 print(answered)`;
     await sandbox.files.write('flood.py', script);
     const answered = Number(await output(sandbox, 'python flood.py', { timeoutMs: PATIENCE_MS }));
-    expect(answered).toBeGreaterThan(400);
-    expect(answered).toBeLessThan(4999);
+    expect(answered).toBeGreaterThanOrEqual(400);
+    expect(answered).toBeLessThan(4950);
   });
 });
 

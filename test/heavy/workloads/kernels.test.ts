@@ -17,7 +17,7 @@ let sandbox;
 
 beforeAll(async () => {
   await server.poolsFull();
-  sandbox = await createInterpreter(server);
+  sandbox = await createInterpreter(server, { timeoutMs: 900_000 });
 });
 
 async function run(code, options, where = sandbox) {
