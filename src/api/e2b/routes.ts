@@ -63,6 +63,10 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes, creation, lives, address 
     ['/v2', DEFAULT_TIMEOUT_SECONDS],
   ] as const) {
     app.post(`${prefix}/sandboxes`, async (c) => {
+      if (c.env.incoming.headers['idempotency-key'] !== undefined) {
+        const hint = 'Leave it out, and before a retry look for the sandbox by its metadata.';
+        throw new StockadeError('unsupported', 'Stockade does not support idempotencyKey', { hint });
+      }
       const request = toCreateRequest(await bodyOf(c, newSandbox), defaultSeconds * 1000);
       const traceparent = traceparentOf(c.env.incoming);
       const sandbox = await creation.create(c.var.caller, { ...request, traceparent }, hangUpSignal(c.env.outgoing));

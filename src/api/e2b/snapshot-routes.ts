@@ -14,7 +14,7 @@ import { seconds } from './requests.ts';
 export const MAX_FORKS = 100;
 const DEFAULT_FORK_TIMEOUT_MS = 300_000;
 
-const snapshotBody = z.strictObject({ name: z.string().max(300).nullish() });
+const snapshotBody = z.strictObject({ name: z.string().max(300).nullish(), memory: z.boolean().nullish() });
 const forkBody = z.strictObject({ count: z.int().min(1).max(MAX_FORKS).nullish(), timeout: seconds.nullish() });
 const snapshotsQuery = z.object({
   sandboxID: z.string().optional(),
@@ -34,11 +34,11 @@ const position = ({ version }: Found): string => String(version.createdAtMs).pad
 
 export function addSnapshotRoutes(app: Hono<RestEnv>, { snapshots, catalogue, address }: Services): void {
   app.post('/sandboxes/:id/snapshots', async (c) => {
-    const { name } = await bodyOf(c, snapshotBody);
+    const { name, memory } = await bodyOf(c, snapshotBody);
     const found = await snapshots.create(
       c.var.caller,
       c.req.param('id'),
-      { name: name || undefined },
+      { name: name || undefined, filesOnly: memory === false || undefined },
       hangUpSignal(c.env.outgoing),
     );
     sayMemoryKept(c, found.version.memory !== undefined);

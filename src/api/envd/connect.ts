@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { z } from 'zod';
 import { ERROR_TABLE, StockadeError } from '../../core/errors.ts';
-import { send } from '../../core/frame-stream.ts';
+import { FrameReader, send } from '../../core/frame-stream.ts';
 import { jsonFrame } from '../../core/frames.ts';
 import { sendJson } from '../../core/json-reply.ts';
 import { parseInput } from '../../core/parse.ts';
@@ -36,13 +36,14 @@ function requireJson({ headers }: IncomingMessage): void {
 }
 
 /** A request is in memory until it is answered, and the guest decides when that is. So each sandbox has a budget. */
-export function readHeld(
-  { request, response, visit: { sandbox } }: Pick<RpcContext, 'request' | 'response' | 'visit'>,
-  maxBytes: number,
-): Promise<Buffer> {
+function budgetFor({ response, visit: { sandbox } }: Pick<RpcContext, 'response' | 'visit'>) {
   let held = 0;
-  response.once('close', () => (sandbox.requestBytes -= held));
-  return readBody(request, maxBytes, (bytes) => {
+  const release = (): void => {
+    sandbox.requestBytes -= held;
+    held = 0;
+  };
+  response.once('close', release);
+  const hold = (bytes: number): StockadeError | undefined => {
     // Small requests always pass, or a sandbox that is full could not be told to kill its command.
     if (held + bytes > SMALL_REQUEST_BYTES && sandbox.requestBytes + bytes > MAX_HELD_BYTES) {
       return new StockadeError('exhausted', `Requests of ${formatBytes(MAX_HELD_BYTES)} are waiting on this sandbox`, {
@@ -53,7 +54,15 @@ export function readHeld(
     held += bytes;
     sandbox.requestBytes += bytes;
     return undefined;
-  });
+  };
+  return { hold, release };
+}
+
+export function readHeld(
+  context: Pick<RpcContext, 'request' | 'response' | 'visit'>,
+  maxBytes: number,
+): Promise<Buffer> {
+  return readBody(context.request, maxBytes, budgetFor(context).hold);
 }
 
 export function unary<T>(
@@ -150,6 +159,39 @@ export function serverStream<T>(
         clearInterval(pulse);
         clearTimeout(limited?.timer);
       }
+    },
+  };
+}
+
+/** The next message is read only once the handler asks for it. */
+export function clientStream<T>(
+  schema: z.ZodType<T>,
+  handler: (messages: AsyncIterable<T>, context: RpcContext) => Promise<void>,
+): Method {
+  return {
+    streams: true,
+    async handle(context) {
+      const { request, response } = context;
+      requireJson(request);
+      const budget = budgetFor(context);
+      const reader = new FrameReader(request, MAX_REQUEST_BYTES);
+      let refusal: StockadeError | undefined;
+      const hold = ({ length }: Buffer): void => {
+        if ((refusal ??= budget.hold(length))) reader.discard();
+      };
+      async function* messages(): AsyncGenerator<T> {
+        for await (const frame of reader) {
+          yield parseInput(schema, frame.kind === 'message' ? frame.value : undefined, 'The request');
+          budget.release();
+        }
+        if (refusal) throw refusal;
+      }
+      request.on('data', hold);
+      await handler(messages(), context).finally(() => {
+        request.off('data', hold);
+        reader.discard();
+      });
+      response.writeHead(200, STREAM_HEADERS).end(Buffer.concat([jsonFrame('message', {}), jsonFrame('done', {})]));
     },
   };
 }

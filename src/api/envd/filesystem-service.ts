@@ -20,6 +20,7 @@ function entryJson(entry: FileEntry): object {
   return {
     ...rest,
     type: type && `FILE_TYPE_${type.toUpperCase()}`,
+    isSymlink: entry.symlinkTarget !== undefined || undefined,
     size: BigInt(Math.floor(size)).toString(),
     mode: mode & 0o777,
     permissions: permissions(entry),

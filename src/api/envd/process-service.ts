@@ -4,7 +4,7 @@ import { StockadeError } from '../../core/errors.ts';
 import { formatDuration, MiB } from '../../core/units.ts';
 import type { CommandEnd, FollowedCommand } from '../../sandboxes/commands.ts';
 import { cString, environment } from '../../sandboxes/create-request.ts';
-import { type Method, type RpcContext, type Stream, serverStream, unary, unaryList } from './connect.ts';
+import { clientStream, type Method, type RpcContext, type Stream, serverStream, unary, unaryList } from './connect.ts';
 import { WholeCharacters } from './whole-characters.ts';
 
 /** Our own CLI sends this. It gets each byte as soon as it comes, and the number of a fatal signal. */
@@ -38,6 +38,7 @@ const inputRequest = aboutProcess.extend({
     error: 'expected stdin or pty, in base64',
   }),
 });
+const inputEvent = z.object({ start: aboutProcess.optional(), data: inputRequest.pick({ input: true }).optional() });
 const signalRequest = aboutProcess.extend({
   signal: z.enum(['SIGNAL_SIGKILL', 'SIGNAL_SIGTERM', 'SIGNAL_SIGINT', 'SIGNAL_SIGHUP']),
 });
@@ -95,6 +96,14 @@ async function ask<O extends Operation>(
   return {};
 }
 
+async function sendInput(
+  { process, input }: z.infer<typeof inputRequest>,
+  { services, visit }: RpcContext,
+): Promise<unknown> {
+  const [to, text] = 'stdin' in input ? (['stdin', input.stdin] as const) : (['pty', input.pty] as const);
+  return (await services.guests.call(visit, 'input', { process, to })).upload([Buffer.from(text, 'base64')]);
+}
+
 const keepalive = { event: { keepalive: {} } };
 
 export const PROCESS_METHODS: Record<string, Method> = {
@@ -119,14 +128,15 @@ export const PROCESS_METHODS: Record<string, Method> = {
   List: unaryList(z.object({}), 'processes', async function* (_, { services, visit }) {
     yield* (await services.guests.call(visit, 'processes', {})).messages();
   }),
-  SendInput: unary(
-    inputRequest,
-    async ({ process, input }, { services, visit }) => {
-      const [to, text] = 'stdin' in input ? (['stdin', input.stdin] as const) : (['pty', input.pty] as const);
-      return (await services.guests.call(visit, 'input', { process, to })).upload([Buffer.from(text, 'base64')]);
-    },
-    MAX_INPUT_BYTES,
-  ),
+  SendInput: unary(inputRequest, sendInput, MAX_INPUT_BYTES),
+  StreamInput: clientStream(inputEvent, async (events, context) => {
+    let process: z.infer<typeof selector> | undefined;
+    for await (const { start, data } of events) {
+      process = start?.process ?? process;
+      if (!process) throw new StockadeError('invalid_argument', 'A stream of input must begin by naming its process');
+      if (data) await sendInput({ process, input: data.input }, context);
+    }
+  }),
   CloseStdin: unary(aboutProcess, (request, context) => ask(context, 'closeStdin', request)),
   SendSignal: unary(signalRequest, ({ process, signal }, context) =>
     ask(context, 'signal', { process, signal: signal.replace('SIGNAL_', '') as Requests['signal']['signal'] }),

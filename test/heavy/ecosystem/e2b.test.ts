@@ -70,6 +70,39 @@ describe('the newest SDKs', () => {
     await sandbox.kill();
   });
 
+  test('streamed input, symbolic links, and copies of files only', async () => {
+    const sandbox = await Sandbox.create();
+    const reader = await sandbox.commands.run('head -n 1 > first; wc -c', { background: true, stdin: true });
+    const input = sandbox.commands.streamInput(reader.pid);
+    await input.send('early\n');
+    await until(async () => (await sandbox.commands.run('cat first || :')).stdout === 'early\n', 'the first line');
+    // More in all than a sandbox may have waiting.
+    for (let count = 0; count < 16; count++) await input.send(Buffer.alloc(2_000_000));
+    await input.close();
+    await sandbox.commands.closeStdin(reader.pid);
+    expect((await reader.wait()).stdout).toBe('32000000\n');
+    const late = sandbox.commands.streamInput(reader.pid);
+    await late.send('x');
+    await expect(late.close()).rejects.toThrow(/not found/i);
+
+    await sandbox.commands.run('ln -s first link');
+    expect(await sandbox.files.getInfo('link')).toMatchObject({ type: 'symlink' });
+    const { snapshotId } = await sandbox.createSnapshot({ mode: 'filesystem' });
+    expect(await Sandbox.deleteSnapshot(snapshotId)).toBe(true);
+    expect(await sandbox.pause({ mode: 'filesystem' })).toBe(true);
+    await sandbox.kill();
+  });
+
+  test('what is not supported is refused', async () => {
+    await expect(Sandbox.create({ idempotencyKey: 'once' })).rejects.toThrow('does not support idempotencyKey');
+    await expect(Sandbox.create('base', { mcp: {} })).rejects.toThrow('mcp');
+    await expect(
+      Sandbox.create({ network: { egressProxy: { address: 'proxy.test:1080', tls: true } } }),
+    ).rejects.toThrow('tls');
+    const body = { templateID: 'base', network: { dnsServers: [] } };
+    expect(await server.api('POST', '/v2/sandboxes', { body })).toMatchObject({ status: 400 });
+  });
+
   test('templates, volumes and secrets', async () => {
     await Template.build(Template().fromTemplate('base').runCmd('echo built > ~/mark'), 'newest');
     const volume = await Volume.create('newest');
@@ -133,7 +166,9 @@ describe("OpenAI's Agents SDK", () => {
     await session.hydrateWorkspace(saved);
     expect(await session.execCommand({ cmd: 'cat note' })).toContain('before');
     expect(await stateOf(sandboxId)).toBe(workspacePersistence === 'snapshot' ? 'gone' : 'running');
-    expect(await session.execCommand({ cmd: 'tty; exit', tty: true, yieldTimeMs: 20_000 })).toContain('/dev/pts/');
+    // The client types into a shell that stays open, and so always waits the whole time.
+    const typed = () => session.execCommand({ cmd: 'tty', tty: true, yieldTimeMs: 500 });
+    await until(async () => (await typed()).includes('/dev/pts/'), 'a terminal');
     await session.close();
   });
 });

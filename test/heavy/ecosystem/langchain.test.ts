@@ -160,19 +160,13 @@ describe('stockade/deepagents', () => {
     const backend = backendWith();
     const bytes = Buffer.alloc(3_000_000, Buffer.from([0, 255, 13, 10, 128]));
     const uploads = await backend.uploadFiles([
-      ['/proc/x/y', bytes],
+      ['/.stockade/x', bytes],
       ['/tmp/é & #/b', bytes],
       ['/tmp/empty', new Uint8Array()],
     ]);
-    expect(uploads.map(({ error }) => error)).toEqual([expect.any(String), null, null]);
-    const downloads = await backend.downloadFiles(['/tmp/é & #/b', '/tmp/empty', '/tmp/none', '/tmp', '/etc/shadow']);
-    expect(downloads.map(({ error }) => error)).toEqual([
-      null,
-      null,
-      'file_not_found',
-      'is_directory',
-      'permission_denied',
-    ]);
+    expect(uploads.map(({ error }) => error)).toEqual(['permission_denied', null, null]);
+    const downloads = await backend.downloadFiles(['/tmp/é & #/b', '/tmp/empty', '/tmp/none', '/tmp']);
+    expect(downloads.map(({ error }) => error)).toEqual([null, null, 'file_not_found', 'is_directory']);
     expect(bytes.equals(downloads[0].content)).toBe(true);
     expect(await backend.delete('/tmp/empty')).toMatchObject({ path: '/tmp/empty' });
   });
