@@ -52,6 +52,10 @@ describe('cells', () => {
     expect(seen.join('').replaceAll('\n', '')).toBe('0x1x2x3x4x5x6x7x8x9x');
   });
 
+  test('what a C library prints comes with its cell', async () => {
+    expect(await printed('import ctypes; _ = ctypes.CDLL(None).puts(b"from C")')).toBe('from C\n');
+  });
+
   test("the sandbox's variables last, and a call's do not", async () => {
     expect(await printed('echo $SHARED $OWN', { ...BASH, envs: { SHARED: 'one', OWN: 'mine' } })).toBe('one mine\n');
     expect(await printed('echo $SHARED $OWN $(whoami) $PWD', BASH)).toBe('all user /home/user\n');

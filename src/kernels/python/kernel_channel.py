@@ -11,6 +11,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+try:
+    import ctypes
+
+    # What extensions print waits in its buffers.
+    LIBC = ctypes.CDLL(None)
+except (ImportError, OSError):
+    LIBC = None
+
 KERNEL_FD = 3
 RESUME = {"type": "resume"}
 
@@ -77,6 +85,8 @@ def flush_output() -> None:
         # A cell may have closed or replaced them.
         with suppress(Exception):
             stream.flush()
+    if LIBC:
+        LIBC.fflush(None)
 
 
 def ignore_interrupts() -> None:
