@@ -50,6 +50,13 @@ const builds = defineConfig([
   // `build --tools` runs this in a sandbox.
   { ...shared, input: 'src/guest/gather/main.ts', output: { file: 'dist/gather.cjs', format: 'cjs' } },
   { ...shared, input: 'src/jailer/microvm/monitor/main.ts', output: { file: 'dist/monitor.cjs', format: 'cjs' } },
+  // `openclaw plugin` copies the first into a plugin, and `openclaw deploy` the second into a template.
+  { ...shared, input: 'src/integrations/openclaw/index.ts', output: { file: 'dist/openclaw.mjs' } },
+  {
+    ...shared,
+    input: 'src/integrations/openclaw/inside/main.ts',
+    output: { file: 'dist/openclaw-start.cjs', format: 'cjs' },
+  },
   // `review` runs this in a sandbox.
   { ...shared, input: 'src/guest/probe/main.ts', output: { file: 'dist/probe.cjs', format: 'cjs' } },
   {

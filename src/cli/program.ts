@@ -22,6 +22,7 @@ import { addLogs } from './commands/logs.ts';
 import { addLs } from './commands/ls.ts';
 import { addMcp } from './commands/mcp.ts';
 import { addObjects } from './commands/objects.ts';
+import { addOpenClaw } from './commands/openclaw.ts';
 import { addPause } from './commands/pause.ts';
 import { addPolicy } from './commands/policy.ts';
 import { addPools } from './commands/pools.ts';
@@ -67,6 +68,7 @@ const COMMANDS = [
   addDesktop,
   addDeploy,
   addAgent,
+  addOpenClaw,
   addUsage,
   addHistory,
   addObjects,
