@@ -73,7 +73,7 @@ export class Session {
   #linger(): void {
     const usual = this.#hasStreamed ? LINGER_MS.afterStream : LINGER_MS.afterCall;
     const ms = this.#workspace ? (this.#parts.settings.lingerMs ?? usual) : 0;
-    const why = this.#hasStreamed ? 'its MCP host went away' : `it was not used for ${formatDuration(ms)}`;
+    const why = this.#hasStreamed ? 'its client went away' : `it was not used for ${formatDuration(ms)}`;
     this.#lingering = setTimeout(() => this.#release(why), ms).unref();
   }
 
