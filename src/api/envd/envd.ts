@@ -79,7 +79,8 @@ export async function serveEnvd(services: Services, request: IncomingMessage, re
     else
       sendJson(response, status, {
         code: status,
-        error_code: error.code,
+        // E2B refuses a signed URL with exactly the two other fields.
+        ...(!query?.has('signature') && { error_code: error.code }),
         message: error.message,
         ...(status === 502 && { sandboxId: request.headers['e2b-sandbox-id'] }),
       });
