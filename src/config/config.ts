@@ -6,6 +6,7 @@ import type { AlertsSettings } from './alerts-section.ts';
 import type { ApprovalsSettings } from './approvals-section.ts';
 import type { AuditSettings } from './audit-section.ts';
 import type { BuildSettings } from './build-section.ts';
+import type { ClusterSettings } from './cluster-section.ts';
 import type { ColdSettings } from './cold-section.ts';
 import type { HistorySettings } from './history-section.ts';
 import type { ImagesSettings } from './images-section.ts';
@@ -66,6 +67,8 @@ export interface Config {
   volumes: VolumesSettings;
   storage: StorageSettings;
   coldStorage: ColdSettings;
+  /** Unset on one machine. */
+  cluster?: ClusterSettings;
   review: ReviewSettings;
 }
 

@@ -272,6 +272,22 @@ export const KEY_DESCRIPTIONS: Descriptions = {
     directory: 'The absolute path of a directory that the server can write',
     ...under('s3', 'A bucket, in place of `directory`', S3),
   }),
+  ...under('cluster', 'What the replicas of a cluster share. Only `stockade replica` takes it', {
+    databaseUrlFile: "A file that holds PostgreSQL's URL. Unset: the variable `STOCKADE_DATABASE_URL`",
+    ...under('s3', 'The bucket for images, snapshots, paused sandboxes and files of sessions', S3),
+    ...under('ca', 'The authority that signs the certificates of replicas and workers', {
+      certificateFile: 'Its certificate, in PEM',
+      keyFile: 'Its private key, in PEM',
+    }),
+    workerPort: 'The port that workers dial',
+    workerUrl: 'That port as machines outside the cluster reach it, as `host:port`',
+    lease: ['How long a worker that is cut off lets its sandboxes run', '20s'],
+    certificateLife: ['How long the certificate of a replica or a worker lasts. Each is renewed before its end', '24h'],
+    ...under('pods', 'The pods that may enrol as workers with the token of their ServiceAccount. Unset: none', {
+      namespace: 'Their namespace',
+      serviceAccount: 'The name of their ServiceAccount',
+    }),
+  }),
   ...under('providers.*', 'Providers of models, by name. `openai` and `anthropic` are built in, with no key', {
     api: 'The API that it speaks. Needed unless it is built in',
     url: "As that API's client takes it, and as the server sees it. Needed unless it is built in",

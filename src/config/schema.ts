@@ -6,6 +6,7 @@ import { alertsSection } from './alerts-section.ts';
 import { approvalsSection } from './approvals-section.ts';
 import { auditSection } from './audit-section.ts';
 import { buildSection, policiesOfBuild } from './build-section.ts';
+import { clusterSection } from './cluster-section.ts';
 import { coldSection } from './cold-section.ts';
 import { type Config, DEFAULT_DISK_RESERVE_BYTES } from './config.ts';
 import type { Surroundings } from './config-files.ts';
@@ -72,6 +73,7 @@ const file = (surroundings: Surroundings) =>
     volumes: volumesSection(surroundings),
     storage: storageSection(surroundings),
     coldStorage: coldSection(surroundings),
+    cluster: clusterSection(surroundings),
     providers: providersSection(surroundings),
     prices: pricesSection(surroundings),
     tools: toolsSection(surroundings),
