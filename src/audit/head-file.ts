@@ -16,3 +16,23 @@ export function readHeadFile(path: string): Checkpoint | undefined {
   );
   return saved?.checkpoint === 'head' ? saved : undefined;
 }
+
+/** Where the signed head lies. It is apart from the database, so that whoever can write that cannot cut the log unseen. */
+export interface HeadKeeper {
+  /** For people. */
+  readonly place: string;
+  /** False where a write may land after the next server's: a seal would then brand that one's entries as forged. */
+  readonly takesSeals: boolean;
+  read(): Promise<Checkpoint | undefined>;
+  write(line: string, flush: boolean): void;
+  /** Resolves when the last flushed write has landed. */
+  written(): Promise<void>;
+}
+
+export const headFile = (path: string): HeadKeeper => ({
+  place: path,
+  takesSeals: true,
+  read: async () => readHeadFile(path),
+  write: (line, flush) => writeHeadFile(path, line, flush),
+  written: async () => {},
+});
