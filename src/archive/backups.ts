@@ -100,7 +100,7 @@ export class Backups {
       });
     });
     // Up to the hold, nothing waits for the event loop. So the head, the master key and what is held all fit the copy.
-    const head = readFileSync(audit.checkpoints.headPath);
+    const head = readFileSync(audit.checkpoints.keeper.place);
     const { sealed: sealedKey, isKeyOutside } = secrets.sealWithMasterKey(key, KEY_CONTEXT);
     const copy = await openStore(database);
     const rows = await readRows(copy).finally(() => copy.close());

@@ -1,4 +1,5 @@
 import { mkdirSync } from 'node:fs';
+import { clusterFolder } from '../blobs/cluster-bucket.ts';
 import { DirectoryStore } from '../blobs/directory-store.ts';
 import type { ObjectStore } from '../blobs/object-store.ts';
 import { S3Store } from '../blobs/s3-store.ts';
@@ -12,7 +13,7 @@ export function stateStore(stateDir: string, reserveBytes = 0): ObjectStore {
   return new DirectoryStore(`${stateDir}/cold`, { place: "the data directory's state/cold", reserveBytes });
 }
 
-/** The folder in the state directory, whose place is null, and the one store outside that the config may name. */
+/** The folder in the state directory or in a cluster's bucket, whose place is null, and the one store outside that the config may name. */
 export class ColdPlaces {
   readonly #stateDir: string;
   readonly #config: () => Config;
@@ -31,11 +32,16 @@ export class ColdPlaces {
 
   /** If the config now names another store outside, the operator has moved the objects there. */
   storeAt(place: string | null): ObjectStore {
-    const store = place === null ? stateStore(this.#stateDir, this.#config().host.reserve.diskBytes) : this.#outside();
+    const store = place === null ? this.#own() : this.#outside();
     if (store) return store;
     throw new StockadeError('unavailable', `The cold copy is in ${place}, which the server's config does not name`, {
       hint: 'Put it under coldStorage, and run "stockade reload".',
     });
+  }
+
+  #own(): ObjectStore {
+    const { cluster, host } = this.#config();
+    return cluster ? clusterFolder(cluster, 'cold', this.#post) : stateStore(this.#stateDir, host.reserve.diskBytes);
   }
 
   #outside(): ObjectStore | undefined {

@@ -7,6 +7,7 @@ import type { Insert, Store } from '../store/store.ts';
 import { type Head, hashEntry, hashPayload, WRITER } from './chain.ts';
 import { Checkpoints } from './checkpoints.ts';
 import type { AuditEvent } from './event.ts';
+import { type HeadKeeper, headFile } from './head-file.ts';
 import { Repeats } from './repeats.ts';
 import { resumeChain } from './resume.ts';
 import { type KeySettings, loadSigningKey } from './signing-key.ts';
@@ -38,12 +39,16 @@ export class AuditLog {
   #latest: Promise<void> | undefined;
   #writing: Promise<void> | undefined;
 
-  static async open(store: Store, headPath: string, log: Logger, keys: KeySettings = {}): Promise<AuditLog> {
-    const key = loadSigningKey(dirname(headPath), keys);
-    const { head, signedBy } = await resumeChain(store, headPath, log, [key.publicText, ...(keys.formerKeys ?? [])]);
-    const audit = new AuditLog(store, log, head, new Checkpoints(store, headPath, key, head));
-    if (!signedBy) audit.checkpoints.saveHead(head, { flush: true });
-    else if (signedBy !== key.publicText) await audit.#takeOverFrom(signedBy);
+  /** `place` is the path of the head file, or another keeper of the head. With the latter, `keys` must have a signing key. */
+  static async open(store: Store, place: string | HeadKeeper, log: Logger, keys: KeySettings = {}): Promise<AuditLog> {
+    const keeper = typeof place === 'string' ? headFile(place) : place;
+    const key = loadSigningKey(dirname(keeper.place), keys);
+    const { head, signedBy } = await resumeChain(store, keeper, log, [key.publicText, ...(keys.formerKeys ?? [])]);
+    const audit = new AuditLog(store, log, head, new Checkpoints(store, keeper, key, head));
+    if (!signedBy) {
+      audit.checkpoints.saveHead(head, { flush: true });
+      await keeper.written();
+    } else if (signedBy !== key.publicText) await audit.#takeOverFrom(signedBy);
     return audit;
   }
 
@@ -126,7 +131,7 @@ export class AuditLog {
   /** Signs with the key of these settings from now on. */
   async useKey(keys: KeySettings): Promise<void> {
     const former = this.checkpoints.key.publicText;
-    const key = loadSigningKey(dirname(this.checkpoints.headPath), keys);
+    const key = loadSigningKey(dirname(this.checkpoints.keeper.place), keys);
     if (key.publicText !== former) await this.#takeOverFrom(former, key);
   }
 
@@ -178,7 +183,7 @@ export class AuditLog {
       } catch (cause) {
         const message = `This was refused because it cannot be recorded in the audit log: ${StockadeError.from(cause).message}`;
         const error = new StockadeError('unavailable', message, {
-          hint: 'Check the disk of the data directory.',
+          hint: "Check the disk of the data directory, or a cluster's database.",
           cause,
         });
         for (const { reject } of batch) reject(error);

@@ -2,7 +2,7 @@ import { KiB } from '../core/units.ts';
 import type { Insert, Store } from '../store/store.ts';
 import { EMPTY_CHAIN, type Head, WRITER } from './chain.ts';
 import { type Checkpoint, readCheckpoint, signCheckpoint } from './checkpoint.ts';
-import { writeHeadFile } from './head-file.ts';
+import type { HeadKeeper } from './head-file.ts';
 import type { SigningKey } from './signing-key.ts';
 
 /** Marks are where pruning and a sink's batches may stop, so these bound a step of either. A batch stays under 1 MiB. */
@@ -24,7 +24,7 @@ export async function readAnchor(db: Store['db'], keys: string[]): Promise<Ancho
  * database may be anyone's.
  */
 export class Checkpoints {
-  readonly headPath: string;
+  readonly keeper: HeadKeeper;
   readonly #store: Store;
   #key: SigningKey;
   #savedHead: Head;
@@ -32,9 +32,9 @@ export class Checkpoints {
   #marked: { seq: number; bytesSince: number; atMs: number };
   #readers = 0;
 
-  constructor(store: Store, headPath: string, key: SigningKey, head: Head) {
+  constructor(store: Store, keeper: HeadKeeper, key: SigningKey, head: Head) {
     this.#store = store;
-    this.headPath = headPath;
+    this.keeper = keeper;
     this.#key = key;
     this.#savedHead = head;
     this.#marked = { seq: head.seq, bytesSince: 0, atMs: performance.now() };
@@ -49,12 +49,13 @@ export class Checkpoints {
   }
 
   saveHead(head: Head, { flush = false, sealed = undefined as true | undefined } = {}): void {
-    writeHeadFile(this.headPath, signCheckpoint(this.#key, 'head', head, { sealed }), flush);
+    this.keeper.write(signCheckpoint(this.#key, 'head', head, { sealed }), flush);
     this.#savedHead = head;
   }
 
   /** At a stop, so that entries added behind the server's back do not pass for the last before a crash. */
   seal(): void {
+    if (!this.keeper.takesSeals) return;
     this.saveHead(this.#savedHead, { sealed: true });
     this.#mayBeSealed = true;
   }
@@ -141,6 +142,7 @@ export class Checkpoints {
     });
     await this.#store.sync();
     this.saveHead(this.#savedHead, { flush: true });
+    await this.keeper.written();
   }
 
   async #setAnchor(db: Store['db'], key: SigningKey, anchor: Anchor): Promise<void> {

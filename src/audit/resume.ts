@@ -3,17 +3,17 @@ import type { Logger } from '../core/logger.ts';
 import type { Store } from '../store/store.ts';
 import { type Head, WRITER } from './chain.ts';
 import { readAnchor } from './checkpoints.ts';
-import { readHeadFile } from './head-file.ts';
+import type { HeadKeeper } from './head-file.ts';
 import { outermostEntry } from './query.ts';
 
 /** Finds the head that the next entry is to follow, and which of `keys` signed the head file. The first is the server's. */
 export async function resumeChain(
   store: Store,
-  headPath: string,
+  keeper: HeadKeeper,
   log: Logger,
   keys: string[],
 ): Promise<{ head: Head; signedBy?: string }> {
-  const saved = readHeadFile(headPath);
+  const saved = await keeper.read();
   // Whoever rebuilds the log can sign it with a key of their own, so only the operator can say that one was ours.
   if (saved && !keys.includes(saved.key)) {
     throw new StockadeError(
@@ -22,7 +22,7 @@ export async function resumeChain(
       {
         hint:
           `If that was its key before, add to the config:  audit: { formerKeys: [${saved.key}] }  ` +
-          `If not, the log is forged: keep a copy, and delete ${headPath} to go on.`,
+          `If not, the log is forged: keep a copy, and delete ${keeper.place} to go on.`,
       },
     );
   }

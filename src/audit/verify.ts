@@ -9,7 +9,6 @@ import {
   shortfallOf,
   type Verification,
 } from './chain.ts';
-import { readHeadFile } from './head-file.ts';
 import { outermostEntry, walkEntries } from './query.ts';
 
 /** Walks the whole chain from its anchor. It must pass through the signed head, and through each of `noted`. */
@@ -17,7 +16,7 @@ export function verifyAudit(store: Store, audit: AuditLog, noted: Head[]): Promi
   const { checkpoints } = audit;
   return checkpoints.reading(async (anchor) => {
     requireCheckable(anchor, noted);
-    const saved = readHeadFile(checkpoints.headPath);
+    const saved = await checkpoints.keeper.read();
     const isSigned = saved?.key === checkpoints.key.publicText;
     const expected = [audit.head, ...(isSigned ? [saved] : []), ...noted];
     const erasures = new ErasureCheck();

@@ -25,7 +25,7 @@ export class Room {
   /** `pendingBytes` are not yet among what the project keeps, and `diskBytes` are still to be written here. */
   async require(project: string, pendingBytes: number, diskBytes: number | undefined): Promise<void> {
     const { stateDir, config, storage } = this.#parts;
-    if (diskBytes !== undefined) {
+    if (diskBytes !== undefined && !config.current.cluster) {
       const { bavail, bsize } = await statfs(stateDir);
       if (bavail * bsize - diskBytes < config.current.host.reserve.diskBytes) {
         throw new StockadeError('disk_full', "The server's disk has no room but its reserve", {

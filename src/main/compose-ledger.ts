@@ -8,6 +8,7 @@ import { Journal } from '../broker/ledger/journal.ts';
 import { Ledger } from '../broker/ledger/ledger.ts';
 import { sumUsage } from '../broker/ledger/report.ts';
 import { SandboxTime } from '../broker/ledger/sandbox-time.ts';
+import type { Reading } from '../worker/seam.ts';
 import type { Feature } from './feature.ts';
 
 /** It divides a day, so one reading falls at midnight. */
@@ -15,7 +16,9 @@ const READING_INTERVAL_MS = 60_000;
 
 export async function composeLedger(core: CoreServices): Promise<Feature<UsageServices>> {
   const { store, log, projects, config, metrics, sandboxes } = core;
-  const boot = readFileSync('/proc/sys/kernel/random/boot_id', 'latin1').trim();
+  const { cluster } = config.current;
+  // A replica's boot says nothing of the database's, or of a worker's.
+  const boot = cluster ? undefined : readFileSync('/proc/sys/kernel/random/boot_id', 'latin1').trim();
   const books = new Books(store, log);
   const journal = new Journal(store, books, boot);
   const open = await journal.recover();
@@ -27,7 +30,7 @@ export async function composeLedger(core: CoreServices): Promise<Feature<UsageSe
   const ledger = new Ledger({ store, books, journal, projects, prices: () => config.current.prices });
   core.broker.add(budgetRoute(ledger));
 
-  const time = await SandboxTime.open(store, books, boot);
+  const time = await SandboxTime.open(store, books, boot ?? 'cluster');
   metrics.onReadings = (readings) => {
     for (const reading of readings) {
       const record = sandboxes.find(reading.id)?.record;
@@ -38,7 +41,10 @@ export async function composeLedger(core: CoreServices): Promise<Feature<UsageSe
   };
   const readMeters = (): Promise<void> => metrics.readMeters().catch((error) => log('the meters were not read', error));
   let timer: NodeJS.Timeout | undefined;
+  // A worker may join a new leader late. If its marks had been ended, its sandboxes would be charged from their start again.
+  const isAwaited = ({ id, epoch }: Reading): boolean => !!cluster && sandboxes.find(id)?.record.epoch === epoch;
   const readOnTheMinute = (): void => {
+    time.endUnclaimed(isAwaited);
     void readMeters();
     timer = setTimeout(readOnTheMinute, READING_INTERVAL_MS - (Date.now() % READING_INTERVAL_MS)).unref();
   };
@@ -52,7 +58,6 @@ export async function composeLedger(core: CoreServices): Promise<Feature<UsageSe
       },
     },
     async start() {
-      time.endUnclaimed();
       readOnTheMinute();
     },
     async close() {

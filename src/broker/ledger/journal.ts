@@ -35,10 +35,11 @@ export class Allowance {
 export class Journal {
   readonly #store: Store;
   readonly #books: Books;
-  readonly #boot: string;
+  readonly #boot: string | undefined;
   readonly #sync = new SharedRun(() => this.#store.sync());
 
-  constructor(store: Store, books: Books, boot: string) {
+  /** With no `boot`, nothing shows whether the database has lost commits. So there are no allowances, and each call waits. */
+  constructor(store: Store, books: Books, boot: string | undefined) {
     this.#store = store;
     this.#books = books;
     this.#boot = boot;
@@ -58,6 +59,10 @@ export class Journal {
   async open(id: string, key: UsageKey, allowance: Allowance, estimate: Estimate): Promise<void> {
     const { amount, inputTokens: input_tokens, outputTokens: output_tokens } = estimate;
     const rows: Row[] = [{ id, ...key, nano_usd: Number(amount.usd), input_tokens, output_tokens, boot: null }];
+    if (this.#boot === undefined) {
+      await this.#store.insertAll([{ table: 'reservations', row: rows[0] as Row }]);
+      return this.#sync.run();
+    }
     const raise = raiseFor(allowance.written, amount);
     if (raise) rows.push(this.#allowanceRow(key, raise));
     allowance.written = plus(allowance.written, raise ?? NOTHING);
@@ -90,7 +95,7 @@ export class Journal {
 
   #allowanceRow(key: UsageKey, { usd, tokens }: Amount): Row {
     const figures = { nano_usd: Number(usd), input_tokens: Number(tokens), output_tokens: 0 };
-    return { id: randomHex(24), ...key, model: POWER_CUT, ...figures, boot: this.#boot };
+    return { id: randomHex(24), ...key, model: POWER_CUT, ...figures, boot: this.#boot ?? null };
   }
 }
 

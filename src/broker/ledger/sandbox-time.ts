@@ -78,9 +78,11 @@ export class SandboxTime {
     });
   }
 
-  /** Those that the worker did not take back ended while no server ran. */
-  endUnclaimed(): void {
-    for (const id of this.#inherited.keys())
-      this.take({ ...(this.#marks.get(id) as Mark), atMs: Date.now(), state: 'ended' });
+  /** Those that the worker did not take back ended while no server ran, unless their worker may yet come. */
+  endUnclaimed(isAwaited: (reading: Reading) => boolean = () => false): void {
+    for (const id of this.#inherited.keys()) {
+      const mark = this.#marks.get(id) as Mark;
+      if (!isAwaited(mark)) this.take({ ...mark, atMs: Date.now(), state: 'ended' });
+    }
   }
 }

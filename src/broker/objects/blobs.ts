@@ -1,4 +1,5 @@
 import { mkdirSync } from 'node:fs';
+import { clusterFolder } from '../../blobs/cluster-bucket.ts';
 import { DirectoryStore } from '../../blobs/directory-store.ts';
 import type { ObjectStore, Purpose } from '../../blobs/object-store.ts';
 import { S3Store } from '../../blobs/s3-store.ts';
@@ -43,8 +44,7 @@ export class Blobs {
 
   /** If the config now names another bucket, the operator has moved the objects there. */
   storeOf({ place }: BlobRow): ObjectStore {
-    const { stateDir, config } = this.#parts;
-    const store = place === null ? embeddedStore(stateDir, config.current.host.reserve.diskBytes) : this.#bucket();
+    const store = place === null ? this.#own() : this.#bucket();
     if (store) return store;
     throw new StockadeError('unavailable', "The object is in a bucket that the server's config no longer names", {
       hint: 'Put it under objects.s3, and run "stockade reload".',
@@ -98,6 +98,12 @@ export class Blobs {
     if (!(await db.selectFrom('object_litter').select('blob').where('blob', '=', row.blob).executeTakeFirst())) return;
     await this.storeOf(row).remove(row.blob, this.#closing.signal);
     await db.deleteFrom('object_litter').where('blob', '=', row.blob).execute();
+  }
+
+  #own(): ObjectStore {
+    const { stateDir, config, post } = this.#parts;
+    const { cluster, host } = config.current;
+    return cluster ? clusterFolder(cluster, 'objects', post) : embeddedStore(stateDir, host.reserve.diskBytes);
   }
 
   #bucket(): ObjectStore | undefined {
