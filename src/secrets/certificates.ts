@@ -1,6 +1,6 @@
 // This file is slow to load. Import it when a certificate is first needed.
 import 'reflect-metadata';
-import { createPrivateKey, createPublicKey, generateKeyPairSync, webcrypto } from 'node:crypto';
+import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject, webcrypto } from 'node:crypto';
 import { isIP } from 'node:net';
 import * as x509 from '@peculiar/x509';
 import { randomHex } from '../core/ids.ts';
@@ -41,14 +41,38 @@ const publicKeyOf = (key: string): x509.PublicKey =>
 
 interface Party {
   name: x509.Name;
+  /** A subject's may be a public one. */
   key: string;
+  /** Programs derive it in different ways, and an issuer is looked for by the one that its own certificate has. */
+  keyId?: string;
 }
 
-const partyOf = ({ key, cert }: Root): Party => ({ key, name: new x509.X509Certificate(cert).subjectName });
+function partyOf({ key, cert }: Root): Party {
+  const certificate = new x509.X509Certificate(cert);
+  return {
+    key,
+    name: certificate.subjectName,
+    keyId: certificate.getExtension(x509.SubjectKeyIdentifierExtension)?.keyId,
+  };
+}
+
+const BY_CURVE: Record<string, typeof ALGORITHM> = {
+  prime256v1: ALGORITHM,
+  secp384r1: { name: 'ECDSA', namedCurve: 'P-384', hash: 'SHA-384' },
+  secp521r1: { name: 'ECDSA', namedCurve: 'P-521', hash: 'SHA-512' },
+};
+
+/** Undefined for a key that cannot sign here. */
+export function signingAlgorithmOf(key: KeyObject): { name: string; hash: string } | undefined {
+  if (key.asymmetricKeyType === 'rsa') return { name: 'RSASSA-PKCS1-v1_5', hash: 'SHA-256' };
+  return BY_CURVE[key.asymmetricKeyDetails?.namedCurve ?? ''];
+}
 
 async function certify(subject: Party, issuer: Party, notAfterMs: number, more: x509.Extension[]): Promise<string> {
   const publicKey = publicKeyOf(subject.key);
-  const issuerKey = createPrivateKey(issuer.key).export({ type: 'pkcs8', format: 'der' });
+  const issuerKey = createPrivateKey(issuer.key);
+  const algorithm = signingAlgorithmOf(issuerKey) ?? ALGORITHM;
+  const pkcs8 = issuerKey.export({ type: 'pkcs8', format: 'der' });
   const certificate = await x509.X509CertificateGenerator.create({
     // The first digit keeps the number positive, and its encoding the shortest.
     serialNumber: `4${randomHex(31)}`,
@@ -57,12 +81,14 @@ async function certify(subject: Party, issuer: Party, notAfterMs: number, more: 
     notBefore: new Date(Date.now() - BACKDATED_MS),
     notAfter: new Date(notAfterMs),
     publicKey,
-    signingKey: await webcrypto.subtle.importKey('pkcs8', issuerKey, ALGORITHM, false, ['sign']),
-    signingAlgorithm: ALGORITHM,
+    signingKey: await webcrypto.subtle.importKey('pkcs8', pkcs8, algorithm, false, ['sign']),
+    signingAlgorithm: algorithm,
     extensions: [
       ...more,
       await x509.SubjectKeyIdentifierExtension.create(publicKey),
-      await x509.AuthorityKeyIdentifierExtension.create(publicKeyOf(issuer.key)),
+      issuer.keyId
+        ? new x509.AuthorityKeyIdentifierExtension(issuer.keyId)
+        : await x509.AuthorityKeyIdentifierExtension.create(publicKeyOf(issuer.key)),
     ],
   });
   return `${certificate.toString('pem')}\n`;
@@ -96,5 +122,24 @@ export function certifyServer(root: Root, key: string, hosts: string[], notAfter
     new x509.SubjectAlternativeNameExtension(
       hosts.map((value) => ({ type: isIP(value) ? 'ip' : 'dns', value }) as const),
     ),
+  ]);
+}
+
+/** For a client that is known by its `uri`. Only with a `host` can it be a server too. */
+export function certifyPeer(
+  root: Root,
+  publicKey: string,
+  { uri, host }: { uri: string; host?: string },
+  notAfterMs: number,
+): Promise<string> {
+  const { clientAuth, serverAuth } = x509.ExtendedKeyUsage;
+  return certify({ key: publicKey, name: new x509.Name('O=Stockade, OU=Cluster') }, partyOf(root), notAfterMs, [
+    new x509.BasicConstraintsExtension(false, undefined, true),
+    new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
+    new x509.ExtendedKeyUsageExtension(host ? [clientAuth, serverAuth] : [clientAuth]),
+    new x509.SubjectAlternativeNameExtension([
+      { type: 'url', value: uri },
+      ...(host ? [{ type: 'dns', value: host } as const] : []),
+    ]),
   ]);
 }
