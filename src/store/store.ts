@@ -8,7 +8,11 @@ import type { Tables } from './tables.ts';
 export type Insert = { [Table in keyof Tables]: { table: Table; row: Tables[Table] } }[keyof Tables];
 
 export interface Store {
+  engine: 'sqlite' | 'postgres';
+  /** Statements run, and resolve, in the order in which they came. A transaction must not go on after one has failed. */
   db: Kysely<Tables>;
+  /** For long reads, which would hold up `db`. It sees each commit that has resolved, and may see some that have not. */
+  reader: Kysely<Tables>;
   /** In one commit. It is for the request path, where building a query would cost more than running it. */
   insertAll(rows: Insert[]): Promise<void>;
   /** A commit survives `kill -9` at once, and a power cut once this has resolved. */
@@ -51,7 +55,9 @@ export async function openStore(path: string, nativeBinding?: string): Promise<S
   // Syncing the log ourselves, on another thread, keeps the disk's latency out of the event loop.
   const wal = openSync(`${path}-wal`, 'r');
   return {
+    engine: 'sqlite',
     db,
+    reader: db,
     insertAll: (rows) => db.connection().execute(async () => insertAll(rows)),
     sync: () => promisify(fdatasync)(wal),
     tidy: () => void (sqlite.inTransaction || sqlite.pragma('wal_checkpoint(PASSIVE)')),
