@@ -3,7 +3,6 @@ import type { AuditLog } from '../audit/audit-log.ts';
 import type { Logger } from '../core/logger.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import { WORKLOAD_TEMPLATES } from '../core/workload-templates.ts';
-import { builtWorkload, type CurrentImages, currentImages, requireImages } from '../setup/current-images.ts';
 import type { Worker } from '../worker/seam.ts';
 import { FirstBuilds } from './first-builds.ts';
 import type { Storage } from './storage.ts';
@@ -20,15 +19,6 @@ interface BuiltInsParts {
 
 type Built = Map<string, { image: string; builtAtMs: number }>;
 
-function withWorkloads({ images, builtAtMs }: CurrentImages): Built {
-  const built: Built = new Map(Object.entries(images).map(([name, image]) => [name, { image, builtAtMs }]));
-  for (const name of WORKLOAD_TEMPLATES) {
-    const workload = builtWorkload(name);
-    if (workload) built.set(name, { image: workload.image, builtAtMs: workload.builtAtMs });
-  }
-  return built;
-}
-
 const imagesOf = (built: Built): Map<string, string> => new Map([...built].map(([name, { image }]) => [name, image]));
 
 /** The built-in templates, each with the directory of its current image. */
@@ -39,13 +29,18 @@ export class BuiltIns {
   readonly #followers: (() => Promise<void>)[] = [];
   readonly #looks = new Semaphore(1);
   readonly #timer: NodeJS.Timeout;
-  #known = withWorkloads(requireImages());
+  #known: Built;
   #hasNews = false;
   /** Those that a follower may still be using. */
   #superseded: string[] = [];
 
-  constructor(parts: BuiltInsParts) {
+  static async open(parts: BuiltInsParts): Promise<BuiltIns> {
+    return new BuiltIns(parts, new Map(Object.entries(await parts.worker.builtIns())));
+  }
+
+  private constructor(parts: BuiltInsParts, known: Built) {
     this.#parts = parts;
+    this.#known = known;
     const changed = (): Promise<void> => {
       this.#hasNews = true;
       return this.look();
@@ -69,11 +64,13 @@ export class BuiltIns {
     this.#followers.push(follower);
   }
 
-  /** Resolves when every follower has acted on the host's current images. After a failure, the next look goes on. */
+  /** Resolves when every follower has acted on the worker's current images. After a failure, the next look goes on. */
   look(): Promise<void> {
     return this.#looks.run(async () => {
-      const bases = currentImages();
-      if (bases) await this.#switchTo(withWorkloads(bases));
+      const found = await this.#parts.worker
+        .builtIns()
+        .catch((error) => (error.code === 'not_found' ? undefined : Promise.reject(error)));
+      if (found) await this.#switchTo(new Map(Object.entries(found)));
       if (!this.#hasNews) return;
       for (const follower of this.#followers) await follower();
       this.#hasNews = false;

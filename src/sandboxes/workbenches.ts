@@ -38,6 +38,10 @@ export interface WorkbenchRequest {
   show?: Shown;
   /** For a review. It takes no share of the project's quota. */
   sealed?: true;
+  /** In a cluster, the worker on which it must run. */
+  worker?: string;
+  /** The id under which its disk, which is blank at first, is kept. */
+  disk?: string;
   /** Closes it. */
   signal: AbortSignal;
 }
@@ -119,6 +123,7 @@ export class Workbenches {
       ...{ template: '', version: '', metadata: {}, tokens: {}, lifecycle: KILL_ON_TIMEOUT, held: true },
       environment: { image, env: {}, origins },
       volumes: volumes.map((mount) => ({ name: '', ...mount })),
+      disk: request.disk,
       shown: request.show,
       sealed: request.sealed,
       owner: { id: actor?.id ?? '', role: actor?.role ?? 'runner' },
@@ -128,7 +133,7 @@ export class Workbenches {
     const sandbox = await this.#parts.sandboxes.launch(
       draft,
       actor?.id,
-      { timeoutMs: limits.lifetimeMs, signal },
+      { timeoutMs: limits.lifetimeMs, signal, worker: request.worker },
       { decision },
     );
     return new Workbench(this.#parts, { sandbox, actor: actor?.id, signal });

@@ -10,7 +10,17 @@ import type { Boots } from './boots.ts';
 import { endingFor } from './endings.ts';
 import type { SandboxGate } from './gates.ts';
 import { IdleWatch } from './idle-watch.ts';
-import type { Control, Ending, Life, Reading, SandboxRef, SandboxSpec, Terms } from './seam.ts';
+import {
+  type Control,
+  type Ending,
+  keyOf,
+  type Life,
+  type Reading,
+  type SandboxRef,
+  type SandboxSpec,
+  type Terms,
+  TIMED_OUT,
+} from './seam.ts';
 import { slotLimits } from './shape.ts';
 import type { Slot } from './slot.ts';
 
@@ -35,7 +45,6 @@ export interface HoldingsParts {
 }
 
 const briefly = (call: Promise<void>): Promise<void> => within(FAVOUR_WAIT_MS, 'It', call).catch(() => {});
-const keyOf = ({ id, epoch }: SandboxRef): string => `${id}.${epoch}`;
 export const isStill = ({ frozen, paused }: SandboxSpec): boolean => frozen || paused;
 /** Nothing passes the gate of a sandbox that is not running. */
 export const gateTerms = (spec: SandboxSpec): SandboxSpec => ({ ...spec, frozen: isStill(spec) });
@@ -138,6 +147,34 @@ export class Holdings {
       await control.ended({ id, epoch, ...(cause ? endingFor(cause, held.spec) : ending) });
     };
     report().catch((error) => log(`the end of ${id} was not reported`, error));
+  }
+
+  /** Keeps only these, on these terms. */
+  async reconcile(specs: SandboxSpec[]): Promise<void> {
+    const wanted = new Map(specs.map((spec) => [keyOf(spec), spec]));
+    await Promise.all(
+      this.all().map((held) => {
+        const spec = wanted.get(keyOf(held.spec));
+        return spec ? this.#follow(held, spec) : this.stop(held.spec);
+      }),
+    );
+  }
+
+  /** It waits for no guest, since none may be running. */
+  async #follow(held: Held, spec: SandboxSpec): Promise<void> {
+    const { id, epoch, deadlineMs, pauseAtDeadline } = spec;
+    const isOverdue = Date.now() >= (deadlineMs ?? Infinity);
+    if (isOverdue && !pauseAtDeadline) {
+      await this.stop(spec);
+      return this.#parts.control.ended({ id, epoch, ...TIMED_OUT });
+    }
+    held.spec = { ...spec, paused: spec.paused || isOverdue };
+    held.gate.setTerms(gateTerms(held.spec));
+    // It may have ended this very moment, which its channel will tell.
+    await this.apply(held).catch((error) => error.code === 'sandbox_gone' || Promise.reject(error));
+    if (this.#held.has(keyOf(spec))) void this.report([held]);
+    void this.revive(held);
+    void held.gate.refreshGuest();
   }
 
   onIntervention({ slot, cause, ends }: Intervention): void {

@@ -3,8 +3,9 @@ import type { HostSettings } from '../config/config.ts';
 import { StockadeError } from '../core/errors.ts';
 import { instancePaths } from '../core/host-paths.ts';
 import type { SandboxId } from '../core/ids.ts';
-import type { Stored } from '../core/image.ts';
+import type { BuiltInImages, Stored } from '../core/image.ts';
 import type { Logger } from '../core/logger.ts';
+import { Semaphore } from '../core/semaphore.ts';
 import { tierProblem } from '../core/tier-runtimes.ts';
 import { MiB } from '../core/units.ts';
 import type { WorkloadTemplate } from '../core/workload-templates.ts';
@@ -57,8 +58,12 @@ export class LocalWorker implements Worker {
   readonly #starts: Starts;
   readonly #checkpoints: Checkpoints;
   readonly #stopPatrol: () => void;
+  readonly #builtIns: () => BuiltInImages;
+  readonly #recoveries = new Semaphore(1);
+  #hasRecovered = false;
 
-  constructor(instance: string, settings: HostSettings, control: Control, log: Logger) {
+  constructor(instance: string, settings: HostSettings, control: Control, log: Logger, builtIns: () => BuiltInImages) {
+    this.#builtIns = builtIns;
     const paths = instancePaths(instance);
     this.#instance = instance;
     this.#settings = settings;
@@ -97,15 +102,30 @@ export class LocalWorker implements Worker {
     this.#stopPatrol = startPatrol(this.#holdings, control, log);
   }
 
-  async recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]> {
+  /** One that was cut off may still be under way. */
+  recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]> {
+    return this.#recoveries.run(() => this.#recover(sandboxes));
+  }
+
+  async #recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]> {
     await this.#jailer.call('budget', {
       memoryBytes: this.#capacity.budgetBytes,
       reserveDiskBytes: this.#settings.reserve.diskBytes,
     });
+    await this.#starts.abandon();
+    await this.#holdings.reconcile(sandboxes);
+    if (!this.#hasRecovered) await this.#takeOver(sandboxes);
+    this.#hasRecovered = true;
+    return this.#holdings.all().map(({ spec }) => spec.id);
+  }
+
+  async #takeOver(sandboxes: (SandboxSpec & { slot: string })[]): Promise<void> {
     // The last server may have left a slot half made.
     await this.#jailer.call('settle', null);
     const bySlot = new Map(sandboxes.map((sandbox) => [sandbox.slot, sandbox]));
+    const taken = new Set(this.#holdings.all().map(({ slot }) => slot.id));
     for (const { slot, alive } of await this.#jailer.call('list', null)) {
+      if (taken.has(slot)) continue;
       const spec = bySlot.get(slot);
       const isOverdue = Date.now() >= (spec?.deadlineMs ?? Infinity);
       if (alive && spec && (spec.pauseAtDeadline || !isOverdue)) {
@@ -115,7 +135,6 @@ export class LocalWorker implements Worker {
       const { cause } = await this.#jailer.call('destroy', { slot });
       if (spec && cause) await this.#control.ended({ id: spec.id, epoch: spec.epoch, ...endingFor(cause, spec) });
     }
-    return this.#holdings.all().map(({ spec }) => spec.id);
   }
 
   setPools(pools: PoolSpec[]): Promise<void> {
@@ -202,6 +221,10 @@ export class LocalWorker implements Worker {
   async buildImage(template: WorkloadTemplate): Promise<void> {
     const { failure } = await this.#jailer.call('buildImage', { template });
     if (failure) throw StockadeError.revive(failure);
+  }
+
+  async builtIns(): Promise<BuiltInImages> {
+    return this.#builtIns();
   }
 
   stored(only: string[] | null): Promise<Stored[]> {

@@ -1,6 +1,6 @@
 import type { Duplex } from 'node:stream';
 import type { SandboxId } from '../core/ids.ts';
-import type { Image, Shown, Stored, VolumeMount } from '../core/image.ts';
+import type { BuiltInImages, Image, Shown, Stored, VolumeMount } from '../core/image.ts';
 import type { WorkloadTemplate } from '../core/workload-templates.ts';
 import type { Answer, CredentialRequest, GateEvent, GateTerms, Leaf, Question } from '../gate/outside.ts';
 import type { GateSettings } from '../policy/gate-settings.ts';
@@ -12,6 +12,8 @@ export interface SandboxRef {
   id: SandboxId;
   epoch: number;
 }
+
+export const keyOf = ({ id, epoch }: SandboxRef): string => `${id}.${epoch}`;
 
 /** What can change while a sandbox runs. */
 export interface Terms extends GateTerms {
@@ -77,6 +79,16 @@ export interface StartRequest extends Omit<SandboxSpec, 'deadlineMs' | 'paused'>
    * the start fails with `memory_unusable`, which names what differs.
    */
   memory?: string;
+  /** In a cluster, the name of the worker on which it must run. */
+  worker?: string;
+}
+
+/** Such a start saves or fetches one worker's files, which a worker that is full or being drained must still allow. */
+export const isCourier = ({ workbench, worker }: StartRequest): boolean => Boolean(workbench && worker);
+
+export function specOf(request: StartRequest, startedAtMs: number): SandboxSpec {
+  const { env: _, fromDisk: __, memory: ___, worker: ____, timeoutMs, ...terms } = request;
+  return { ...terms, deadlineMs: startedAtMs + timeoutMs, paused: false };
 }
 
 export interface CheckpointRequest {
@@ -150,7 +162,8 @@ export interface WorkerStatus {
 export interface Worker {
   /**
    * Takes back the sandboxes that are still running, gives their ids, and destroys all others. Before it resolves, `ended`
-   * is told of those whose end has a known cause. Call it first.
+   * is told of those whose end has a known cause. Call it first, and again after having been out of touch: the
+   * sandboxes then get these terms, starts that are under way fail, and the warm pools stay.
    */
   recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]>;
   setPools(pools: PoolSpec[]): Promise<void>;
@@ -179,6 +192,8 @@ export interface Worker {
   createVolume(volume: { id: string; diskBytes: number }): Promise<void>;
   /** Resolves when this machine has the template's image. The build goes on if the caller has gone. */
   buildImage(template: WorkloadTemplate): Promise<void>;
+  /** The images that new sandboxes of the built-in templates get. */
+  builtIns(): Promise<BuiltInImages>;
   /** With null, all of them. */
   stored(only: string[] | null): Promise<Stored[]>;
   remove(id: string): Promise<void>;

@@ -7,7 +7,7 @@ import { type Capacity, ENTRY_MEMORY_BYTES } from './capacity.ts';
 import type { Gates, SandboxGate } from './gates.ts';
 import type { Holdings, HoldingsParts } from './holdings.ts';
 import type { Pool } from './pool.ts';
-import type { SandboxSpec, Started, StartRequest } from './seam.ts';
+import { isCourier, type Started, type StartRequest, specOf } from './seam.ts';
 import { shapeOf, slotLimits } from './shape.ts';
 import type { Slot } from './slot.ts';
 
@@ -19,16 +19,38 @@ export interface WorkerParts extends HoldingsParts {
   pool: Pool;
 }
 
+/** A start that is under way. */
+interface Attempt {
+  request: StartRequest;
+  slot?: Slot;
+  isAbandoned?: true;
+}
+
 /** Gives new sandboxes their slots: warm, booted or restored. */
 export class Starts {
   readonly #parts: WorkerParts;
+  readonly #attempts = new Set<Attempt>();
   #starting = 0;
 
   constructor(parts: WorkerParts) {
     this.#parts = parts;
   }
 
-  async start(request: StartRequest): Promise<Started> {
+  start(request: StartRequest): Promise<Started> {
+    const attempt = { request };
+    this.#attempts.add(attempt);
+    return this.#start(attempt).finally(() => this.#attempts.delete(attempt));
+  }
+
+  /** For starts whose answers nobody will hear. */
+  async abandon(): Promise<void> {
+    const attempts = [...this.#attempts];
+    for (const attempt of attempts) attempt.isAbandoned = true;
+    await Promise.all(attempts.map(({ slot }) => slot && this.#parts.boots.discard(slot)));
+  }
+
+  async #start(attempt: Attempt): Promise<Started> {
+    const { request } = attempt;
     const { settings, boots, pool, log } = this.#parts;
     const { policy, limits, memory } = request;
     enforce(policy, { type: 'use', limits });
@@ -38,23 +60,24 @@ export class Starts {
     const boot = { shape, limits: slotLimits(limits), spare: false, disk, memory };
     // A warm slot has its memory already.
     const bytes = memory && !pool.has(boot) ? await boots.weigh(boot) : ENTRY_MEMORY_BYTES[policy.tier];
-    this.#requireRoom(bytes);
+    this.#requireRoom(bytes, isCourier(request));
     this.#starting++;
     try {
+      requireWanted(attempt);
       const warm = disk ? undefined : pool.take(boot, request);
       const taken = await (warm &&
-        this.#assign(warm, this.#openGate(warm, request), request).catch((error) =>
+        this.#assign(warm, this.#openGate(warm, attempt), attempt).catch((error) =>
           log('a warm slot had failed', error),
         ));
-      return taken || (await boots.inTurn(bytes, () => this.#startCold(boot, request)));
+      return taken || (await boots.inTurn(bytes, () => this.#startCold(boot, attempt)));
     } finally {
       this.#starting--;
     }
   }
 
-  #requireRoom(bytes: number): void {
+  #requireRoom(bytes: number, brief: boolean): void {
     const { capacity, holdings } = this.#parts;
-    const shortage = capacity.shortage({ sandboxes: holdings.size + this.#starting, bytes });
+    const shortage = capacity.shortage({ sandboxes: brief ? 0 : holdings.size + this.#starting, bytes, brief });
     if (shortage)
       throw new StockadeError('exhausted', `The host is full: ${shortage}`, {
         hint: 'Kill a sandbox, or try again later.',
@@ -62,13 +85,14 @@ export class Starts {
   }
 
   /** Processes that carry on may use the gate as soon as the channel is up. */
-  async #startCold(boot: BootRequest, request: StartRequest): Promise<Started> {
+  async #startCold(boot: BootRequest, attempt: Attempt): Promise<Started> {
+    requireWanted(attempt);
     let gate: SandboxGate | undefined;
     try {
-      const slot = await this.#parts.boots.boot(boot, (made) => (gate = this.#openGate(made, request)));
-      const started = await this.#assign(slot, gate as SandboxGate, request);
+      const slot = await this.#parts.boots.boot(boot, (made) => (gate = this.#openGate(made, attempt)));
+      const started = await this.#assign(slot, gate as SandboxGate, attempt);
       // Its first client would otherwise wait for all of Chromium's start.
-      if (!request.workbench && slot.services.includes('browser')) slot.warm(['browser']).catch(() => {});
+      if (!attempt.request.workbench && slot.services.includes('browser')) slot.warm(['browser']).catch(() => {});
       return started;
     } catch (error) {
       gate?.close();
@@ -76,11 +100,15 @@ export class Starts {
     }
   }
 
-  #openGate(slot: Slot, request: StartRequest): SandboxGate {
+  #openGate(slot: Slot, attempt: Attempt): SandboxGate {
+    const { request } = attempt;
+    requireWanted(attempt);
+    attempt.slot = slot;
     return this.#parts.gates.open(specOf(request, Date.now()), slot, { restored: request.memory !== undefined });
   }
 
-  async #assign(slot: Slot, gate: SandboxGate, request: StartRequest): Promise<Started> {
+  async #assign(slot: Slot, gate: SandboxGate, attempt: Attempt): Promise<Started> {
+    const { request } = attempt;
     const { holdings, boots } = this.#parts;
     const startedAtMs = Date.now();
     const spec = specOf(request, startedAtMs);
@@ -99,6 +127,6 @@ export class Starts {
   }
 }
 
-function specOf({ env: _, fromDisk: __, memory: ___, timeoutMs, ...terms }: StartRequest, atMs: number): SandboxSpec {
-  return { ...terms, deadlineMs: atMs + timeoutMs, paused: false };
+function requireWanted({ isAbandoned }: Attempt): void {
+  if (isAbandoned) throw new StockadeError('unavailable', 'The start was given up');
 }
