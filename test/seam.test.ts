@@ -5,8 +5,9 @@ import { GuestCall } from '../src/channel/guest-call.ts';
 import { parseConfig } from '../src/config/load.ts';
 import { newSandboxId } from '../src/core/ids.ts';
 import { DEFAULT_POLICY } from '../src/policy/policy.ts';
-import { requireImages } from '../src/setup/current-images.ts';
+import { hostBuiltIns, requireImages } from '../src/setup/current-images.ts';
 import { LocalWorker } from '../src/worker/local-worker.ts';
+import { specOf } from '../src/worker/seam.ts';
 import { connectWorker, serveWorker } from '../src/worker/socket-seam.ts';
 import { ownServer } from './support/fixtures.ts';
 import { until } from './support/server.ts';
@@ -17,7 +18,8 @@ describe.each(['direct', 'socket'])('a worker, reached %s', (transport) => {
     const server = await ownServer({ config: 'pools: []' });
     const ended = [];
     const control = { ended: async (event) => void ended.push(event) };
-    const make = (itsControl) => new LocalWorker(server.instance, parseConfig('', '').host, itsControl, () => {});
+    const make = (itsControl) =>
+      new LocalWorker(server.instance, parseConfig('', '').host, itsControl, () => {}, hostBuiltIns);
     const listener = createServer((socket) => serveWorker(socket, make)).listen(`${server.home}/seam.sock`);
     await once(listener, 'listening');
     const socket = transport === 'socket' ? connect(listener.address()) : undefined;
@@ -65,6 +67,28 @@ describe.each(['direct', 'socket'])('a worker, reached %s', (transport) => {
     const sandbox = spec({ timeoutMs: 1000 });
     await worker.start(sandbox);
     expect(await until(() => ended[0], 'the report')).toMatchObject({ id: sandbox.id, epoch: 2, reason: 'lifetime' });
+    expect((await worker.status()).sandboxes).toBe(0);
+  });
+
+  test('recovers again: keeps only what it is told, on the new terms, and gives up a start that is under way', async () => {
+    const { worker, ended, spec } = await join();
+    await worker.recover([]);
+    const [kept, overdue, killed] = await Promise.all(
+      [spec(), spec(), spec()].map(async (request) => {
+        const { slot, startedAtMs } = await worker.start(request);
+        return { ...specOf(request, startedAtMs), slot };
+      }),
+    );
+    const unanswered = worker.start(spec()).catch((error) => error.code);
+    const alive = await worker.recover([
+      { ...kept, deadlineMs: Date.now() + 700 },
+      { ...overdue, deadlineMs: 1 },
+    ]);
+    expect(alive).toEqual([kept.id]);
+    expect(await unanswered).toBe('unavailable');
+    await expect(worker.open(killed)).rejects.toMatchObject({ code: 'sandbox_gone' });
+    await until(() => ended.length === 2, 'the new deadline');
+    expect(ended).toMatchObject([overdue, kept].map(({ id }) => ({ id, reason: 'lifetime' })));
     expect((await worker.status()).sandboxes).toBe(0);
   });
 });

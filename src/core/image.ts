@@ -6,6 +6,9 @@ export interface Image {
   layers: string[];
 }
 
+/** By template, without those that are not built. `image` is a `base`. */
+export type BuiltInImages = Record<string, { image: string; builtAtMs: number }>;
+
 export const MAX_LAYERS = 120;
 export const MAX_VOLUME_MOUNTS = 16;
 

@@ -24,7 +24,7 @@ export async function composeSandboxes(
 ): Promise<{ services: SandboxServices; started: StartedTemplates; close(): Promise<void> }> {
   const { store, worker, secrets, audit, log } = given;
   const storage = await Storage.open(store, worker, log);
-  const builtIns = new BuiltIns({ storage, worker, audit, log });
+  const builtIns = await BuiltIns.open({ storage, worker, audit, log });
   let isServing = true;
   storage.addRoots(() => (isServing ? builtIns.current().values() : []));
   const catalogue = await Catalogue.open({ rows: new TemplateRows(store, secrets), storage, builtIns, audit, log });

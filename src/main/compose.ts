@@ -18,6 +18,7 @@ import { VERSION } from '../core/version.ts';
 import { Reviews } from '../review/reviews.ts';
 import { gateControl } from '../sandboxes/gate-control.ts';
 import { Secrets } from '../secrets/secrets.ts';
+import { hostBuiltIns } from '../setup/current-images.ts';
 import { openStore } from '../store/store.ts';
 import { LocalWorker } from '../worker/local-worker.ts';
 import type { Control, Worker } from '../worker/seam.ts';
@@ -49,7 +50,8 @@ async function joinWorker(
   control: Control,
   log: Logger,
 ): Promise<Worker> {
-  const makeWorker = (itsControl: Control): Worker => new LocalWorker(instance, config.host, itsControl, log);
+  const makeWorker = (itsControl: Control): Worker =>
+    new LocalWorker(instance, config.host, itsControl, log, hostBuiltIns);
   if (seam === 'direct') return makeWorker(control);
   const path = `${stateDir}/seam.sock`;
   rmSync(path, { force: true });

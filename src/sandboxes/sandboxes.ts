@@ -16,7 +16,7 @@ import type { CallerNetwork } from '../policy/network.ts';
 import type { Policy } from '../policy/policy.ts';
 import type { Secrets } from '../secrets/secrets.ts';
 import type { Store } from '../store/store.ts';
-import { type Ending, type SandboxRef, type Started, TIMED_OUT, type Worker } from '../worker/seam.ts';
+import { type Ending, isCourier, type SandboxRef, type Started, TIMED_OUT, type Worker } from '../worker/seam.ts';
 import { Admission } from './admission.ts';
 import { asConfigured, Changes } from './changes.ts';
 import type { WantedMount } from './create-request.ts';
@@ -58,6 +58,8 @@ export interface Boot {
   fromDisk?: boolean;
   /** The stored memory from which it carries on. */
   memory?: string;
+  /** In a cluster, the worker on which it must run. */
+  worker?: string;
 }
 
 /** The name of the policy of a workbench that was given none. No operator's policy can have it. */
@@ -220,7 +222,7 @@ export class Sandboxes {
   }
 
   /** Starts the processes of one epoch, when the host has room. The caller stops them if it then fails. */
-  async boot(draft: Draft, { timeoutMs, signal, fromDisk, memory }: Boot): Promise<Started> {
+  async boot(draft: Draft, { timeoutMs, signal, fromDisk, memory, worker }: Boot): Promise<Started> {
     const { id, project, template, environment, policy } = draft;
     this.#admit(draft);
     enforce(policy, { type: 'use-image', origins: environment.origins });
@@ -230,8 +232,10 @@ export class Sandboxes {
       timeoutMs,
       fromDisk,
       memory,
+      worker,
       env: { ...environment.env, ...e2bVariables, ...(draft.session && sessionVariables(draft.session)), ...draft.env },
     };
+    if (isCourier(request)) return this.#parts.worker.start(request);
     return this.#admission.run(project, () => this.#parts.worker.start(request), signal);
   }
 

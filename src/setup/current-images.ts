@@ -2,8 +2,9 @@ import { existsSync, readdirSync } from 'node:fs';
 import { StockadeError, tolerating } from '../core/errors.ts';
 import { hostPaths } from '../core/host-paths.ts';
 import { randomHex } from '../core/ids.ts';
+import type { BuiltInImages } from '../core/image.ts';
 import { readJsonFile } from '../core/json-file.ts';
-import type { WorkloadTemplate } from '../core/workload-templates.ts';
+import { WORKLOAD_TEMPLATES, type WorkloadTemplate } from '../core/workload-templates.ts';
 import { BASE_IMAGE } from './base-recipe.ts';
 import { PREFIXES } from './workload-recipes.ts';
 
@@ -53,6 +54,16 @@ export const workloadFile = (template: WorkloadTemplate): string => imagePath(`$
 export function builtWorkload(template: WorkloadTemplate): WorkloadImage | undefined {
   const current = readJsonFile<WorkloadImage>(workloadFile(template));
   return current && existsSync(imagePath(current.image)) ? current : undefined;
+}
+
+export function hostBuiltIns(): BuiltInImages {
+  const { images, builtAtMs } = requireImages();
+  const built = Object.fromEntries(Object.entries(images).map(([name, image]) => [name, { image, builtAtMs }]));
+  for (const name of WORKLOAD_TEMPLATES) {
+    const workload = builtWorkload(name);
+    if (workload) built[name] = { image: workload.image, builtAtMs: workload.builtAtMs };
+  }
+  return built;
 }
 
 /** Every build of a recipe on the host, current or not. `prefix` is a pattern. */

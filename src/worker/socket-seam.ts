@@ -44,6 +44,7 @@ const WORKER_CALLS: Calls<Worker> = {
   checkpoint: true,
   createVolume: true,
   buildImage: true,
+  builtIns: true,
   stored: true,
   remove: true,
   shutGates: true,
