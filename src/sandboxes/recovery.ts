@@ -1,0 +1,30 @@
+import { forAll, slicesOf } from '../core/slices.ts';
+import { type Ending, TIMED_OUT } from '../worker/seam.ts';
+import { asConfigured } from './changes.ts';
+import { ABANDONED, hasDeadline, lifeOf, type Sandbox, termsOf } from './sandbox.ts';
+import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
+
+export const LOST_WHILE_DOWN: Ending = { reason: 'lost', detail: 'it was lost while the server was down' };
+
+/** Finds the sandboxes that the last server left, and records the end of those that are gone. */
+export async function recover({ config, worker }: SandboxesParts, sandboxes: Sandboxes): Promise<void> {
+  const stored = await sandboxes.rows.all();
+  for await (const slice of slicesOf(stored)) {
+    for (const sandbox of slice) {
+      sandbox.change({ policy: asConfigured(sandbox.record.policy, config.current) });
+      sandboxes.adopt(sandbox);
+    }
+  }
+  const specs = stored.flatMap((sandbox) => {
+    const { held, slot } = sandbox.record;
+    return held || !slot ? [] : Object.assign(termsOf(sandbox.record), lifeOf(sandbox), { slot });
+  });
+  const alive = new Set(await worker.recover(specs));
+  const endIfGone = ({ ref, record, deadlineMs }: Sandbox): Promise<void> | undefined => {
+    if (record.held) return sandboxes.ended(ref, ABANDONED);
+    if (!record.slot || alive.has(ref.id)) return undefined;
+    const isOverdue = hasDeadline(record) && record.lifecycle.onTimeout === 'kill' && deadlineMs <= Date.now();
+    return sandboxes.ended(ref, isOverdue ? TIMED_OUT : LOST_WHILE_DOWN);
+  };
+  await forAll(stored, endIfGone);
+}
