@@ -33,7 +33,8 @@ export function timeRequests(http: Server, { meters }: Services): void {
 
 async function standingOf({ sandboxes, pools, approvals }: Services): Promise<Standing> {
   return {
-    sandboxes: sandboxes.all().map(({ record: { project, policy, paused }, frozen }) => ({
+    sandboxes: sandboxes.index.census().map(({ like: { project, policy, paused, frozen }, count }) => ({
+      count,
       project,
       tier: policy.tier,
       state: paused ? 'paused' : frozen ? 'frozen' : 'running',

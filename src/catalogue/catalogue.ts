@@ -35,13 +35,6 @@ export interface CatalogueParts {
   log: Logger;
 }
 
-/** A sandbox, with what it was made from. */
-export interface User {
-  id: string;
-  template: string;
-  version: string;
-}
-
 export type NewVersion = Partial<Pick<Version, 'id' | 'snapshot' | 'memory'>> & { environment: Environment };
 
 type VersionListener = (template: Template, version: Version) => Promise<void>;
@@ -58,8 +51,8 @@ function partsOfVersion(version: Version): string[] {
 
 /** Each project's templates and snapshots. A change is recorded, stored and synced before it resolves. */
 export class Catalogue {
-  /** The sandboxes that exist, or are starting. */
-  users: () => User[] = () => [];
+  /** The sandboxes, existing or starting, that were made from the template or the version with this id. */
+  usersOf: (origin: string) => Iterable<{ id: string }> = () => [];
   readonly #parts: CatalogueParts;
   readonly #byId = new Map<string, Template>();
   readonly #byName = new Map<string, Template>();
@@ -272,7 +265,8 @@ export class Catalogue {
   }
 
   isInUse({ id }: Version): boolean {
-    return this.users().some(({ version }) => version === id);
+    const [user] = this.usersOf(id);
+    return user !== undefined;
   }
 
   /** Cold storage keeps files only. */
@@ -305,7 +299,7 @@ export class Catalogue {
   #delete(actor: Actor, template: Template, only: Version | undefined, why: string | undefined): Promise<void> {
     const requireUnused = (): void => {
       this.#require(template, only);
-      const users = this.users().filter((user) => (only ? user.version === only.id : user.template === template.id));
+      const users = [...this.usersOf((only ?? template).id)];
       if (users.length === 0) return;
       const named =
         users

@@ -46,6 +46,7 @@ export class Storage {
   readonly #log: Logger;
   readonly #tag: string;
   readonly #roots: (() => Iterable<string>)[] = [];
+  readonly #indexes: ((id: string) => boolean)[] = [];
   readonly #holds = new Map<string, number>();
   readonly #removals = new Set<Promise<void>>();
   /** A layer or a memory never changes, so it is measured once. */
@@ -71,6 +72,11 @@ export class Storage {
   /** `roots` gives the ids, and the names of bases, that a part of the server needs at that moment. */
   addRoots(roots: () => Iterable<string>): void {
     this.#roots.push(roots);
+  }
+
+  /** For a part that needs too many to list them at each release. */
+  addIndex(needs: (id: string) => boolean): void {
+    this.#indexes.push(needs);
   }
 
   addCache(name: string, cache: Cache): void {
@@ -99,6 +105,10 @@ export class Storage {
   /** Deletes those that nothing needs any more. One that cannot be deleted now is left to the next sweep. */
   async release(ids: Iterable<string>): Promise<void> {
     await Promise.all([...this.#unused(ids)].map((id) => this.#remove(id)));
+  }
+
+  isNeeded(id: string): boolean {
+    return this.#unused([id]).size === 0;
   }
 
   #remove(id: string): Promise<void> {
@@ -177,7 +187,7 @@ export class Storage {
   }
 
   #unused(ids: Iterable<string>): Set<string> {
-    const unused = new Set([...ids].filter((id) => !this.#holds.has(id)));
+    const unused = new Set([...ids].filter((id) => !this.#holds.has(id) && !this.#indexes.some((needs) => needs(id))));
     const cached = (): string[] =>
       [...this.caches.values()].flatMap((cache) => cache.entries().flatMap(({ layers }) => layers));
     for (const roots of [...this.#roots, cached]) {

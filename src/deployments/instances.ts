@@ -99,9 +99,8 @@ export class Instances {
   mustMakeWayFor({ policy, volumes }: Version): boolean {
     const { config, sandboxes } = this.#parts;
     const tier = config.current.policies.find(({ name }) => name === policy)?.tier ?? 'container';
-    return sandboxes
-      .records()
-      .filter((record) => record.deployment?.id === this.#deployment.record.id)
+    const { id } = this.#deployment.record;
+    return [...sandboxes.records(sandboxes.index.ofDeployment(id), ({ deployment }) => deployment?.id === id)]
       .filter((record) => hasOwnKernel(tier) || hasOwnKernel(record.policy.tier))
       .flatMap((record) => record.volumes)
       .some((held) => volumes.some(({ name, readOnly }) => name === held.name && !(readOnly && held.readOnly)));

@@ -34,7 +34,7 @@ export async function composeRetention(
     config.current.policies.map(({ retention }) => retention[key]);
   const ofStorage = (key: 'cachesMs' | 'unnamedTemplatesMs') => () => [config.current.storage[key]];
   const passes: Record<string, Pass> = {
-    'paused sandboxes': expiring(core, ofPolicies('pausedMs'), (wanted) => inventory.sandboxes(wanted)),
+    'paused sandboxes': expiring(core, ofPolicies('pausedMs'), (wanted) => inventory.longestPaused(wanted)),
     snapshots: expiring(core, ofPolicies('snapshotsMs'), (wanted) => inventory.snapshots(wanted)),
     'unnamed templates': expiring(core, ofStorage('unnamedTemplatesMs'), (wanted) => inventory.templates(wanted)),
     caches: expiring(core, ofStorage('cachesMs'), (wanted) => inventory.caches(wanted)),

@@ -1,6 +1,6 @@
 import type { VolumeServices } from '../api/admin/volume-routes.ts';
 import type { CoreServices } from '../api/services.ts';
-import { requireSoleWriter } from '../volumes/holders.ts';
+import { requireSoleWriter, rivalsOf } from '../volumes/holders.ts';
 import { VolumeBenches } from '../volumes/volume-benches.ts';
 import { VolumeContent } from '../volumes/volume-content.ts';
 import { VolumeMounts } from '../volumes/volume-mounts.ts';
@@ -16,7 +16,7 @@ export async function composeVolumes(core: CoreServices): Promise<Feature<Volume
   const mounts = new VolumeMounts(volumes, config);
   sandboxes.mountsFor = ({ project, policy, wanted }) => wanted.map((mount) => mounts.grant(project, policy, mount));
   sandboxes.revokedMount = (record) => mounts.revocation(record);
-  sandboxes.admitMounts = (draft) => requireSoleWriter(draft, sandboxes.holders());
+  sandboxes.admitMounts = (draft) => requireSoleWriter(draft, rivalsOf(draft, sandboxes));
   return {
     services: {
       volumes,

@@ -75,14 +75,14 @@ export class Inventory {
     return { items, sizes };
   }
 
-  /** What one project keeps, or all do. */
-  owned(only?: string): Item[] {
+  /** What one project keeps, or all do. Of the sandboxes, only those `among` these. */
+  owned(only?: string, among?: Sandbox[]): Item[] {
     const wanted: Wanted = (_, __, project) => (only ?? project) === project;
     return [
       ...this.templates(wanted),
       ...this.snapshots(wanted),
       ...this.#deployments(wanted),
-      ...this.sandboxes(wanted).sort((a, b) => a.kind.localeCompare(b.kind)),
+      ...this.sandboxes(wanted, among).sort((a, b) => a.kind.localeCompare(b.kind)),
       ...this.sessions(wanted),
       ...this.#parts.volumes
         .all()
@@ -133,13 +133,24 @@ export class Inventory {
     return items;
   }
 
-  sandboxes(wanted = ALL): Item[] {
+  sandboxes(wanted = ALL, among = this.#parts.sandboxes.all()): Item[] {
     const periods = this.#periods('paused');
-    return this.#parts.sandboxes
-      .all()
+    return among
       .filter(({ record }) => !servesVolume(record))
       .filter(({ record }) => wanted(pauseOf(record)?.atMs, periods.get(record.policy.name), record.project))
       .map((sandbox) => this.#ofSandbox(sandbox, periods));
+  }
+
+  /** Those that have been paused longest, up to the first of each policy that is not wanted. */
+  longestPaused(wanted: Wanted): Item[] {
+    const found: Sandbox[] = [];
+    for (const [policy, kept] of this.#periods('paused')) {
+      for (const sandbox of this.#parts.sandboxes.index.restingUnder(policy)) {
+        if (!wanted(sandbox.record.paused?.atMs, kept, sandbox.record.project)) break;
+        found.push(sandbox);
+      }
+    }
+    return this.sandboxes(ALL, found);
   }
 
   sessions(wanted = ALL): Item[] {
@@ -167,7 +178,6 @@ export class Inventory {
   ofSessions(kind: 'history' | 'objects', wanted = ALL): Item[] {
     const { [kind]: keeper, sandboxes, sessions, deployments } = this.#parts;
     const periods = this.#periods('history');
-    let live: Set<string | undefined> | undefined;
     const chosen = keeper.shelves
       .all()
       .filter((shelf) => wanted(shelf.used_at, periods.get(shelf.policy), shelf.project));
@@ -180,7 +190,7 @@ export class Inventory {
           shelf.used_at !== usedAtMs ||
           sessions.find(project, id)?.state === 'restarting' ||
           deployments.all().some(({ record }) => record.id === id) ||
-          (live ??= new Set(sandboxes.all().map(({ record }) => record.session?.id))).has(id),
+          sandboxes.index.ofSession(id).size > 0,
         remove: (actor, why) => keeper.remove(project, id, actor, why).then(() => true),
       };
     });
@@ -225,9 +235,6 @@ export class Inventory {
   /** Gives the function that describes a version. The catalogue itself checks again before it deletes one. */
   #describer(kind: 'templates' | 'snapshots'): (template: Template, version: Version) => Item {
     const { catalogue, pools } = this.#parts;
-    let inUse: Set<string> | undefined;
-    const isInUse = ({ id }: Version): boolean =>
-      (inUse ??= new Set(catalogue.users().map(({ version }) => version))).has(id);
     return (template, version) => {
       const { id, project, name } = template;
       const { usedAtMs, tags, environment } = version;
@@ -242,7 +249,7 @@ export class Inventory {
         isNeeded: () =>
           version.usedAtMs !== usedAtMs ||
           !template.versions.includes(version) ||
-          isInUse(version) ||
+          catalogue.isInUse(version) ||
           pools.has(version),
         remove: (actor, why) =>
           catalogue.removeVersion({ id: actor, project }, template, version, why).then(() => true),

@@ -73,7 +73,7 @@ export class Usage {
   /** What counts toward each project's quota. A volume counts as full, since nothing asks before it fills. */
   async stored(only?: string): Promise<(project: string) => number> {
     const { sandboxes, storage, volumes } = this.#parts;
-    const items = this.#inventory.owned(only);
+    const items = this.#inventory.owned(only, sandboxes.index.keepers(only));
     const records = items.map(({ kind, id }) => (kind === 'running' ? sandboxes.find(id)?.record : undefined));
     const live = new Set(records.map((record) => record?.slot && record.disk));
     const measured = items.flatMap(({ kind, parts }) => (kind === 'volumes' ? [] : parts));

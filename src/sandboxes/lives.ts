@@ -4,7 +4,7 @@ import { type Decision, enforce } from '../policy/decide.ts';
 import { type SandboxRef, TIMED_OUT } from '../worker/seam.ts';
 import type { Visit } from './guests.ts';
 import { WAYS_OUT, withWayOut } from './memory.ts';
-import { Pauses, pauseEvent } from './pauses.ts';
+import { Pauses, pauseEvent, storedAtMs } from './pauses.ts';
 import type { Reboots } from './reboots.ts';
 import {
   hasDeadline,
@@ -20,6 +20,7 @@ import {
 } from './sandbox.ts';
 import { eventOf } from './sandbox-events.ts';
 import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
+import { Timetable } from './timetable.ts';
 
 /** A default is cut to the policy's lifetime, and a wish is refused past it. */
 export interface Timeout {
@@ -39,6 +40,7 @@ const WOKEN_TIMEOUT: Timeout = { ms: 300_000, isDefault: true };
 /** A call that has just begun has not yet reached the worker, which so takes the sandbox for idle. */
 const CALL_LEAD_MS = 500;
 const PATROL_INTERVAL_MS = 1000;
+const MAX_PER_PATROL = 1000;
 
 /** Whether each sandbox runs, and until when: deadlines, pausing, resuming and waking. */
 export class Lives {
@@ -46,6 +48,7 @@ export class Lives {
   readonly #sandboxes: Sandboxes;
   readonly #reboots: Reboots;
   readonly #pauses: Pauses;
+  readonly #timetable = new Timetable<Sandbox>();
   readonly #patrol = setInterval(() => this.#makeRound(), PATROL_INTERVAL_MS).unref();
 
   constructor(parts: SandboxesParts, sandboxes: Sandboxes, reboots: Reboots) {
@@ -53,6 +56,9 @@ export class Lives {
     this.#sandboxes = sandboxes;
     this.#reboots = reboots;
     this.#pauses = new Pauses(parts, sandboxes);
+    sandboxes.index.follow((sandbox, exists) =>
+      this.#timetable.set(sandbox, exists ? nextChoreAtMs(sandbox) : undefined),
+    );
   }
 
   close(): void {
@@ -214,7 +220,7 @@ export class Lives {
   }
 
   #makeRound(): void {
-    for (const sandbox of this.#sandboxes.all()) {
+    for (const sandbox of this.#timetable.due(Date.now(), MAX_PER_PATROL)) {
       if (sandbox.record.slot) this.#pauses.storeIfDue(sandbox);
       else this.#expireWithNoWorker(sandbox);
     }
@@ -237,6 +243,12 @@ export class Lives {
   #inTurn<T>(sandbox: Sandbox, task: (sandbox: Sandbox) => Promise<T>): Promise<T> {
     return this.#sandboxes.change(sandbox, () => task(sandbox));
   }
+}
+
+/** While it has a slot, its deadline is its worker's to keep. */
+function nextChoreAtMs({ record, deadlineMs }: Sandbox): number | undefined {
+  if (record.slot) return storedAtMs(record);
+  return hasDeadline(record) ? deadlineMs : undefined;
 }
 
 function deadlineFor({ startedAtMs, limits }: SandboxRecord, { ms, isDefault }: Timeout, now = Date.now()): number {

@@ -1,6 +1,7 @@
 import type { Reading, Usage, Worker } from '../worker/seam.ts';
 import type { Sandbox } from './sandbox.ts';
 import type { Sandboxes } from './sandboxes.ts';
+import { Timetable } from './timetable.ts';
 
 export interface Sample extends Pick<Usage, 'cpuMs' | 'memoryBytes' | 'cacheBytes' | 'diskBytes'> {
   atMs: number;
@@ -18,14 +19,19 @@ const FRESH_MS = 1000;
 export class Metrics {
   /** Set by whoever keeps the bills. */
   onReadings: (readings: Reading[]) => void = () => {};
-  readonly #sandboxes: Sandboxes;
+  /** By when each was last sampled. */
+  readonly #running = new Timetable<Sandbox>();
   readonly #worker: Worker;
   readonly #series = new WeakMap<Sandbox, Sample[]>();
   readonly #timer = setInterval(() => this.#round(), INTERVAL_MS).unref();
 
   constructor(sandboxes: Sandboxes, worker: Worker) {
-    this.#sandboxes = sandboxes;
     this.#worker = worker;
+    sandboxes.index.follow((sandbox, exists) => {
+      const { paused, purpose } = sandbox.record;
+      if (!exists || paused || purpose) this.#running.set(sandbox, undefined);
+      else if (!this.#running.has(sandbox)) this.#running.set(sandbox, this.#lastAt(sandbox));
+    });
   }
 
   /** Oldest first. The last is at most a second old. */
@@ -50,12 +56,9 @@ export class Metrics {
   }
 
   async #round(): Promise<void> {
-    const stalest = this.#sandboxes
-      .all()
-      .filter(({ record }) => !record.paused && !record.purpose)
-      .sort((a, b) => this.#lastAt(a) - this.#lastAt(b));
+    const stalest = this.#running.due(Date.now(), SAMPLES_PER_ROUND);
     // A sandbox may end while it waits its turn.
-    for (const sandbox of stalest.slice(0, SAMPLES_PER_ROUND)) await this.#sample(sandbox).catch(() => {});
+    for (const sandbox of stalest) await this.#sample(sandbox).catch(() => {});
   }
 
   #lastAt(sandbox: Sandbox): number {
@@ -72,5 +75,6 @@ export class Metrics {
     series.push({ atMs, cpuMs, memoryBytes, cacheBytes, diskBytes, cpuPercent });
     if (series.length > KEPT_SAMPLES) series.shift();
     this.#series.set(sandbox, series);
+    if (this.#running.has(sandbox)) this.#running.set(sandbox, atMs);
   }
 }

@@ -35,11 +35,13 @@ function goesToDisk({ policy }: SandboxRecord, cause: Pause['cause']): boolean {
   return cause === 'request' && hasOwnKernel(policy.tier);
 }
 
-/** A guest must run for a moment to be stored, which one that was frozen may not. */
-function isDue({ slot, paused, frozen, policy, deployment }: SandboxRecord): boolean {
-  if (!slot || !paused || !hasOwnKernel(policy.tier) || paused.notStored || frozen !== undefined) return false;
-  return paused.cause !== 'idle' || Date.now() >= paused.atMs + ((deployment ?? policy).idleMs ?? 0);
+/** When it is to go to disk, if ever. A guest must run for a moment to be stored, which one that was frozen may not. */
+export function storedAtMs({ slot, paused, frozen, policy, deployment }: SandboxRecord): number | undefined {
+  if (!slot || !paused || !hasOwnKernel(policy.tier) || paused.notStored || frozen !== undefined) return undefined;
+  return paused.cause === 'idle' ? paused.atMs + ((deployment ?? policy).idleMs ?? 0) : 0;
 }
+
+const isDue = (record: SandboxRecord): boolean => Date.now() >= (storedAtMs(record) ?? Infinity);
 
 /** Stops sandboxes, and puts on disk those with a kernel of their own. A slot is let go only when the synced row no longer names it. */
 export class Pauses {

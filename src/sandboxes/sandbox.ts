@@ -100,6 +100,12 @@ export function hasProcesses({ slot, paused }: SandboxRecord): boolean {
   return (slot ?? paused?.stored) !== undefined;
 }
 
+/** In a cluster a slot is `<worker>/<slot>`. */
+export function workerOf({ slot = '' }: { slot?: string }): string | undefined {
+  const end = slot.indexOf('/');
+  return end < 0 ? undefined : slot.slice(0, end);
+}
+
 /** It changes only when its processes are replaced. */
 export function firstEpochOf({ epoch, firstEpoch = epoch }: SandboxRecord): number {
   return firstEpoch;
@@ -165,6 +171,8 @@ export class Sandbox {
   usedAtMs = 0;
   /** Set while it boots again, until its start command is ready. Calls wait for that. */
   reboot: Promise<void> | undefined;
+  /** Set while it is in the index, which then makes each change to the record. */
+  refile: ((sandbox: Sandbox, change: Partial<SandboxRecord>) => void) | undefined;
   readonly #stopObservers = new Set<(why: StockadeError) => void>();
   readonly #termsObservers = new Set<() => void>();
   readonly #observers = new Set<(gone: StockadeError) => void>();
@@ -209,7 +217,8 @@ export class Sandbox {
   }
 
   change(change: Partial<SandboxRecord>): void {
-    Object.assign(this.record, change);
+    if (this.refile) this.refile(this, change);
+    else Object.assign(this.record, change);
     for (const observer of this.#termsObservers) observer();
   }
 

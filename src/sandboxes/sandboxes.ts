@@ -1,5 +1,5 @@
 import { type Caller, requireRole } from '../access/caller.ts';
-import { meetsMinimumTier, requireMinimumTier } from '../access/minimum-tier.ts';
+import { requireMinimumTier } from '../access/minimum-tier.ts';
 import type { Projects } from '../access/projects.ts';
 import type { Approvals } from '../approvals/approvals.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
@@ -9,6 +9,7 @@ import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
 import type { Logger } from '../core/logger.ts';
 import { isOperator } from '../core/roles.ts';
+import { forAll } from '../core/slices.ts';
 import { Turns } from '../core/turns.ts';
 import { withUndo } from '../core/undo-stack.ts';
 import { enforce } from '../policy/decide.ts';
@@ -16,26 +17,20 @@ import type { CallerNetwork } from '../policy/network.ts';
 import type { Policy } from '../policy/policy.ts';
 import type { Secrets } from '../secrets/secrets.ts';
 import type { Store } from '../store/store.ts';
-import { type Ending, isCourier, type SandboxRef, type Started, TIMED_OUT, type Worker } from '../worker/seam.ts';
+import { type Ending, isCourier, type SandboxRef, type Started, type Worker } from '../worker/seam.ts';
 import { Admission } from './admission.ts';
-import { asConfigured, Changes } from './changes.ts';
+import { Changes } from './changes.ts';
 import type { WantedMount } from './create-request.ts';
 import { Endings } from './endings.ts';
 import { mountsOf } from './memory.ts';
 import { describeNetwork } from './network-request.ts';
 import { Quotas } from './quotas.ts';
-import {
-  ABANDONED,
-  type Draft,
-  hasDeadline,
-  lifeOf,
-  pausedError,
-  Sandbox,
-  type SandboxRecord,
-  storedFor,
-  termsOf,
-} from './sandbox.ts';
+import { LOST_WHILE_DOWN, recover } from './recovery.ts';
+import { Revocations } from './revocations.ts';
+import { isListed, type Roster } from './roster.ts';
+import { type Draft, hasDeadline, pausedError, Sandbox, type SandboxRecord, storedFor, termsOf } from './sandbox.ts';
 import { endEvent, eventOf } from './sandbox-events.ts';
+import { SandboxIndex } from './sandbox-index.ts';
 import { SandboxRows } from './sandbox-rows.ts';
 import { sessionVariables } from './session-grant.ts';
 
@@ -67,12 +62,12 @@ export const ERRAND_POLICY = '(errand)';
 /** Only Stockade's own code runs in one. */
 const isErrand = ({ purpose, policy }: Draft): boolean => purpose !== undefined && policy.name === ERRAND_POLICY;
 const KILLED: Ending = { reason: 'killed', detail: 'it was killed' };
-const LOST: Ending = { reason: 'lost', detail: 'it was lost while the server was down' };
 
 /** The sandboxes that exist, from their launch to their end. Each step is recorded before it is taken, and stored before it is acknowledged. */
 export class Sandboxes {
   /** A sandbox counts for as long as it has a slot, frozen or not. */
   readonly quotas = new Quotas();
+  readonly index = new SandboxIndex();
   readonly rows: SandboxRows;
   readonly endings = new Endings();
   /** Throws unless the policy lets the project mount these. */
@@ -86,7 +81,7 @@ export class Sandboxes {
   readonly #turns = new Turns<Sandbox>();
   readonly #admission: Admission;
   readonly #changes: Changes;
-  readonly #live = new Map<string, Sandbox>();
+  readonly #revocations: Revocations;
   readonly #starting = new Set<Draft>();
   readonly #halting = new Set<Draft>();
   readonly #launches = new Set<Promise<Sandbox>>();
@@ -97,55 +92,26 @@ export class Sandboxes {
     this.#parts = parts;
     this.rows = new SandboxRows(parts.store, parts.secrets);
     this.#changes = new Changes(parts, this.rows, this.#turns);
-    parts.config.onChange(() => Promise.all(this.all().map((sandbox) => this.#followConfig(sandbox))));
-    parts.projects.onMinimumTier(({ id }) =>
-      Promise.all(this.all().map((sandbox) => sandbox.record.project === id && this.#followConfig(sandbox))),
-    );
+    this.#revocations = new Revocations(parts, this, this.#changes);
     this.#admission = new Admission(parts.config.current.host.queue);
-    parts.storage.addRoots(() => this.records().flatMap(storedFor));
-    parts.catalogue.users = () => this.records();
+    parts.storage.addIndex((id) => this.index.needing(id).size > 0);
+    parts.storage.addRoots(() => [...this.#starting].flatMap(storedFor));
+    parts.catalogue.usersOf = (origin) =>
+      this.records(this.index.madeFrom(origin), ({ template, version }) => origin === template || origin === version);
   }
 
-  /** Finds the sandboxes that the last server left, and records the end of those that are gone. */
   async recover(): Promise<void> {
-    const stored = await this.rows.all();
-    for (const sandbox of stored) {
-      const { record } = sandbox;
-      sandbox.change({ policy: asConfigured(record.policy, this.#parts.config.current) });
-      this.#live.set(record.id, sandbox);
-      if (!record.slot) continue;
-      this.quotas.count(record.project, record.limits);
-      this.#counted.add(sandbox);
-    }
-    const specs = stored.flatMap((sandbox) => {
-      const { held, slot } = sandbox.record;
-      return held || !slot ? [] : { ...termsOf(sandbox.record), ...lifeOf(sandbox), slot };
-    });
-    const alive = new Set(await this.#parts.worker.recover(specs));
-    for (const { ref, record, deadlineMs } of stored) {
-      const isOverdue = hasDeadline(record) && record.lifecycle.onTimeout === 'kill' && deadlineMs <= Date.now();
-      if (record.held) await this.ended(ref, ABANDONED);
-      else if (record.slot && !alive.has(ref.id)) await this.ended(ref, isOverdue ? TIMED_OUT : LOST);
-    }
-    for (const sandbox of this.all()) await this.#freezeIfRevoked(sandbox);
+    await recover(this.#parts, this);
+    await forAll(this.all(), (sandbox) => this.#revocations.freezeIfRevoked(sandbox));
   }
 
-  async #followConfig(sandbox: Sandbox): Promise<void> {
-    await this.#changes.followConfig(sandbox);
-    await this.#freezeIfRevoked(sandbox);
-  }
-
-  /** A process can neither lose a mount nor change its tier, so the processes are stopped. */
-  async #freezeIfRevoked({ record }: Sandbox): Promise<void> {
-    const why = this.#revokedFrom(record);
-    if (why) await this.freeze(record.id, why);
-  }
-
-  #revokedFrom(record: SandboxRecord): string | undefined {
-    if (!record.slot || record.purpose) return undefined;
-    const project = this.#parts.projects.get(record.project);
-    if (meetsMinimumTier(record.policy, { project })) return this.revokedMount(record);
-    return `it is in the ${record.policy.tier} tier, and its project now requires the ${project.minimumTier} tier`;
+  /** For one that the last server left. */
+  adopt(sandbox: Sandbox): void {
+    const { project, limits, slot } = sandbox.record;
+    this.index.add(sandbox);
+    if (!slot) return;
+    this.quotas.count(project, limits);
+    this.#counted.add(sandbox);
   }
 
   /** Starts a sandbox that its policy has allowed. `details` go in the record of that. */
@@ -164,7 +130,7 @@ export class Sandboxes {
   }
 
   arrival({ id, epoch }: SandboxRef): Promise<unknown> | undefined {
-    return epoch > (this.#live.get(id)?.record.epoch ?? 0) ? this.#expected.get(id) : undefined;
+    return epoch > (this.index.find(id)?.record.epoch ?? 0) ? this.#expected.get(id) : undefined;
   }
 
   /** Resolves when every launch, resume and reset has either been stored or undone. A resume that is cut short may have spent its memory. */
@@ -174,7 +140,7 @@ export class Sandboxes {
 
   #launch(draft: Draft, actor: string | undefined, boot: Boot, more: object): Promise<Sandbox> {
     const { audit, config, projects, storage, worker } = this.#parts;
-    const { id, project, template, alias, version, environment, policy, limits, metadata, purpose, lifecycle } = draft;
+    const { project, template, alias, version, environment, policy, limits, metadata, purpose, lifecycle } = draft;
     const configured = config.current;
     const { minimumTier } = projects.get(project);
     // The server's own errands, such as reading a volume, must work when a project is at its quota.
@@ -210,12 +176,12 @@ export class Sandboxes {
       undo(() => worker.stop(sandbox.ref));
       // A caller that has hung up will never learn the id.
       boot.signal.throwIfAborted();
-      this.#live.set(id, sandbox);
+      this.index.add(sandbox);
       this.#starting.delete(draft);
-      undo(() => this.#live.delete(id));
+      undo(() => this.index.delete(sandbox));
       await this.rows.insert(sandbox);
       if (config.current !== configured || projects.get(project).minimumTier !== minimumTier)
-        await this.#followConfig(sandbox);
+        await this.#revocations.followConfig(sandbox);
       if (counts) this.#counted.add(sandbox);
       return sandbox;
     });
@@ -244,9 +210,9 @@ export class Sandboxes {
     if (draft.volumes.length > 0) this.admitMounts(draft);
   }
 
-  /** Those that may have files open: starting, running, ending, or paused with their memory. */
-  holders(): Draft[] {
-    const live = this.all().filter(({ record, reboot }) => record.slot || reboot || record.paused?.memory === 'kept');
+  /** Those of `among` that may have files open: running, or paused with their memory. With them, all that are starting or ending. */
+  holders(among: Iterable<Sandbox>): Draft[] {
+    const live = [...among].filter(({ record, reboot }) => record.slot || reboot || record.paused?.memory === 'kept');
     return [...this.#starting, ...this.#halting, ...live.map(({ record }) => record)];
   }
 
@@ -274,18 +240,20 @@ export class Sandboxes {
     this.#admission.pump();
   }
 
-  /** Those that exist, and those that are starting. */
-  records(): Draft[] {
-    return [...this.#starting, ...this.all().map(({ record }) => record)];
+  /** Those that are starting and pass, and then `found`, which is the index's answer to the same question. */
+  *records(found: Iterable<Sandbox>, passes: (starting: Draft) => boolean): Generator<Draft> {
+    yield* [...this.#starting].filter(passes);
+    for (const { record } of found) yield record;
   }
 
   /** Whatever the project. Only for callers that go on to check a token. */
   find(id: string): Sandbox | undefined {
-    return this.#live.get(id);
+    return this.index.find(id);
   }
 
+  /** Not for anything that happens often: see `index`. */
   all(): Sandbox[] {
-    return [...this.#live.values()];
+    return [...this.index.all()];
   }
 
   /** A command in a deployment's sandbox would change what is served, with no version and no approval. */
@@ -301,7 +269,7 @@ export class Sandboxes {
   /** Another project's sandbox looks just like one that does not exist. */
   #ofProject(caller: Caller, id: string): Sandbox {
     requireRole(caller, 'runner', 'admin');
-    const sandbox = this.#live.get(id);
+    const sandbox = this.index.find(id);
     if (sandbox?.record.project === caller.project && !sandbox.record.purpose) {
       // Even a look at it gives the token with which commands are run.
       if (caller.minimumTier) requireMinimumTier(sandbox.record.policy, { key: caller });
@@ -318,11 +286,17 @@ export class Sandboxes {
     throw this.endings.notFound(caller.project, id);
   }
 
-  list(caller: Caller): Sandbox[] {
+  /** All of the project's, or those of `ids` that are. */
+  list(caller: Caller, ids?: string[]): Sandbox[] {
     requireRole(caller, 'runner', 'admin');
-    return this.all().filter(
-      ({ record }) => record.project === caller.project && !record.purpose && !record.deployment,
-    );
+    const among = ids ? [...new Set(ids)].flatMap((id) => this.find(id) ?? []) : this.index.ofProject(caller.project);
+    return [...among].filter(({ record }) => record.project === caller.project && isListed(record));
+  }
+
+  /** Ask it of the caller's project only. */
+  rosterFor(caller: Caller): Roster {
+    requireRole(caller, 'runner', 'admin');
+    return this.index.roster;
   }
 
   setNetwork(caller: Caller, id: string, network: CallerNetwork): Promise<void> {
@@ -343,7 +317,7 @@ export class Sandboxes {
   thaw(caller: Caller, id: string): Promise<void> {
     requireRole(caller, 'admin');
     const sandbox = this.#overseen(caller, id);
-    const why = this.#revokedFrom(sandbox.record);
+    const why = this.#revocations.reasonFor(sandbox.record);
     if (why) throw new StockadeError('denied', `The sandbox stays frozen because ${why}`);
     return this.#changes.setFrozen(sandbox, undefined, caller.id);
   }
@@ -361,7 +335,7 @@ export class Sandboxes {
 
   /** For ends that nobody asked for, which happen even if they cannot be recorded. */
   async ended({ id, epoch }: SandboxRef, ending: Ending): Promise<void> {
-    const sandbox = this.#live.get(id);
+    const sandbox = this.index.find(id);
     if (sandbox?.record.epoch !== epoch) return;
     const failed = (error: unknown): void => this.#parts.log(`the end of ${id} was not stored`, error);
     const { disk, held } = sandbox.record;
@@ -380,7 +354,7 @@ export class Sandboxes {
     const message = `The sandbox is paused with only its files, because ${detail}`;
     this.#parts.audit.note(eventOf(record, 'sandbox.pause', undefined, message, { cause, memory: 'lost', reason }));
     const atMs = record.paused?.atMs ?? Date.now();
-    const lostBecause = detail === LOST.detail ? undefined : detail;
+    const lostBecause = detail === LOST_WHILE_DOWN.detail ? undefined : detail;
     sandbox.change({ slot: undefined, paused: { atMs, cause, memory: 'lost', lostBecause } });
     sandbox.interrupt(pausedError(record));
     this.releaseQuota(sandbox);
@@ -390,7 +364,7 @@ export class Sandboxes {
   async #finish(sandbox: Sandbox, ending: Ending): Promise<void> {
     const { approvals, storage, store } = this.#parts;
     const { id, slot, disk } = sandbox.record;
-    if (!this.#live.delete(id)) return;
+    if (!this.index.delete(sandbox)) return;
     const release = storage.hold(storedFor(sandbox.record));
     sandbox.end(ending);
     this.releaseQuota(sandbox);

@@ -236,6 +236,6 @@ export class Supervisor {
   }
 
   #sandboxes(): Sandbox[] {
-    return this.#parts.sandboxes.all().filter(({ record }) => record.session?.id === this.#session.record.id);
+    return [...this.#parts.sandboxes.index.ofSession(this.#session.record.id)];
   }
 }

@@ -6,7 +6,7 @@ const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5
 
 /** How things stand at a scrape. */
 export interface Standing {
-  sandboxes: { project: string; tier: string; state: string }[];
+  sandboxes: { project: string; tier: string; state: string; count: number }[];
   pools: WorkerStatus['pools'];
   heldRequests: number;
 }
@@ -72,7 +72,7 @@ export class Meters {
 
   async scrape({ sandboxes, pools, heldRequests }: Standing): Promise<{ contentType: string; text: string }> {
     for (const meter of [this.#sandboxes, this.#ready, this.#wanted, this.#processor]) meter.reset();
-    for (const labels of sandboxes) this.#sandboxes.inc(labels);
+    for (const { count, ...labels } of sandboxes) this.#sandboxes.inc(labels, count);
     for (const { template, policy, size, ready } of pools) {
       this.#ready.inc({ template, policy }, ready);
       this.#wanted.inc({ template, policy }, size);

@@ -2,6 +2,7 @@ import type { NamedMount } from '../catalogue/template.ts';
 import { StockadeError } from '../core/errors.ts';
 import { hasOwnKernel } from '../core/tiers.ts';
 import type { Draft } from '../sandboxes/sandbox.ts';
+import type { Sandboxes } from '../sandboxes/sandboxes.ts';
 import type { Volume } from './volume.ts';
 
 /** A sandbox that has, or is getting, processes, wherever its memory is. */
@@ -25,6 +26,17 @@ function refusal(wanting: Holder, mount: NamedMount, holder: Holder, held: Named
       `in ${who}. File locks do not leave a ${tier} sandbox, so a writable volume has one holder`,
     { hint: 'Kill that sandbox or pause it with its files only, or mount the volume read-only in both.' },
   );
+}
+
+/** Among these are all that could keep it from a mount. */
+export function rivalsOf({ volumes }: Holder, sandboxes: Sandboxes): Holder[] {
+  const { index } = sandboxes;
+  const groups = volumes.flatMap(({ volume, readOnly }) =>
+    'stored' in volume
+      ? [index.needing(volume.stored)]
+      : [true, readOnly].map((writable) => index.withDirectories({ writable })),
+  );
+  return sandboxes.holders([...new Set(groups)].flatMap((group) => [...group]));
 }
 
 /**

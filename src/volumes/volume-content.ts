@@ -48,7 +48,8 @@ export class VolumeContent {
         const writes = !ONLY_READS.has(operation);
         if (writes) await this.#wakeHolders(permitted(writes), caller, signal);
         const volume = permitted(writes);
-        if (writes) requireNoStoredMemory(volume, this.#sandboxes.holders());
+        if (writes)
+          requireNoStoredMemory(volume, this.#sandboxes.holders(this.#sandboxes.index.needing(volume.stored)));
         const whole = { ...request, volume: { id, name: volume.name }, root: MOUNT_PATH } as Requests[typeof operation];
         return this.#guests.call({ sandbox, actor: caller.id, signal }, operation, whole);
       };
@@ -58,7 +59,7 @@ export class VolumeContent {
 
   /** To its caller, an idle holder is running. One that cannot be woken is named in the refusal. */
   async #wakeHolders(volume: Volume, { id: actor }: Caller, signal: AbortSignal): Promise<void> {
-    const resting = this.#sandboxes.all().filter(({ record }) => restsOn(volume, record));
+    const resting = [...this.#sandboxes.index.needing(volume.stored)].filter(({ record }) => restsOn(volume, record));
     await Promise.allSettled(resting.map((sandbox) => this.#lives.wakeIfIdle({ sandbox, actor, signal })));
   }
 }

@@ -9,6 +9,7 @@ import type { VolumeMount } from '../core/image.ts';
 import { Turns } from '../core/turns.ts';
 import { formatExactBytes } from '../core/units.ts';
 import { listed, shown } from '../policy/wording.ts';
+import type { Sandbox } from '../sandboxes/sandbox.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
 import type { Store } from '../store/store.ts';
 import { hostDirectoriesFor } from './host-directories.ts';
@@ -76,11 +77,14 @@ export class Volumes {
 
   /** The sandboxes, starting, running or paused, that have it mounted. */
   usersOf({ stored, project }: Volume): string[] {
-    return this.#users(project, (mounted) => 'stored' in mounted && mounted.stored === stored);
+    const among = this.#parts.sandboxes.index.needing(stored);
+    return this.#users(project, among, (mounted) => 'stored' in mounted && mounted.stored === stored);
   }
 
   usersOfDirectory(project: string, name: string): string[] {
-    return this.#users(project, (mounted) => 'host' in mounted && mounted.host === name);
+    const { index } = this.#parts.sandboxes;
+    const among = new Set([true, false].flatMap((writable) => [...index.withDirectories({ writable })]));
+    return this.#users(project, among, (mounted) => 'host' in mounted && mounted.host === name);
   }
 
   /** What each takes on the host's disk, by the id of its file. */
@@ -140,9 +144,8 @@ export class Volumes {
     });
   }
 
-  #users(project: string, isIt: (mounted: VolumeMount['volume']) => boolean): string[] {
-    return this.#parts.sandboxes
-      .records()
+  #users(project: string, among: Iterable<Sandbox>, isIt: (mounted: VolumeMount['volume']) => boolean): string[] {
+    return [...this.#parts.sandboxes.records(among, () => true)]
       .filter((record) => record.project === project && record.purpose === undefined)
       .filter(({ volumes }) => volumes.some(({ volume }) => isIt(volume)))
       .map(({ id }) => id);

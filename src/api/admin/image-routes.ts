@@ -50,8 +50,9 @@ function imagesJson({ builtIns, catalogue, sandboxes }: Services, scope: string 
         ),
       ),
     );
-  const live = sandboxes
-    .records()
+  const live = [
+    ...sandboxes.records(scope === undefined ? sandboxes.index.all() : sandboxes.index.ofProject(scope), () => true),
+  ]
     .filter(({ purpose }) => !purpose)
     .flatMap(({ id, project, environment }) => ifOutdated({ kind: 'sandbox', id, project }, environment));
   return {

@@ -69,7 +69,7 @@ export const SERVER_ROUTES: Route[] = [
     handle({ services: { server, sandboxes }, caller, body, c }) {
       requireOperator(caller);
       c.env.outgoing.once('close', () => server.stop(caller.id, body.killSandboxes));
-      return { sandboxes: body.killSandboxes ? 0 : sandboxes.all().length };
+      return { sandboxes: body.killSandboxes ? 0 : sandboxes.index.size };
     },
   }),
 ];

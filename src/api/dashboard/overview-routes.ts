@@ -1,5 +1,8 @@
 import { z } from 'zod';
 import { BUDGET_PERIODS } from '../../access/projects.ts';
+import { slicesOf } from '../../core/slices.ts';
+import type { Standing } from '../../sandboxes/roster.ts';
+import type { Sandbox } from '../../sandboxes/sandbox.ts';
 import { type Route, route } from '../admin/route.ts';
 import { sandboxJson, sandboxSchema } from '../admin/sandbox-routes.ts';
 import { wholeParameter } from '../rest-context.ts';
@@ -29,9 +32,28 @@ export type BudgetJson = z.infer<typeof budgetSchema>;
 export type OverviewJson = z.infer<typeof overviewSchema>;
 export type SandboxDetailJson = z.infer<typeof detailSchema>;
 
-function mentions({ id, template, policy, tier, metadata }: z.infer<typeof sandboxSchema>, text: string): boolean {
+const STANDINGS: Record<keyof OverviewJson['counts'], Standing[]> = {
+  running: ['running'],
+  paused: ['paused'],
+  frozen: ['frozen', 'paused-frozen'],
+};
+
+function mentions({ record: { id, template, alias = template, policy, metadata } }: Sandbox, text: string): boolean {
   const pairs = Object.entries(metadata).map((pair) => pair.join('='));
-  return [id, template, policy, tier, ...pairs].some((word) => word.toLowerCase().includes(text));
+  return [id, alias, policy.name, policy.tier, ...pairs].some((word) => word.toLowerCase().includes(text));
+}
+
+/** Any part of a word may match, so each sandbox is looked at. */
+async function search(sandboxes: Iterable<Sandbox>, text: string): Promise<Sandbox[]> {
+  const found: Sandbox[] = [];
+  for await (const slice of slicesOf([...sandboxes])) found.push(...slice.filter((sandbox) => mentions(sandbox, text)));
+  return found;
+}
+
+function first(count: number, sandboxes: Iterable<Sandbox>): Sandbox[] {
+  const taken: Sandbox[] = [];
+  for (const sandbox of sandboxes) if (taken.push(sandbox) === count) break;
+  return taken;
 }
 
 export const OVERVIEW_ROUTES: Route[] = [
@@ -47,17 +69,20 @@ export const OVERVIEW_ROUTES: Route[] = [
     }),
     reply: overviewSchema,
     async handle({ services: { sandboxes, metrics }, caller, query: { text, state, offset, limit } }) {
-      const all = sandboxes.list(caller).map((sandbox) => ({ sandbox, json: sandboxJson(sandbox) }));
-      const counts = { running: 0, paused: 0, frozen: 0 };
-      for (const { json } of all) counts[json.state]++;
-      const found = all
-        .filter(({ json }) => (state ?? json.state) === json.state && mentions(json, text))
-        .sort((a, b) => b.sandbox.record.startedAtMs - a.sandbox.record.startedAtMs);
-      const page = found.slice(offset, offset + limit).map(async ({ sandbox, json }) => {
+      const roster = sandboxes.rosterFor(caller);
+      const countOf = (standings?: Standing[]): number => roster.count(caller.project, { standings });
+      const { running, paused, frozen } = STANDINGS;
+      const counts = { running: countOf(running), paused: countOf(paused), frozen: countOf(frozen) };
+      const standings = state && STANDINGS[state];
+      const newest = roster.find(caller.project, { standings }, 'desc');
+      const found = text ? await search(newest, text) : first(offset + limit, newest);
+      const matching = text ? found.length : countOf(standings);
+      const page = found.slice(offset, offset + limit).map(async (sandbox) => {
+        const json = sandboxJson(sandbox);
         const samples = await metrics.recent(sandbox, LIST_FRESH_MS);
         return { ...json, samples: samples.slice(-RECENT_SAMPLES).map((each) => sample.parse(each)) };
       });
-      return { counts, matching: found.length, sandboxes: await Promise.all(page) };
+      return { counts, matching, sandboxes: await Promise.all(page) };
     },
   }),
   route({

@@ -3,10 +3,19 @@ import { createServer } from 'node:http';
 import { Sandbox } from 'e2b';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
+import { Roster } from '../../sandboxes/roster.ts';
 import { listQuery, matching, pageOf, parseMetadataFilter } from './listing.ts';
 
-const sandbox = (id, startedAtMs, rest) => ({ record: { id, startedAtMs, template: 'base', metadata: {}, ...rest } });
+const sandbox = (id, startedAtMs, rest) => ({
+  record: { id, startedAtMs, project: 'p', template: 'base', metadata: {}, ...rest },
+});
 const idsOf = (sandboxes) => sandboxes.map(({ record }) => record.id);
+
+function rosterOf(sandboxes) {
+  const roster = new Roster();
+  for (const one of sandboxes) roster.add(one);
+  return roster;
+}
 
 test('a filter is read as the SDK encodes it, with any keys and values', async () => {
   let received = {};
@@ -57,7 +66,7 @@ test.each([
     sandbox('c', 10_000, { template: 'other' }),
     sandbox('a', 999, { metadata: { team: 'x' } }),
   ];
-  expect(idsOf(matching(all, listQuery.parse(query))).join(' ')).toBe(found);
+  expect(idsOf(matching(rosterOf(all), 'p', listQuery.parse(query))).join(' ')).toBe(found);
 });
 
 test.each([
@@ -76,11 +85,11 @@ test('paging gives each sandbox once, though some started together and those alr
     fc.property(starts, fc.constantFrom('asc', 'desc'), fc.nat(4), fc.boolean(), (times, order, extra, kills) => {
       const limit = extra + 1;
       let alive = times.map((time, index) => sandbox(`s${index}`, time));
-      const expected = idsOf(matching(alive, listQuery.parse({ order })));
+      const expected = idsOf(matching(rosterOf(alive), 'p', listQuery.parse({ order })));
       let after = {};
       for (let at = 0; at < expected.length; at += limit) {
         const query = listQuery.parse({ order, limit, ...after });
-        const { page, nextToken } = pageOf(matching(alive, query), query);
+        const { page, nextToken } = pageOf(rosterOf(alive), 'p', query);
         expect(idsOf(page)).toEqual(expected.slice(at, at + limit));
         if (kills) alive = alive.filter((candidate) => !page.includes(candidate));
         after = { nextToken };

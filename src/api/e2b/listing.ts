@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { StockadeError } from '../../core/errors.ts';
+import type { Filter, Position, Roster, Standing } from '../../sandboxes/roster.ts';
 import type { Sandbox } from '../../sandboxes/sandbox.ts';
-import { stateOf } from './replies.ts';
 
 export const listQuery = z.object({
   metadata: z.string().optional(),
@@ -38,23 +38,37 @@ export function parseMetadataFilter(filter: string): [string, string][] {
   return [...new URLSearchParams(filter)].map(([key, value]) => [decode(key), decode(value)]);
 }
 
-/** Sorts by start, and tells apart two that started together. It holds as a page token when sandboxes come and go. */
-function position({ record }: Sandbox): string {
-  return String(record.startedAtMs).padStart(15, '0') + record.id;
+const TIME_DIGITS = 15;
+const STANDINGS: Record<'running' | 'paused', Standing[]> = {
+  running: ['running', 'frozen'],
+  paused: ['paused', 'paused-frozen'],
+};
+
+const tokenOf = ({ record }: Position): string => String(record.startedAtMs).padStart(TIME_DIGITS, '0') + record.id;
+const placeOf = (token: string): Position => ({
+  record: { startedAtMs: Number(token.slice(0, TIME_DIGITS)), id: token.slice(TIME_DIGITS) },
+});
+
+function filterOf({ metadata = '', state, template, startedAfter }: ListQuery): Filter {
+  const standings = state?.flatMap((name) => STANDINGS[name]);
+  return { standings, template, metadata: parseMetadataFilter(metadata), startedFromMs: startedAfter };
 }
 
-export function matching(sandboxes: Sandbox[], query: ListQuery): Sandbox[] {
-  const pairs = parseMetadataFilter(query.metadata ?? '');
-  const sign = query.order === 'asc' ? 1 : -1;
-  return sandboxes
-    .filter(({ record }) => pairs.every(([key, value]) => record.metadata[key] === value))
-    .filter(
-      ({ record }) =>
-        [record.template, record.alias].includes(query.template ?? record.template) &&
-        record.startedAtMs >= (query.startedAfter ?? 0),
-    )
-    .filter((sandbox) => query.state?.includes(stateOf(sandbox)) ?? true)
-    .sort((a, b) => (position(a) < position(b) ? -sign : sign));
+export function matching(roster: Roster, project: string, query: ListQuery): Sandbox[] {
+  return [...roster.find(project, filterOf(query), query.order)];
+}
+
+/** `running` counts those of all pages. */
+export function pageOf(roster: Roster, project: string, query: ListQuery): Page<Sandbox> & { running: number } {
+  const { order, limit, nextToken, state = ['running'] } = query;
+  const filter = filterOf(query);
+  const running = state.includes('running') ? roster.count(project, { ...filter, standings: STANDINGS.running }) : 0;
+  const page: Sandbox[] = [];
+  for (const sandbox of roster.find(project, filter, order, nextToken ? placeOf(nextToken) : undefined)) {
+    if (page.length === limit) return { page, running, nextToken: tokenOf(page.at(-1) as Sandbox) };
+    page.push(sandbox);
+  }
+  return { page, running };
 }
 
 type Page<T> = { page: T[]; nextToken?: string };
@@ -72,5 +86,3 @@ export function pageBy<T>(
   const page = rest.slice(0, limit);
   return { page, nextToken: rest.length > limit ? positionOf(page.at(-1) as T) : undefined };
 }
-
-export const pageOf = (sorted: Sandbox[], query: ListQuery): Page<Sandbox> => pageBy(position, sorted, query);

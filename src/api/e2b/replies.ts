@@ -53,7 +53,7 @@ export function connection(sandbox: Sandbox, domain: string): Schemas['Sandbox']
   };
 }
 
-export const stateOf = ({ record }: Sandbox): 'running' | 'paused' => (record.paused ? 'paused' : 'running');
+const stateOf = ({ record }: Sandbox): 'running' | 'paused' => (record.paused ? 'paused' : 'running');
 
 export function listed(sandbox: Sandbox): Schemas['ListedSandbox'] {
   const { startedAtMs, limits, metadata, volumes } = sandbox.record;

@@ -116,21 +116,23 @@ function addLifecycle(app: Hono<RestEnv>, { sandboxes, creation, lives, address 
 
 function addInspection(app: Hono<RestEnv>, { sandboxes, address, metrics, store, audit }: Services): void {
   app.get('/sandboxes', (c) => {
-    const found = matching(sandboxes.list(c.var.caller), { ...queryOf(c, listQuery), state: ['running'] });
+    const found = matching(sandboxes.rosterFor(c.var.caller), c.var.caller.project, {
+      ...queryOf(c, listQuery),
+      state: ['running'],
+    });
     return c.json(found.map(reply.listed) satisfies Documented<'/sandboxes', 'get', 200>);
   });
   app.get('/v2/sandboxes', (c) => {
     const query = queryOf(c, listQuery);
-    const found = matching(sandboxes.list(c.var.caller), query);
-    const { page, nextToken } = pageOf(found, query);
-    c.header('X-Total-Running', String(found.filter(({ record }) => !record.paused).length));
+    const { page, nextToken, running } = pageOf(sandboxes.rosterFor(c.var.caller), c.var.caller.project, query);
+    c.header('X-Total-Running', String(running));
     if (nextToken) c.header('X-Next-Token', nextToken);
     return c.json(page.map(reply.listed) satisfies Documented<'/v2/sandboxes', 'get', 200>);
   });
   app.get('/sandboxes/metrics', async (c) => {
     const ids = queryOf(c, idsQuery).sandbox_ids;
     const body: Documented<'/sandboxes/metrics', 'get', 200> = { sandboxes: {} };
-    for (const sandbox of sandboxes.list(c.var.caller).filter(({ record }) => ids.includes(record.id))) {
+    for (const sandbox of sandboxes.list(c.var.caller, ids)) {
       const latest = (await metrics.of(sandbox).catch(() => [])).at(-1);
       if (latest) body.sandboxes[sandbox.record.id] = reply.metric(sandbox, latest);
     }

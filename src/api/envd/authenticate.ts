@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
 import { StockadeError } from '../../core/errors.ts';
 import { sameSecret } from '../../core/ids.ts';
+import { slicesOf } from '../../core/slices.ts';
 import { isReachable, type Sandbox } from '../../sandboxes/sandbox.ts';
 import type { Services } from '../services.ts';
 
@@ -34,17 +35,27 @@ export function actorOf({ keys, sandboxes }: Services, { headers }: IncomingMess
 }
 
 /** A signed URL may name no sandbox, so that is found by whose token made the signature. */
-export function signedSandbox({ sandboxes }: Services, request: IncomingMessage, query: URLSearchParams): Sandbox {
+export async function signedSandbox(
+  { sandboxes }: Services,
+  request: IncomingMessage,
+  query: URLSearchParams,
+): Promise<Sandbox> {
   const expiry = query.get('signature_expiration');
   const signed = [query.get('path') ?? '', request.method === 'POST' ? 'write' : 'read', query.get('username') ?? ''];
   // A "+" that the client left unencoded has been read as a space.
   const given = (query.get('signature') ?? '').replaceAll(' ', '+');
   const named = request.headers['e2b-sandbox-id'];
-  const sandbox = sandboxes.all().find(({ record }) => {
-    if (named !== undefined && named !== record.id) return false;
+  const isSigner = ({ record }: Sandbox): boolean => {
     const text = [...signed, record.accessToken, ...(expiry === null ? [] : [expiry])].join(':');
     return sameSecret(given, `v1_${createHash('sha256').update(text).digest('base64').replace(/=+$/, '')}`);
-  });
+  };
+  let sandbox: Sandbox | undefined;
+  for await (const slice of slicesOf(
+    named === undefined ? sandboxes.all() : [sandboxes.find(`${named}`) ?? []].flat(),
+  )) {
+    sandbox = slice.find(isSigner);
+    if (sandbox) break;
+  }
   // With a colon in the user's name, one signature would fit two requests.
   if (!sandbox || signed[2]?.includes(':')) throw new StockadeError('unauthenticated', 'invalid signature');
   if (expiry !== null && !(/^\d+$/.test(expiry) && Number(expiry) >= Date.now() / 1000)) {

@@ -57,7 +57,7 @@ export async function serveEnvd(services: Services, request: IncomingMessage, re
   const asker: Asker = {};
   try {
     const signed =
-      pathname === '/files' && query?.has('signature') ? signedSandbox(services, request, query) : undefined;
+      pathname === '/files' && query?.has('signature') ? await signedSandbox(services, request, query) : undefined;
     const sandbox = signed ?? namedSandbox(services, request);
     Object.assign(asker, { project: sandbox.record.project, sandbox: sandbox.record.id });
     if (pathname === '/health') return void response.writeHead(204).end();

@@ -53,7 +53,7 @@ export class Objects {
   /** Undefined if there is no such session. */
   async policyOf(owner: Owner): Promise<Policy | undefined> {
     const { sandboxes, config } = this.#parts;
-    const live = sandboxes.all().find(({ record }) => record.session?.id === owner.session);
+    const [live] = sandboxes.index.ofSession(owner.session);
     if (live?.record.project === owner.project) return live.record.policy;
     const hosted = await this.hostedPolicy(owner.project, owner.session);
     return hosted ?? config.current.policies.find(({ name }) => name === this.shelves.find(owner)?.policy);
