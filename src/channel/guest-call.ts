@@ -73,7 +73,7 @@ export class GuestCall<O extends Operation> {
     try {
       const frame = await this.#frames.next().catch((error: Error) => this.violation(error.message));
       clearTimeout(this.#stallTimer);
-      if (!frame) throw (this.#closed ? this.#closed.reason : await this.#options.explainCut?.()) ?? cut();
+      if (!frame) throw (this.#closed ? this.#closed.reason : await this.#whyCut()) ?? cut();
       const reply = this.#validate(frame);
       if (reply.kind === 'done') this.close();
       return reply;
@@ -167,6 +167,12 @@ export class GuestCall<O extends Operation> {
     };
     feeding().catch((error: unknown) => this.close(error));
     return this.result();
+  }
+
+  /** A stream to another machine fails with that worker's refusal, or with the loss of the link. */
+  async #whyCut(): Promise<StockadeError | undefined> {
+    const { errored } = this.#stream;
+    return errored instanceof StockadeError && errored.code !== 'sandbox_gone' ? errored : this.#options.explainCut?.();
   }
 
   #validate(frame: Frame): Reply<O> {
