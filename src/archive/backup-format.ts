@@ -1,11 +1,11 @@
 import { z } from 'zod';
 import { ByteReader, type Bytes, drain } from '../blobs/byte-reader.ts';
+import { damaged, openStream, type Seal, sealStream } from '../blobs/sealed-stream.ts';
 import { StockadeError } from '../core/errors.ts';
 import { bytesFrame, type Frame, FrameDecoder, jsonFrame } from '../core/frames.ts';
 import { sha256 } from '../core/ids.ts';
 import { KiB } from '../core/units.ts';
 import { decrypt } from '../secrets/cipher.ts';
-import { damaged, openStream, type Seal, sealStream } from './sealed-stream.ts';
 
 /**
  * A stored format. The first KiB is three lines of text, padded: "stockade-backup" and the format's number, a header in

@@ -1,4 +1,5 @@
 import { type Bytes, drain } from '../blobs/byte-reader.ts';
+import { openStream, type Seal, sealStream } from '../blobs/sealed-stream.ts';
 import { StockadeError } from '../core/errors.ts';
 import { randomHex } from '../core/ids.ts';
 import type { Image } from '../core/image.ts';
@@ -8,7 +9,6 @@ import type { ColdTables } from '../store/cold-tables.ts';
 import { scrub } from '../store/scrub.ts';
 import type { Store } from '../store/store.ts';
 import type { ColdPlaces } from './cold-places.ts';
-import { openStream, type Seal, sealStream } from './sealed-stream.ts';
 
 export type ColdCopy = ColdTables['cold_copies'];
 

@@ -8,6 +8,7 @@ const FOLDERS = {
   objects: 'object storage',
   cold: 'cold storage',
   uploads: "builds' uploads",
+  files: 'stored files',
 };
 
 /** What one machine keeps in its state directory, a cluster keeps in a folder of its bucket. */

@@ -5,6 +5,7 @@ import { createBuildTables } from './build-tables.ts';
 import { createColdTables } from './cold-tables.ts';
 import { primary, required } from './columns.ts';
 import { createDeploymentTables } from './deployment-tables.ts';
+import { createDepotTables } from './depot-tables.ts';
 import { createHistoryTables } from './history-tables.ts';
 import { createLedgerTables } from './ledger-tables.ts';
 import { createModelTables } from './model-tables.ts';
@@ -76,6 +77,7 @@ export const MIGRATIONS: Migration[] = [
       await schema.alterTable(table).addColumn('minimum_tier', 'text').execute();
   },
   ({ schema }) => createDeploymentTables(schema),
+  ({ schema }) => createDepotTables(schema),
 ];
 
 /** Brings the database up to date in one transaction, so that a crash leaves the old format or the new. */

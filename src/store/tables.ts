@@ -3,6 +3,7 @@ import type { AuditTables } from './audit-tables.ts';
 import type { BuildTables } from './build-tables.ts';
 import type { ColdTables } from './cold-tables.ts';
 import type { DeploymentTables } from './deployment-tables.ts';
+import type { DepotTables } from './depot-tables.ts';
 import type { HistoryTables } from './history-tables.ts';
 import type { LedgerTables } from './ledger-tables.ts';
 import type { ModelTables } from './model-tables.ts';
@@ -27,6 +28,7 @@ export interface Tables
     RetentionTables,
     SessionTables,
     DeploymentTables,
+    DepotTables,
     ModelTables,
     LedgerTables,
     HistoryTables,
