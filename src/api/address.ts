@@ -22,6 +22,16 @@ export interface Target {
   port: number;
 }
 
+/** A connection as its client made it. */
+export interface Arrival {
+  /** Undefined for the CLI's socket. */
+  remoteAddress?: string;
+  localAddress?: string;
+  encrypted?: boolean;
+  /** The replica that relays it. */
+  relay?: string;
+}
+
 const unmapped = (address: string | undefined): string | undefined => address?.replace(/^::ffff:(?=\d+\.)/, '');
 const familyOf = (address: string): 'ipv4' | 'ipv6' => (isIP(address) === 4 ? 'ipv4' : 'ipv6');
 
@@ -39,6 +49,7 @@ export class PublicAddress {
   readonly #apiHost: Host;
   readonly #previewHost: string;
   readonly #proxies: BlockList | undefined;
+  readonly #relayed = new WeakMap<Socket, Arrival>();
 
   constructor(settings: ServeSettings) {
     const { listen, publicUrl, previewDomain, behindProxy } = settings;
@@ -62,6 +73,15 @@ export class PublicAddress {
 
   get hasPreviewDomain(): boolean {
     return this.#previewHost !== NO_PREVIEW_DOMAIN;
+  }
+
+  /** From now on the socket is judged as the client's connection to another replica, and not as that replica's own. */
+  noteRelayed(socket: Socket, arrival: Arrival): void {
+    this.#relayed.set(socket, arrival);
+  }
+
+  arrivalOf(socket: Socket): Arrival {
+    return this.#relayed.get(socket) ?? socket;
   }
 
   /** With no public URL, a client that came through a tunnel is told the port that it used. */
@@ -90,7 +110,7 @@ export class PublicAddress {
   }
 
   schemeOf({ socket, headers }: IncomingMessage): 'http' | 'https' {
-    if (!this.#isProxy(socket)) return 'encrypted' in socket ? 'https' : 'http';
+    if (!this.#isProxy(socket)) return this.arrivalOf(socket).encrypted ? 'https' : 'http';
     const told = lastOf(headers['x-forwarded-proto']);
     if (told !== undefined) return told === 'https' || told === 'wss' ? 'https' : 'http';
     return !this.#namesSocket(headers.host, socket) && this.url.startsWith('https:') ? 'https' : 'http';
@@ -109,7 +129,7 @@ export class PublicAddress {
   /** Undefined for the CLI's socket. */
   clientOf({ socket, headers }: IncomingMessage): string | undefined {
     const told = this.#isProxy(socket) ? lastOf(headers['x-forwarded-for']) : undefined;
-    return unmapped(told && isIP(told) ? told : socket.remoteAddress);
+    return unmapped(told && isIP(told) ? told : this.arrivalOf(socket).remoteAddress);
   }
 
   /** Gives the preview or deployment that a request's host names, or undefined for the API. It throws for all else. */
@@ -139,10 +159,10 @@ export class PublicAddress {
   }
 
   #requireTls(request: IncomingMessage): void {
-    const { socket } = request;
-    if (this.#isProxy(socket)) {
+    const { remoteAddress, encrypted } = this.arrivalOf(request.socket);
+    if (this.#isProxy(request.socket)) {
       if (lastOf(request.headers['x-forwarded-proto']) !== 'http' || this.url.startsWith('http:')) return;
-    } else if (socket.remoteAddress === undefined || isLoopback(socket.remoteAddress) || 'encrypted' in socket) return;
+    } else if (remoteAddress === undefined || isLoopback(remoteAddress) || encrypted) return;
     throw new StockadeError('denied', 'This server takes no plain HTTP from the network', {
       hint: `Call it as ${this.url}.`,
     });
@@ -150,10 +170,13 @@ export class PublicAddress {
 
   #namesSocket(named: string | undefined, socket: Socket): boolean {
     const host = parseEndpoint(named ?? '', 1)?.host;
-    return host !== undefined && (LOOPBACK_API_HOSTS.has(host) || host === unmapped(socket.localAddress));
+    return (
+      host !== undefined && (LOOPBACK_API_HOSTS.has(host) || host === unmapped(this.arrivalOf(socket).localAddress))
+    );
   }
 
-  #isProxy({ remoteAddress }: Socket): boolean {
+  #isProxy(socket: Socket): boolean {
+    const { remoteAddress } = this.arrivalOf(socket);
     if (!this.settings.behindProxy || remoteAddress === undefined) return false;
     return this.#proxies?.check(remoteAddress, familyOf(remoteAddress)) ?? true;
   }

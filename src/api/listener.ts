@@ -1,13 +1,45 @@
 import { once } from 'node:events';
 import type { Server as HttpServer } from 'node:http';
 import { type AddressInfo, createServer, type ListenOptions, type Server, type Socket } from 'node:net';
-import type { Server as TlsServer } from 'node:tls';
+import type { TLSSocket, Server as TlsServer } from 'node:tls';
+import { errnoOf, StockadeError } from '../core/errors.ts';
+import type { Logger } from '../core/logger.ts';
 import type { Services } from './services.ts';
 
 /** The type of the record that opens a handshake. No HTTP method starts with it. */
-const TLS_FIRST_BYTE = 0x16;
+export const TLS_FIRST_BYTE = 0x16;
 const GREETING_TIMEOUT_MS = 60_000;
 const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true };
+const CONNECTION_BACKLOG = 4096;
+
+const LISTEN_FAILURES: Record<string, [why: string, hint: string]> = {
+  EADDRINUSE: ['it is in use', 'Choose another with --port.'],
+  EADDRNOTAVAIL: ['this machine does not have that address', 'Choose another with --listen.'],
+  EACCES: [
+    'the server is never root',
+    'Choose a port above 1023, or lower the sysctl net.ipv4.ip_unprivileged_port_start.',
+  ],
+};
+
+/** Node gives no other way from the end of a handshake to the socket that it began on. */
+export const socketUnder = (secure: TLSSocket): Socket => Reflect.get(secure, '_parent');
+
+/** With `fd`, it takes over a socket that listens already. */
+export async function listen(
+  options: ListenOptions & { fd?: number },
+  accept: (socket: Socket) => void,
+  log: Logger,
+): Promise<Server> {
+  const server = createServer(SOCKET_OPTIONS, accept);
+  await once(server.listen({ ...options, backlog: CONNECTION_BACKLOG }), 'listening').catch((error: unknown) => {
+    if (options.path) throw error;
+    const [why, hint] = LISTEN_FAILURES[errnoOf(error) ?? ''] ?? [StockadeError.from(error).message];
+    throw new StockadeError('unavailable', `Cannot listen on port ${options.port} of ${options.host}: ${why}`, {
+      hint,
+    });
+  });
+  return server.on('error', (error) => log('a connection was not accepted', error));
+}
 
 /** Feeds one HTTP server from a port that takes both HTTP and TLS, and from the CLI's socket. */
 export class Listener {
@@ -28,12 +60,25 @@ export class Listener {
 
   /** Gives the port. */
   async onPort(options: ListenOptions): Promise<number> {
-    const server = await this.#listen(options, (socket) => this.#sniff(socket));
+    const server = await this.#listen(options, (socket) => this.accept(socket));
     return (server.address() as AddressInfo).port;
   }
 
   async onPath(path: string): Promise<void> {
     await this.#listen({ path }, (socket) => this.#http.emit('connection', this.#track(socket)));
+  }
+
+  /** Takes a client's connection, of which nothing has been read. */
+  accept(socket: Socket): void {
+    if (!this.#keep(socket)) return;
+    const giveUp = (): void => void socket.destroy();
+    socket.setTimeout(GREETING_TIMEOUT_MS, giveUp).once('end', giveUp);
+    socket.once('data', (first: Buffer) => {
+      socket.setTimeout(0, giveUp).off('end', giveUp).pause().unshift(first);
+      if (first[0] === TLS_FIRST_BYTE) return void this.#secure(socket);
+      this.#http.emit('connection', socket);
+      socket.resume();
+    });
   }
 
   async close(): Promise<void> {
@@ -42,9 +87,8 @@ export class Listener {
   }
 
   async #listen(options: ListenOptions, accept: (socket: Socket) => void): Promise<Server> {
-    const server = createServer(SOCKET_OPTIONS, accept);
-    await once(server.listen(options), 'listening');
-    this.#servers.push(server.on('error', (error) => this.#services.log('a connection was not accepted', error)));
+    const server = await listen(options, accept, this.#services.log);
+    this.#servers.push(server);
     return server;
   }
 
@@ -60,18 +104,6 @@ export class Listener {
   #keep(socket: Socket): boolean {
     if (this.#track(socket).remoteAddress === undefined) socket.destroy();
     return !socket.destroyed;
-  }
-
-  #sniff(socket: Socket): void {
-    if (!this.#keep(socket)) return;
-    const giveUp = (): void => void socket.destroy();
-    socket.setTimeout(GREETING_TIMEOUT_MS, giveUp).once('end', giveUp);
-    socket.once('data', (first: Buffer) => {
-      socket.setTimeout(0, giveUp).off('end', giveUp).pause().unshift(first);
-      if (first[0] === TLS_FIRST_BYTE) return void this.#secure(socket);
-      this.#http.emit('connection', socket);
-      socket.resume();
-    });
   }
 
   async #secure(socket: Socket): Promise<void> {
@@ -103,6 +135,8 @@ export class Listener {
     const options = { cert, key, ALPNProtocols: ['http/1.1'], handshakeTimeout: GREETING_TIMEOUT_MS };
     const server = tls.createServer(options, (socket) => {
       socket.allowHalfOpen = true;
+      const { relay, remoteAddress, localAddress } = address.arrivalOf(socketUnder(socket));
+      if (relay) address.noteRelayed(socket, { relay, remoteAddress, localAddress, encrypted: true });
       if (this.#keep(socket)) this.#http.emit('connection', socket);
     });
     return server.on('tlsClientError', (_, socket) => socket.destroy());
