@@ -32,6 +32,7 @@ import { composeRetention } from './compose-retention.ts';
 import { composeSandboxes } from './compose-sandboxes.ts';
 import { composeTelemetry } from './compose-telemetry.ts';
 import { composeVolumes } from './compose-volumes.ts';
+import type { Ground, Workers } from './ground.ts';
 
 export interface ServerSettings {
   instance: string;
@@ -63,6 +64,25 @@ async function joinWorker(
   return connectWorker(connect(path), control);
 }
 
+function oneMachine(settings: ServerSettings): Ground {
+  return {
+    openStore: () => openStore(statePaths(settings.stateDir).database, `${import.meta.dirname}/better_sqlite3.node`),
+    async openWorkers({ control, log }) {
+      const worker = await joinWorker(settings, control, log);
+      return {
+        worker,
+        stopServing: () => worker.shutGates(),
+        close: (releaseImages) =>
+          worker
+            .setPools([])
+            .then(releaseImages)
+            .then(() => worker.close())
+            .catch((error) => log('the warm pool was not emptied', error)),
+      };
+    },
+  };
+}
+
 export interface Composed {
   services: Services;
   /** Call once the port is ours. */
@@ -71,9 +91,13 @@ export interface Composed {
   close(killSandboxes: boolean): Promise<void>;
 }
 
+export const compose = (settings: ServerSettings, log: Logger, stop: Services['server']['stop']): Promise<Composed> =>
+  composeOn(oneMachine(settings), settings, log, stop);
+
 /** The composition root: makes each part once, and takes back the sandboxes that are still running. */
-export async function compose(
-  settings: ServerSettings,
+export async function composeOn(
+  ground: Ground,
+  settings: Pick<ServerSettings, 'stateDir' | 'config' | 'idleExitMs' | 'operatorKeyHashes'>,
   log: Logger,
   stop: Services['server']['stop'],
 ): Promise<Composed> {
@@ -81,13 +105,7 @@ export async function compose(
   const config = new LiveConfig(settings.config);
   const address = new PublicAddress(settings.config.serve);
   const publicUrl = (): string => address.url;
-  const worker: Worker = await joinWorker(
-    settings,
-    gateControl(() => ({ sandboxes, lives, metrics, worker, broker, audit, secrets, approvals })),
-    log,
-  );
-  await worker.setGate(config.current.gate);
-  const store = await openStore(statePaths(stateDir).database, `${import.meta.dirname}/better_sqlite3.node`);
+  const store = await ground.openStore();
   const freeze = (sandbox: string, why: string): Promise<void> => sandboxes.freeze(sandbox, why);
   const {
     audit,
@@ -103,7 +121,12 @@ export async function compose(
   await projects.load();
   const keys = new Keys(store, audit, projects, config);
   await keys.load(settings.operatorKeyHashes);
+  const control = gateControl(() => ({ sandboxes, lives, metrics, worker, broker, audit, secrets, approvals }));
+  const workers: Workers = await ground.openWorkers({ config, store, audit, secrets, control, log });
+  const { worker } = workers;
+  await worker.setGate(config.current.gate);
   const inner = await composeSandboxes({ config, store, audit, projects, secrets, approvals, worker, log });
+  workers.attach?.(inner.services);
   const { sandboxes, lives, metrics, pools, storage } = inner.services;
   config.onChange(({ gate }) => worker.setGate(gate));
   secrets.gateAuthority.onRotate(() => worker.setGate(config.current.gate));
@@ -146,15 +169,19 @@ export async function compose(
   };
   const archive = await composeArchive(lower);
   const retention = await composeRetention({ ...lower, ...archive.services });
+  const services = { ...lower, ...archive.services, ...retention.services, reviews: new Reviews({ ...core, worker }) };
+  const cluster = await workers.compose?.(services);
   const features = [volumes, builds, agents, deployments, archive, retention];
   await sandboxes.recover();
   for (const feature of [telemetry, ...features]) await feature.start?.();
   await inner.started.dropOrphans();
   await storage.sweep();
+  await cluster?.start?.();
   return {
-    services: { ...lower, ...archive.services, ...retention.services, reviews: new Reviews({ ...core, worker }) },
+    services: { ...services, ...cluster?.services },
     fillPools: () => pools.fill(),
     async close(killSandboxes) {
+      await cluster?.close?.();
       for (const feature of features.toReversed()) await feature.close?.(killSandboxes);
       metrics.close();
       lives.close();
@@ -163,16 +190,12 @@ export async function compose(
       await sandboxes.settle();
       const ending = { reason: 'killed', detail: 'the server was stopped' } as const;
       if (killSandboxes) await Promise.all(sandboxes.all().map(({ ref }) => sandboxes.ended(ref, ending)));
-      await worker.shutGates();
+      await workers.stopServing();
       await secrets.close();
       await telemetry.close?.();
       // The log comes first, since the jailer's clean-up may outlast the time that a stop is given.
       await closeAudit();
-      await worker
-        .setPools([])
-        .then(inner.close)
-        .then(() => worker.close())
-        .catch((error) => log('the warm pool was not emptied', error));
+      await workers.close(inner.close);
       await store.close();
     },
   };

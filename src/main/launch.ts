@@ -10,15 +10,18 @@ import { hostDirectoriesOf } from '../config/volumes-section.ts';
 import { errnoOf, StockadeError } from '../core/errors.ts';
 import { tryLock } from '../core/file-lock.ffi.ts';
 import { instancePaths } from '../core/host-paths.ts';
-import { API_KEY_PATTERN, newApiKey, sha256 } from '../core/ids.ts';
+import { newApiKey, sha256 } from '../core/ids.ts';
 import { DEFAULT_API_PORT } from '../core/service-ports.ts';
 import { programName } from '../setup/called-as.ts';
 import { asRoot } from '../setup/elevate.ts';
 import { hostCommand, SYSTEM_PATH } from '../setup/host-command.ts';
 import { nodeOf } from '../setup/program-bundle.ts';
 import { configFile, savedLogins, saveLogin, userPaths } from '../setup/user-files.ts';
+import { givenAdminKey } from './admin-key.ts';
 import type { ServerSettings } from './compose.ts';
 import { become, memoryFile } from './exec.ffi.ts';
+
+export { launchReplica } from './replica-launch.ts';
 
 export interface LaunchOptions {
   dataDir: string;
@@ -43,7 +46,7 @@ export interface Launch {
 
 /** Registers the CLI's key and STOCKADE_API_KEY as admin keys. The server is told only their hashes. */
 function operatorKeyHashes(instance: string, dataDir: string): string[] {
-  const given = process.env.STOCKADE_API_KEY || undefined;
+  const given = givenAdminKey();
   const saved = savedLogins().find((login) => login.instance === instance)?.adminKey;
   const adminKey = saved ?? given ?? newApiKey();
   if (!saved) saveLogin({ instance, dataDir, adminKey });
@@ -98,13 +101,18 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
   const stamp = configStamp(file.path);
   const namedFiles: string[] = [];
   const config = loadConfig(file.path, { ...file, onRead: (path) => namedFiles.push(path) });
+  if (config.cluster) {
+    throw new StockadeError(
+      'invalid_argument',
+      `${file.path} has a "cluster" section, and this server is for one machine`,
+      {
+        hint: 'Run "stockade replica" with it, or call the cluster by setting STOCKADE_API_URL and STOCKADE_API_KEY.',
+      },
+    );
+  }
   config.serve = options.serve ? settleServing(config.serve, options.serve) : {};
   const port = options.port ?? config.serve.listen?.port ?? DEFAULT_API_PORT;
-  if (process.env.STOCKADE_API_KEY && !API_KEY_PATTERN.test(process.env.STOCKADE_API_KEY)) {
-    throw new StockadeError('invalid_argument', 'STOCKADE_API_KEY must be "e2b_" and 16 to 128 lowercase hex digits', {
-      hint: 'Make one with: echo e2b_$(openssl rand -hex 20)',
-    });
-  }
+  givenAdminKey();
   const { dataDir, held } = lockDataDir(options.dataDir);
   if (held === undefined) return undefined;
   const { restore } = options;

@@ -1,4 +1,4 @@
-import { closeSync, readFileSync, rmSync } from 'node:fs';
+import { rmSync } from 'node:fs';
 import type { Server } from 'node:http';
 import type { PublicAddress } from '../api/address.ts';
 import { createHttpServer } from '../api/http-server.ts';
@@ -6,7 +6,7 @@ import { Listener } from '../api/listener.ts';
 import type { Services } from '../api/services.ts';
 import type { Config } from '../config/config.ts';
 import { API_SOCKET, type ServerNotice, statePaths } from '../config/data-dir.ts';
-import { errnoOf, StockadeError } from '../core/errors.ts';
+import { StockadeError } from '../core/errors.ts';
 import { readJsonFile, writeJsonFile } from '../core/json-file.ts';
 import { stderrLogger } from '../core/logger.ts';
 import { identify } from '../core/process-identity.ts';
@@ -14,9 +14,9 @@ import { isReachable } from '../sandboxes/sandbox.ts';
 import { withProgramName } from '../setup/called-as.ts';
 import { EMULATION_FIX, EMULATION_WARNING } from '../setup/tier-checks.ts';
 import { compose, type ServerSettings } from './compose.ts';
+import { surviveUnhandled, takeSettings } from './server-process.ts';
 
 const STOP_TIMEOUT_MS = 30_000;
-const CONNECTION_BACKLOG = 4096;
 
 function whenIdle(http: Server, idleMs: number, isBusy: () => boolean, then: () => void): void {
   let activeAt = Date.now();
@@ -34,22 +34,6 @@ function whenIdle(http: Server, idleMs: number, isBusy: () => boolean, then: () 
   }, 250);
 }
 
-const LISTEN_FAILURES: Record<string, [why: string, hint: string]> = {
-  EADDRINUSE: ['it is in use', 'Choose another with --port.'],
-  EADDRNOTAVAIL: ['this machine does not have that address', 'Choose another with --listen.'],
-  EACCES: [
-    'the server is never root',
-    'Choose a port above 1023, or lower the sysctl net.ipv4.ip_unprivileged_port_start.',
-  ],
-};
-
-function listen(listener: Listener, host: string, port: number): Promise<number> {
-  return listener.onPort({ host, port, backlog: CONNECTION_BACKLOG }).catch((error: unknown) => {
-    const [why, hint] = LISTEN_FAILURES[errnoOf(error) ?? ''] ?? [StockadeError.from(error).message];
-    throw new StockadeError('unavailable', `Cannot listen on port ${port} of ${host}: ${why}`, { hint });
-  });
-}
-
 /** A deployment's address holds the port. So a server that may take any, as one started on demand, tries the last one's first. */
 async function takePort(
   listener: Listener,
@@ -57,7 +41,7 @@ async function takePort(
   settings: ServerSettings,
 ): Promise<number> {
   const { lastPort } = statePaths(settings.stateDir);
-  const on = (port: number): Promise<number> => listen(listener, address.listenHost, port);
+  const on = (port: number): Promise<number> => listener.onPort({ host: address.listenHost, port });
   const onLast = async (): Promise<number> => on(readJsonFile<number>(lastPort) ?? 0);
   const isAddressed = settings.port === 0 && deployments.all().length > 0;
   const port = await (isAddressed ? onLast().catch(() => on(0)) : on(settings.port));
@@ -75,9 +59,7 @@ function greeting({ listenUrl, url, hasPreviewDomain }: PublicAddress): string {
 async function main(settings: ServerSettings): Promise<void> {
   let config = (): Config => settings.config;
   const log = stderrLogger('stockade', () => config().telemetry.logs);
-  // An error that one connection leaves with no listener must not end the service of all others. Nothing is allowed by it.
-  for (const event of ['unhandledRejection', 'uncaughtException'])
-    process.on(event, (error) => log('a failure went unhandled', error));
+  surviveUnhandled(log);
   const { promise: stopping, stop } = stopSignal();
   // Under `nohup` there is no terminal to lose.
   process.on('SIGHUP', () =>
@@ -139,10 +121,7 @@ function stopSignal(): { promise: Promise<StopReason>; stop(reason: StopReason):
   return { promise: new Promise((resolve) => (stop = resolve)), stop };
 }
 
-process.umask(0o077);
-const input = Number(process.argv[2]);
-const settings = JSON.parse(readFileSync(`/proc/self/fd/${input}`, 'utf8'));
-closeSync(input);
+const settings = takeSettings<Parameters<typeof import('./restore.ts').restore>[0]>();
 process.title = 'stockade-server';
 const run = settings.restore ? (await import('./restore.ts')).restore : main;
 await run(settings).catch((error: unknown) => {
