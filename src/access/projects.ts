@@ -2,6 +2,7 @@ import type { AuditLog } from '../audit/audit-log.ts';
 import { StockadeError } from '../core/errors.ts';
 import { FIRST_PROJECT } from '../core/roles.ts';
 import type { Tier } from '../core/tiers.ts';
+import { Turns } from '../core/turns.ts';
 import type { Store } from '../store/store.ts';
 import { adminScope, type Caller, requireOperator } from './caller.ts';
 
@@ -43,6 +44,7 @@ export class Projects {
   readonly #store: Store;
   readonly #audit: AuditLog;
   readonly #byId = new Map<string, Project>();
+  readonly #turns = new Turns<string>();
   readonly #followers: ((project: Project) => unknown)[] = [];
 
   constructor(store: Store, audit: AuditLog) {
@@ -109,6 +111,13 @@ export class Projects {
         details,
       });
     }
+    const project = await this.#turns.run(id, () => this.#write(id, changes));
+    await this.#store.sync();
+    if (changes.minimumTier !== undefined) await Promise.all(this.#followers.map((follower) => follower(project)));
+    return project;
+  }
+
+  async #write(id: string, changes: Partial<ProjectSettings>): Promise<Project> {
     const project = { id, ...UNSET, createdAtMs: Date.now(), ...this.#byId.get(id), ...changes };
     const columns = {
       default_policy: project.defaultPolicy,
@@ -127,8 +136,6 @@ export class Projects {
       .onConflict((conflict) => conflict.column('id').doUpdateSet(columns))
       .execute();
     this.#byId.set(id, project);
-    await this.#store.sync();
-    if (changes.minimumTier !== undefined) await Promise.all(this.#followers.map((follower) => follower(project)));
     return project;
   }
 }

@@ -14,6 +14,7 @@ export interface CacheEntry {
 }
 
 const MAX_PER_PROJECT = 10_000;
+const IDS_PER_DELETE = 500;
 
 /** What making a template keeps for the next time, of one kind. Nothing in it is shared between projects. */
 export class BuildCache {
@@ -83,7 +84,8 @@ export class BuildCache {
     if (dropped.length === 0) return;
     for (const [id] of dropped) this.#entries.delete(id);
     await this.#store.db.transaction().execute(async (tx) => {
-      for (const [id] of dropped) await tx.deleteFrom('build_cache').where('id', '=', id).execute();
+      for (const ids = dropped.map(([id]) => id); ids.length > 0; )
+        await tx.deleteFrom('build_cache').where('id', 'in', ids.splice(0, IDS_PER_DELETE)).execute();
     });
     await this.#store.sync();
     await this.#discard(dropped.map(([, entry]) => entry));

@@ -45,6 +45,8 @@ const REPLY_TOOLS = 'reply.tools';
 export const MAX_LIST_ITEMS = 50_000;
 
 const ROWS_AT_ONCE = 256;
+/** So many share one prepared statement. More would cost too many round trips. */
+const FEW_ROWS = 8;
 /** About what SQLite adds to a row, with its keys and their index. */
 const ROW_BYTES = 100;
 const MAX_REMEMBERED_CHARACTERS = 64 * MiB;
@@ -114,7 +116,8 @@ export class Journal {
       const ends = batches.length === 0 ? [last] : [];
       const bytes = [...rows, ...ends].reduce((sum, { sealed }) => sum + sealed.length + ROW_BYTES, 0);
       await shelves.change(this.#shelf, { bytes, count: ends.length }, async (tx) => {
-        for (const row of rows) await tx.insertInto('history_parts').values(row).execute();
+        for (const some of rows.length > FEW_ROWS ? [rows] : rows)
+          await tx.insertInto('history_parts').values(some).execute();
         for (const row of ends) await tx.insertInto('history_exchanges').values(row).execute();
       });
       if (batches.length > 0) await nextTurn();

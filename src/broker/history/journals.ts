@@ -30,7 +30,9 @@ export class Journals {
     if (!shelf) return undefined;
     const keys = this.#store.db.selectFrom('history_keys').select('sealed_key');
     const row = await keys.where('shelf', '=', shelf.id).executeTakeFirst();
-    return row && new Journal(this.#store, this.#recent, shelf, this.#secrets.unseal(row.sealed_key, contextOf(shelf)));
+    // It is empty if the history was erased while this waited for the store.
+    if (!row?.sealed_key) return undefined;
+    return new Journal(this.#store, this.#recent, shelf, this.#secrets.unseal(row.sealed_key, contextOf(shelf)));
   }
 
   /** Call it in the owner's turn. */
