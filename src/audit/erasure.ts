@@ -44,19 +44,20 @@ export class Eraser {
   async measure(logs: SandboxLog[]): Promise<Erasable[]> {
     await this.#audit.settle(new Set(logs.map(({ sandbox }) => sandbox)));
     const found: Erasable[] = [];
+    const bySandbox = sql.raw(this.#store.engine === 'sqlite' ? 'indexed by audit_by_sandbox' : '');
     for (const { project, sandbox } of logs) {
       const { rows } = await sql<Omit<Erasable, keyof SandboxLog>>`
         select count(*) as entries, sum(octet_length(payload)) as bytes, max(seq) as through
-        from audit_entries indexed by audit_by_sandbox join audit_payloads using (writer, seq)
+        from audit_entries ${bySandbox} join audit_payloads using (writer, seq)
         where sandbox = ${sandbox} and writer = ${WRITER} and project = ${project} and type <> ${ERASURE} and salt <> ''
-      `.execute(this.#store.db);
+      `.execute(this.#store.reader);
       if (rows[0]?.entries) found.push({ project, sandbox, ...rows[0] });
       await nextTurn();
     }
     return found;
   }
 
-  /** The text stays in SQLite's own log until `scrub`. `why` completes "… because". */
+  /** The text stays in the database's own log: in SQLite's, until `scrub`. `why` completes "… because". */
   async erase(logs: SandboxLog[], actor: string | undefined, why: string, sinkWaitMs: number): Promise<Erasable[]> {
     const erased: Erasable[] = [];
     for (let from = 0; from < logs.length; from += BATCH) {

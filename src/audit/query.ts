@@ -45,8 +45,8 @@ export interface AuditFilter extends Selection {
 }
 
 /** Entries with their payloads. One whose payload is gone is still there. */
-function selectEntries({ db }: Store) {
-  return db
+function selectEntries({ reader }: Store) {
+  return reader
     .selectFrom('audit_entries as entry')
     .leftJoin('audit_payloads as body', (join) =>
       join.onRef('body.writer', '=', 'entry.writer').onRef('body.seq', '=', 'entry.seq'),
@@ -75,7 +75,12 @@ const ofType = (type: string) => sql`(type = ${type} or type like ${`${type}.%`}
 
 function matches(filter: Omit<AuditFilter, 'limit'>) {
   const { project, sandbox, type, types, exceptTypes, actor, text, fromMs, untilMs } = filter;
-  const inJson = text && asStored(text).replace(/[%_!]/g, '!$&');
+  // PostgreSQL would lower a value by the database's locale, and the column by ASCII.
+  const inJson =
+    text &&
+    asStored(text)
+      .replace(/[%_!]/g, '!$&')
+      .replace(/[A-Z]/g, (letter) => letter.toLowerCase());
   const terms = [
     project !== undefined && sql`project = ${project}`,
     sandbox !== undefined && sql`sandbox = ${sandbox}`,
@@ -85,7 +90,7 @@ function matches(filter: Omit<AuditFilter, 'limit'>) {
     actor !== undefined && sql`actor = ${actor}`,
     fromMs !== undefined && sql`at >= ${fromMs}`,
     untilMs !== undefined && sql`at <= ${untilMs}`,
-    inJson && sql`salt <> '' and lower(payload) like lower(${`%${inJson}%`}) escape '!'`,
+    inJson && sql`salt <> '' and lower(payload) like ${`%${inJson}%`} escape '!'`,
   ];
   return sql<SqlBool>`(${sql.join([sql`true`, ...terms.filter(Boolean)], sql` and `)})`;
 }
@@ -128,7 +133,7 @@ export function payloadsOf(store: Store, selection: { project: string; sandbox: 
   return readPage(entries.where('entry.seq', '>', after).orderBy('entry.seq').limit(WALK_PAGE));
 }
 
-/** The first or the last entry. */
+/** The first or the last entry. It is read in order with the writes, and so is never past the writer's head. */
 export function outermostEntry({ db }: Store, order: 'asc' | 'desc'): Promise<Head | undefined> {
   const entries = db.selectFrom('audit_entries').select(['seq', 'hash']).where('writer', '=', WRITER);
   return entries.orderBy('seq', order).limit(1).executeTakeFirst();
@@ -138,7 +143,11 @@ async function search(store: Store, filter: AuditFilter) {
   const [order, past] = filter.newestFirst ? (['desc', '<'] as const) : (['asc', '>'] as const);
   const found = selectEntries(store).where(matches(filter)).orderBy('entry.seq', order);
   // The index makes a span of one sandbox's entries as cheap as any other.
-  let places = store.db.selectFrom('audit_entries').select('seq').where('writer', '=', WRITER).orderBy('seq', order);
+  let places = store.reader
+    .selectFrom('audit_entries')
+    .select('seq')
+    .where('writer', '=', WRITER)
+    .orderBy('seq', order);
   if (filter.sandbox !== undefined) places = places.where('sandbox', '=', filter.sandbox);
   const { floor = 0 } = filter;
   const rows: WholeEntry[] = [];

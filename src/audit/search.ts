@@ -107,13 +107,16 @@ export class AuditSearch {
 
   async #read(span: number): Promise<Stretch> {
     const within = sql`where writer = ${WRITER} and seq between ${span * SPAN} and ${(span + 1) * SPAN - 1}`;
+    const { engine, reader } = this.#store;
+    const joined = (what: string) =>
+      sql.raw(`coalesce(${engine === 'sqlite' ? `group_concat(${what})` : `string_agg(${what}, ',')`}, '')`);
     const { rows } = await sql<Stretch>`
-      select min(at) as "fromMs", max(at) as "untilMs", coalesce(group_concat(distinct type), '') as type,
-        coalesce(group_concat(distinct project), '') as project, coalesce(group_concat(distinct actor), '') as actor,
-        case when (select total(octet_length(payload)) from audit_payloads ${within}) <= ${MAX_PAGE_BYTES}
-          then (select coalesce(group_concat(payload), '') from audit_payloads ${within}) end as text
+      select min(at) as "fromMs", max(at) as "untilMs", ${joined('distinct type')} as type,
+        ${joined('distinct project')} as project, ${joined('distinct actor')} as actor,
+        case when (select coalesce(sum(octet_length(payload)), 0) from audit_payloads ${within}) <= ${MAX_PAGE_BYTES}
+          then (select ${joined('payload')} from audit_payloads ${within}) end as text
       from audit_entries ${within}
-    `.execute(this.#store.db);
+    `.execute(reader);
     return rows[0] as Stretch;
   }
 }

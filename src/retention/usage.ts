@@ -1,4 +1,3 @@
-import { sql } from 'kysely';
 import { type Caller, requireRole } from '../access/caller.ts';
 import type { Projects } from '../access/projects.ts';
 import { sizeOfLog } from '../audit/size.ts';
@@ -102,16 +101,9 @@ export class Usage {
     );
   }
 
-  /** The whole log is measured as the database, which also holds what other rows count, and the pages that those freed. */
-  async #sizeOfLog(project: string | undefined, items: Item[]): Promise<{ count: number; bytes: number }> {
-    const { store } = this.#parts;
-    const size = await sizeOfLog(store, project);
-    if (project !== undefined) return size;
-    const free = sql<{
-      bytes: number;
-    }>`select freelist_count * page_size as bytes from pragma_freelist_count, pragma_page_size`;
-    const others = [...(await free.execute(store.db)).rows, ...items.filter(({ kind }) => IN_DATABASE.includes(kind))];
-    return { ...size, bytes: Math.max(0, size.bytes - sum(others.map(({ bytes = 0 }) => bytes))) };
+  #sizeOfLog(project: string | undefined, items: Item[]): Promise<{ count: number; bytes: number }> {
+    const others = items.filter(({ kind }) => IN_DATABASE.includes(kind));
+    return sizeOfLog(this.#parts.store, project, sum(others.map(({ bytes = 0 }) => bytes)));
   }
 
   /** A sandbox that has never been paused has no disk in storage. One may end while it is measured. */

@@ -1,12 +1,15 @@
 import {
+  type BinaryOperationNode,
   type ColumnDefinitionNode,
   type CompiledQuery,
   DataTypeNode,
   type Driver,
   Kysely,
+  OperatorNode,
   PostgresAdapter,
   PostgresIntrospector,
   PostgresQueryCompiler,
+  PrimitiveValueListNode,
   type QueryResult,
   RawNode,
 } from 'kysely';
@@ -26,6 +29,14 @@ class Compiler extends PostgresQueryCompiler {
   protected override visitColumnDefinition(node: ColumnDefinitionNode): void {
     const type = DataTypeNode.is(node.dataType) && COLUMN_TYPES[node.dataType.dataType];
     super.visitColumnDefinition(type ? { ...node, dataType: RawNode.createWithSql(type) } : node);
+  }
+
+  /** SQLite takes `in ()`. */
+  protected override visitBinaryOperation(node: BinaryOperationNode): void {
+    const { operator, rightOperand: list } = node;
+    if (OperatorNode.is(operator) && PrimitiveValueListNode.is(list) && list.values.length === 0)
+      this.append(String(operator.operator === 'not in'));
+    else super.visitBinaryOperation(node);
   }
 }
 

@@ -15,8 +15,11 @@ const SETTINGS = {
   statement_timeout: 0,
   lock_timeout: 0,
   default_transaction_isolation: 'read committed',
-  // Each query has an index. A plan is kept, and one that was made while its table was small must not scan it later.
+  // The queries are written to walk indexes, as in SQLite. A table may grow faster than its statistics, or a kept plan.
   enable_seqscan: 'off',
+  enable_bitmapscan: 'off',
+  enable_hashjoin: 'off',
+  enable_mergejoin: 'off',
   jit: 'off',
 };
 

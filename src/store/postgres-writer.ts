@@ -1,8 +1,9 @@
-import type { CompiledQuery, DatabaseConnection, Driver, QueryResult } from 'kysely';
+import { CompiledQuery, type DatabaseConnection, type Driver, type Kysely, type QueryResult } from 'kysely';
 import type pg from 'pg';
 import { StockadeError } from '../core/errors.ts';
 import { Semaphore } from '../core/semaphore.ts';
-import { resultOf, type Statement, statementOf } from './postgres-dialect.ts';
+import { kyselyOver, resultOf, type Statement, statementOf } from './postgres-dialect.ts';
+import type { Tables } from './tables.ts';
 
 /**
  * The session's own commits do not wait for the disk. This one does, and for any synchronous standby, and so for all
@@ -12,6 +13,9 @@ const FLUSH: Statement = {
   text: "select set_config('synchronous_commit', 'on', true), pg_logical_emit_message(true, 'stockade', '')",
   values: [],
 };
+
+/** It is never sent. A driver cannot otherwise tell who wants a connection for more than one statement. */
+const HOLD = CompiledQuery.raw('hold');
 
 const MAX_PREPARED = 512;
 /** Longer lists come in too many lengths to be worth preparing. */
@@ -34,7 +38,7 @@ export class PostgresWriter implements Driver {
   readonly #onBroken: (error: Error) => void;
   readonly #turns = new Semaphore(1);
   readonly #names = new Map<string, string>();
-  /** How each connection that has begun a transaction ends its turn. */
+  /** How each connection that has PostgreSQL to itself ends its turn. */
   readonly #holders = new Map<DatabaseConnection, () => void>();
   #gathering: Waiting[] | undefined;
   #isInTransaction = false;
@@ -45,7 +49,16 @@ export class PostgresWriter implements Driver {
     this.#onBroken = onBroken;
   }
 
-  run(statement: Statement): Promise<pg.QueryResult> {
+  /** As with SQLite, `connection()` keeps everyone else waiting. */
+  kysely(): Kysely<Tables> {
+    const db = kyselyOver(this);
+    const plain = db.connection();
+    const holding = db.connection();
+    holding.execute = (use) => plain.execute((own) => own.executeQuery(HOLD).then(() => use(own)));
+    return Object.assign(db, { connection: () => holding });
+  }
+
+  #run(statement: Statement): Promise<pg.QueryResult> {
     return new Promise((settle) => {
       if (this.#gathering && this.#gathering.length < MAX_GROUP)
         return void this.#gathering.push({ statement, settle });
@@ -58,18 +71,13 @@ export class PostgresWriter implements Driver {
     });
   }
 
-  /** Resolves when all that came before is on disk. */
-  async settled(): Promise<void> {
-    await this.#turns.run(async () => {});
-  }
-
   async init(): Promise<void> {}
 
-  /** It has PostgreSQL to itself only from when it begins a transaction, until it is released. */
   async acquireConnection(): Promise<DatabaseConnection> {
     const executeQuery = async <Row>(query: CompiledQuery): Promise<QueryResult<Row>> => {
+      if (query.sql === HOLD.sql) return this.#hold(connection);
       const statement = statementOf(query);
-      if (!this.#holders.has(connection)) return resultOf(await this.run(statement));
+      if (!this.#holders.has(connection)) return resultOf(await this.#run(statement));
       return resultOf(await (this.#isInTransaction ? this.#send(statement) : this.#runNow(statement)));
     };
     const connection: DatabaseConnection = {
@@ -82,11 +90,7 @@ export class PostgresWriter implements Driver {
   }
 
   async beginTransaction(connection: DatabaseConnection): Promise<void> {
-    if (!this.#holders.has(connection)) {
-      this.#gathering = undefined;
-      const release = await new Promise<() => void>((begin) => this.#turns.run(() => new Promise<void>(begin)));
-      this.#holders.set(connection, release);
-    }
+    await this.#hold(connection);
     this.#isInTransaction = true;
     this.#send(bare('begin')).catch(this.#onBroken);
   }
@@ -108,8 +112,19 @@ export class PostgresWriter implements Driver {
     this.#holders.delete(connection);
   }
 
+  /** Resolves when all that came before is on disk. */
   destroy(): Promise<void> {
-    return this.settled();
+    return this.#turns.run(async () => {});
+  }
+
+  /** Until it is released. */
+  async #hold(connection: DatabaseConnection): Promise<QueryResult<never>> {
+    if (!this.#holders.has(connection)) {
+      this.#gathering = undefined;
+      const release = await new Promise<() => void>((begin) => this.#turns.run(() => new Promise<void>(begin)));
+      this.#holders.set(connection, release);
+    }
+    return { rows: [] };
   }
 
   #runNow(statement: Statement): Promise<pg.QueryResult> {

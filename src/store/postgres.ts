@@ -1,6 +1,7 @@
+import { CompiledQuery } from 'kysely';
 import type pg from 'pg';
 import { StockadeError } from '../core/errors.ts';
-import { kyselyOver, type Statement } from './postgres-dialect.ts';
+import { kyselyOver } from './postgres-dialect.ts';
 import { PostgresReaders } from './postgres-readers.ts';
 import { toPostgresText } from './postgres-text.ts';
 import { PostgresWriter } from './postgres-writer.ts';
@@ -12,7 +13,7 @@ function asJson(value: unknown): unknown {
 }
 
 /** Each table's rows go as one value, so that the text is the same for any number of them, and is prepared once. */
-function insertionOf(inserts: Insert[]): Statement {
+function insertionOf(inserts: Insert[]): CompiledQuery {
   const shapes = new Map<string, { table: string; columns: string[]; rows: object[] }>();
   for (const { table, row } of inserts) {
     const columns = Object.keys(row);
@@ -26,7 +27,8 @@ function insertionOf(inserts: Insert[]): Statement {
     const rows = `json_populate_recordset(null::"${table}", $${index + 1})`;
     return `part${index} as (insert into "${table}" (${names}) select ${names} from ${rows})`;
   });
-  return { text: `with ${parts} select`, values: [...shapes.values()].map(({ rows }) => JSON.stringify(rows)) };
+  const values = [...shapes.values()].map(({ rows }) => JSON.stringify(rows));
+  return CompiledQuery.raw(`with ${parts} select`, values);
 }
 
 export interface LockedSession {
@@ -39,15 +41,15 @@ export interface LockedSession {
 
 /** All writes go through the session that holds the lock, so that whoever has lost the lock can write nothing. */
 export function postgresStore(url: string, session: LockedSession): Store {
-  const writer = new PostgresWriter(session.client, session.abandon);
+  const db = new PostgresWriter(session.client, session.abandon).kysely();
   const readers = new PostgresReaders(url);
   session.client.once('end', () => readers.destroy());
   return {
     engine: 'postgres',
-    db: kyselyOver(writer),
+    db,
     reader: kyselyOver(readers),
     async insertAll(rows) {
-      if (rows.length > 0) await writer.run(insertionOf(rows));
+      if (rows.length > 0) await db.executeQuery(insertionOf(rows));
     },
     // A commit resolves only once it is on disk.
     async sync() {},
@@ -58,7 +60,7 @@ export function postgresStore(url: string, session: LockedSession): Store {
       });
     },
     async close() {
-      await writer.settled();
+      await db.destroy();
       await readers.destroy();
       await session.close();
     },

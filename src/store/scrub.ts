@@ -4,11 +4,22 @@ import type { Store } from './store.ts';
 import type { Tables } from './tables.ts';
 
 /**
- * Leaves nothing of deleted rows in the database's files. SQLite zeroes a row that is deleted, but not the copies that
+ * PostgreSQL offers no more than this: the space of deleted rows is free, and their bytes stay until it is used again, and
+ * in the log. `sandboxes` is left to autovacuum, since it is large and changes all the time.
+ */
+async function vacuum({ reader }: Store, tables: (keyof Tables)[]): Promise<void> {
+  const small = tables.filter((name) => name !== 'sandboxes').map((name) => sql.table(name));
+  // To truncate a table, it would take a lock that holds up writes.
+  if (small.length > 0) await sql`vacuum (skip_locked, truncate false) ${sql.join(small)}`.execute(reader);
+}
+
+/**
+ * Leaves nothing of deleted rows in SQLite's files. It zeroes a row that is deleted, but not the copies that
  * it left behind when it moved the row between pages. So `tables` are emptied, which zeroes their pages, and filled
  * again in order, which moves nothing. They must be small, and have no part in a foreign key.
  */
 export async function scrub(store: Store, tables: (keyof Tables)[] = []): Promise<void> {
+  if (store.engine === 'postgres') return vacuum(store, tables);
   await store.db.transaction().execute(async (tx) => {
     for (const table of tables.map((name) => sql.table(name))) {
       await sql`create table scrubbing as select * from ${table} order by rowid`.execute(tx);

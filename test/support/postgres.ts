@@ -1,6 +1,15 @@
 import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, renameSync, rmSync } from 'node:fs';
+import {
+  appendFileSync,
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+} from 'node:fs';
 import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import pg from 'pg';
@@ -35,27 +44,28 @@ function template(): string {
   return path;
 }
 
-async function freePort(): Promise<number> {
+async function freePort(host: string): Promise<number> {
   const server = createServer();
-  await once(server.listen(0, '127.0.0.1'), 'listening');
+  await once(server.listen(0, host), 'listening');
   const { port } = server.address();
   await once(server.close(), 'close');
   return port;
 }
 
-/** Debian's PostgreSQL on loopback, with fsync on. The user in `url` owns its database, and is no superuser. */
-export async function startPostgres(settings: Record<string, string> = {}) {
+/** Debian's PostgreSQL, with fsync on and any other `settings`. The user in `url` owns its database, and is no superuser. */
+export async function startPostgres({ host = '127.0.0.1', ...settings }: Record<string, string> = {}) {
   const directory = mkdtempSync(`${tmpdir()}/stockade-test-postgres-`);
   execFileSync('cp', ['-a', `${template()}/.`, directory]);
-  const port = await freePort();
-  const urlOf = (database: string) => `postgres://stockade:${PASSWORD}@127.0.0.1:${port}/${database}`;
+  appendFileSync(`${directory}/pg_hba.conf`, 'host all all 10.0.0.0/8 scram-sha-256\n');
+  const port = await freePort(host);
+  const urlOf = (database: string) => `postgres://stockade:${PASSWORD}@${host}:${port}/${database}`;
   let [server, exited, databases] = [undefined, undefined, 0];
 
   /** After `kill` or `shutDown`, with the same data and port. */
   async function start(changed: Record<string, string> = {}): Promise<void> {
     const small = { shared_buffers: '32MB', dynamic_shared_memory_type: 'mmap' };
     const options = Object.entries({ ...small, ...settings, ...changed }).map(([name, value]) => `--${name}=${value}`);
-    const postgres = [`${programs().bin}/postgres`, '-D', directory, '-k', directory, '-h', '127.0.0.1', '-p', port];
+    const postgres = [`${programs().bin}/postgres`, '-D', directory, '-k', directory, '-h', host, '-p', port];
     // Neither the server nor its shared memory outlasts a test that is killed.
     const command = ['--ipc', 'setpriv', ...AS_POSTGRES, '--pdeathsig=QUIT', ...postgres, ...options];
     server = spawn('unshare', command, { cwd: directory, stdio: ['ignore', 'ignore', 'pipe'] });

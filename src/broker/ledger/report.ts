@@ -17,10 +17,12 @@ export interface Selection {
 export type Sums = Partial<UsageKey> & Figures;
 
 /** In the order of the tables' key. */
-export async function sumUsage({ db }: Store, selection: Selection): Promise<Sums[]> {
+export async function sumUsage(store: Store, selection: Selection): Promise<Sums[]> {
   const { project, session, since, until, limit } = selection;
   const by = GROUPS.filter((group) => selection.by.includes(group));
   const table = session !== undefined || by.includes('session') ? 'session_usage' : 'project_usage';
+  // A model call waits for one account's sums, which must not queue behind long reads.
+  const db = session !== undefined || (project !== undefined && table === 'project_usage') ? store.db : store.reader;
   let query = db
     .selectFrom(table)
     .select([...by, ...FIGURES.map((name) => sql<number>`sum(${sql.ref(name)})`.as(name))])
