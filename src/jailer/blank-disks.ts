@@ -45,7 +45,7 @@ export class BlankDisks {
 
   /** Gives the new file, open. */
   async create(path: string, sizeBytes: number): Promise<number> {
-    const extents = await this.#extents(sizeBytes);
+    const extents = await this.extents(sizeBytes);
     const fd = fs.openSync(path, 'wx+', 0o600);
     try {
       fs.ftruncateSync(fd, sizeBytes);
@@ -57,7 +57,8 @@ export class BlankDisks {
     }
   }
 
-  #extents(sizeBytes: number): Promise<Extent[]> {
+  /** All of such a disk that is not zeros. */
+  extents(sizeBytes: number): Promise<Extent[]> {
     let extents = this.#bySize.get(sizeBytes);
     if (!extents) {
       if (this.#bySize.size === MAX_CACHED_SIZES) this.#bySize.clear();

@@ -1,6 +1,6 @@
 import { fstatSync, ftruncateSync } from 'node:fs';
 import { allOver } from '../core/all-over.ts';
-import { StockadeError, tolerating } from '../core/errors.ts';
+import { errnoOf, StockadeError, tolerating } from '../core/errors.ts';
 import { libcCall, offThread } from '../core/libc.ffi.ts';
 
 const lseek = libcCall('lseek', 'long', 'int, long, int');
@@ -8,6 +8,7 @@ const copyRange = offThread('copy_file_range', 'long', 'int, void*, int, void*, 
 const sendFile = offThread('sendfile', 'long', 'int, int, void*, size_t');
 const syncRange = offThread('sync_file_range', 'int', 'int, long, long, unsigned int');
 const fadvise = offThread('posix_fadvise', 'int', 'int, long, long, int');
+const flock = offThread('flock', 'int', 'int, int');
 export const ioctlOffThread = offThread('ioctl', 'int', 'int, unsigned long, void*');
 
 const SEEK = { DATA: 3, HOLE: 4 };
@@ -18,8 +19,16 @@ const FITHAW = 0xc004_5878;
 const EXT4_IOC_SHUTDOWN = 0x8004_587d;
 const EXT4_IOC_CHECKPOINT = 0x4004_662b;
 const EXT4_GOING_FLAGS_NOLOGFLUSH = 2;
+const LOCK_EX_NB = 2 | 4;
 const PIECE_BYTES = 16 * 1024 * 1024;
 const COPIERS = 4;
+
+/** Even a lock that does not wait for its holder waits for a file server. */
+export const tryLockOffThread = (fd: number): Promise<boolean> =>
+  flock(fd, LOCK_EX_NB).then(
+    () => true,
+    (error: unknown) => (errnoOf(error) === 'EAGAIN' ? false : Promise.reject(error)),
+  );
 
 /** Each of these takes a descriptor on a mounted filesystem. */
 export const syncFilesystem = offThread('syncfs', 'int', 'int');

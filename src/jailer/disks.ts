@@ -16,6 +16,7 @@ import {
 } from './disk-files.ffi.ts';
 import { attachLoop, findLoop, type Loop } from './loops.ffi.ts';
 import { detach, MS, mountOffThread } from './mounts.ffi.ts';
+import type { SharedVolumes } from './shared-volumes.ts';
 
 /** `discard` gives the space of deleted files back to the host. */
 const OPTIONS = 'discard,noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro';
@@ -44,6 +45,8 @@ export interface Disk {
  * loop device. The device then holds that lock for as long as it lasts, whoever crashes.
  */
 export class Disks {
+  /** Set on a worker that has a directory for the cluster's volumes. */
+  readonly shared: SharedVolumes | undefined;
   readonly #scratchDir: string;
   /** A link for each disk that is frozen, so that the next jailer can thaw it. */
   readonly #frozenDir: string;
@@ -51,7 +54,8 @@ export class Disks {
   /** By inode, since a kept disk has two names. */
   readonly #turns = new Turns<number>();
 
-  constructor(runDir: string) {
+  constructor(runDir: string, shared?: SharedVolumes) {
+    this.shared = shared;
     this.#scratchDir = `${runDir}/mounts`;
     this.#frozenDir = `${runDir}/frozen`;
     fs.rmSync(this.#scratchDir, { recursive: true, force: true });
@@ -63,7 +67,9 @@ export class Disks {
     for (const name of fs.readdirSync(this.#frozenDir)) {
       const link = `${this.#frozenDir}/${name}`;
       await this.#using({ path: link }, thawFilesystem).catch((error: unknown) => {
-        if (!['EINVAL', 'ENOENT'].includes(errnoOf(error) ?? '')) throw error;
+        // A shared volume that has gone, or that another worker has, is not frozen here.
+        const isElsewhere = error instanceof StockadeError && ['not_found', 'conflict'].includes(error.code);
+        if (!isElsewhere && !['EINVAL', 'ENOENT'].includes(errnoOf(error) ?? '')) throw error;
       });
       fs.unlinkSync(link);
     }
@@ -81,7 +87,9 @@ export class Disks {
 
   /** If it is mounted elsewhere, this is that same filesystem, or, with `alone`, waits until that has gone. */
   async mount(path: string, target: string, { alone = false } = {}): Promise<void> {
-    const loop = await withFile(path, 'r+', (file) => this.#loopOf(file, alone));
+    const loop = this.shared?.holds(path)
+      ? await this.shared.loopOf(path)
+      : await withFile(path, 'r+', (file) => this.#loopOf(file, alone));
     await mountLoop(loop, target, MS.NODEV, OPTIONS);
   }
 

@@ -22,6 +22,7 @@ import {
   type JailerRequest,
 } from './requests.ts';
 import { ReserveGuard } from './reserve-guard.ts';
+import { SharedVolumes } from './shared-volumes.ts';
 import { Shelf } from './shelf.ts';
 import { type JailerSettings, SlotBuilder } from './slot-builder.ts';
 import { SlotDisks } from './slot-disks.ts';
@@ -42,7 +43,10 @@ async function main(settings: JailerSettings): Promise<void> {
   const layout = findCgroupLayout();
   const cgroups = new Cgroups(layout, settings.instance);
   cgroups.prepare();
-  const disks = new Disks(paths.run);
+  const disks = new Disks(
+    paths.run,
+    settings.volumesDir ? new SharedVolumes(settings.volumesDir, paths.run) : undefined,
+  );
   await disks.thawAll();
   const shelf = new Shelf(settings.instance, disks);
   const builder = new SlotBuilder(settings, cgroups, disks, shelf);

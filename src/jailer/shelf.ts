@@ -53,10 +53,11 @@ export class Shelf {
     this.epitaphs = new Epitaphs(`${store}/epitaphs`);
   }
 
-  /** The file, which must be there. */
+  /** The file, which must be there. Whether a shared volume is shows when it is opened. */
   find(id: string, ...kinds: StoredKind[]): string {
     const path = kinds.map((kind) => this.#pathOf(kind, id)).find(fs.existsSync);
     if (path) return path;
+    if (this.#disks.shared && kinds.includes('volume')) return this.#disks.shared.pathOf(id);
     throw new StockadeError('not_found', `The ${kinds.join(' or ')} ${id} is not under ${this.#dir}`, {
       hint: 'A data directory is moved or copied with "stockade backup" and "stockade restore".',
     });
@@ -119,6 +120,7 @@ export class Shelf {
   }
 
   async createVolume(id: string, sizeBytes: number): Promise<undefined> {
+    if (this.#disks.shared) return void (await this.#disks.shared.create(id, sizeBytes));
     this.#requireRoom(0);
     await this.#make('volume', id, async (draft) => {
       const file = await this.#blankVolumes.create(draft, sizeBytes);
@@ -127,6 +129,10 @@ export class Shelf {
   }
 
   async list(only: string[] | null = null): Promise<Stored[]> {
+    return [...(await this.#listOwn(only)), ...((await this.#disks.shared?.list(only)) ?? [])];
+  }
+
+  async #listOwn(only: string[] | null = null): Promise<Stored[]> {
     const found: Stored[] = [];
     for (const kind of STORED_KINDS) {
       for (const id of only ?? fs.readdirSync(`${this.#dir}/${DIRECTORIES[kind]}`)) {
@@ -142,12 +148,13 @@ export class Shelf {
     await this.mounts.close(id);
     await Promise.all([this.memories.remove(id), this.seals.remove(id)]);
     for (const kind of STORED_KINDS) await rm(this.#pathOf(kind, id), { force: true });
+    await this.#disks.shared?.remove(id);
   }
 
   /** For a jailer that is leaving. An instance that keeps nothing leaves nothing. */
   async close(): Promise<void> {
     await this.mounts.trim({ all: true });
-    if ((await this.list()).length + this.epitaphs.slots().length === 0) fs.rmSync(this.#dir, { recursive: true });
+    if ((await this.#listOwn()).length + this.epitaphs.slots().length === 0) fs.rmSync(this.#dir, { recursive: true });
   }
 
   /** It gets its name only when it is whole and on disk. One that has it is from a request that is being repeated. */

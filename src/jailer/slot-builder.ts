@@ -28,6 +28,8 @@ export interface JailerSettings {
   serverUid: number;
   programDir: string;
   hostDirectories: HostDirectories;
+  /** Where a cluster's volumes are. */
+  volumesDir?: string;
 }
 
 /**

@@ -41,7 +41,10 @@ export class SlotDisks {
         .filter(({ record }) => !record.frozen)
         .map(({ id, disk, record }) => [
           id,
-          [disk.path, ...record.volumes].reduce((sum, path) => sum + bytesOf(path), 0),
+          [disk.path, ...record.volumes.filter((path) => !this.#disks.shared?.holds(path))].reduce(
+            (sum, path) => sum + bytesOf(path),
+            0,
+          ),
         ]),
     );
   }

@@ -4,6 +4,7 @@ import { INSTANCE_PATTERN, instancePaths } from '../core/host-paths.ts';
 import { writeJsonFile } from '../core/json-file.ts';
 import { vetHostDirectories } from '../jailer/host-directories.ts';
 import { startJailer } from '../jailer/supervise.ts';
+import { vetVolumesDir } from '../jailer/volumes-dir.ts';
 import { refreshImages } from '../setup/built-in-images.ts';
 import type { RootResult, RootTask } from '../setup/elevate.ts';
 import { prepareProcess, SYSTEM_PATH } from '../setup/host-command.ts';
@@ -22,8 +23,13 @@ async function main({ variables, sqliteAddon, refresh, workloads, tiers, server 
     const account = server.uid === undefined ? await ensureServerAccount() : undefined;
     const serverUid = server.uid ?? (account?.uid as number);
     const { instance } = server;
-    const hostDirectories = vetHostDirectories(server.hostDirectories, server.privatePaths);
-    await startJailer({ instance, serverUid, programDir, hostDirectories }, nodeOf(programDir), SYSTEM_PATH);
+    const volumesDir = server.volumesDir && vetVolumesDir(server.volumesDir);
+    const hostDirectories = vetHostDirectories(server.hostDirectories, server.privatePaths.concat(volumesDir ?? []));
+    await startJailer(
+      { instance, serverUid, programDir, hostDirectories, volumesDir },
+      nodeOf(programDir),
+      SYSTEM_PATH,
+    );
     writeJsonFile(instancePaths(instance).downloadSettings, variables);
     return { programDir, account };
   });

@@ -17,7 +17,13 @@ export interface RootTask {
   workloads?: WorkloadsWanted;
   tiers?: TiersWanted;
   /** With this it also starts a jailer. Without a `uid`, the server is to run as the system's `stockade` account. */
-  server?: { instance: string; uid: number | undefined; hostDirectories: HostDirectories; privatePaths: string[] };
+  server?: {
+    instance: string;
+    uid: number | undefined;
+    hostDirectories: HostDirectories;
+    privatePaths: string[];
+    volumesDir?: string;
+  };
 }
 
 export interface RootResult {
