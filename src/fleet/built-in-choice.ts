@@ -1,0 +1,67 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { BuiltInImages } from '../core/image.ts';
+import { isWorkloadTemplate, WORKLOAD_TEMPLATES } from '../core/workload-templates.ts';
+import type { Store } from '../store/store.ts';
+import type { Seat } from './seat.ts';
+
+type Build = BuiltInImages[string];
+
+const TEMPLATES = ['base', 'minimal', ...WORKLOAD_TEMPLATES];
+/** It counts only where no worker that stays has a build. */
+const RETIRING_VOTE = 0.001;
+
+/** The build that most workers have. In a tie the one in use stays, or else the newest wins. */
+function elect(template: string, seats: Seat[], inUse: Build | undefined): Build | undefined {
+  const tally = new Map<string, { build: Build; votes: number }>();
+  for (const { load, isRetiring } of seats) {
+    const build = load?.builtIns[template];
+    if (!build) continue;
+    const votes = (tally.get(build.image)?.votes ?? 0) + (isRetiring ? RETIRING_VOTE : 1);
+    tally.set(build.image, { build: build.image === inUse?.image ? inUse : build, votes });
+  }
+  const rank = (build: Build): number => (build === inUse ? Number.MAX_SAFE_INTEGER : build.builtAtMs);
+  return [...tally.values()].sort((a, b) => b.votes - a.votes || rank(b.build) - rank(a.build))[0]?.build;
+}
+
+/** Which build of each built-in template the whole cluster uses. It is stored, so a leader can start with no worker. */
+export class BuiltInChoice {
+  readonly #store: Store;
+  #chosen: BuiltInImages = {};
+
+  constructor(store: Store) {
+    this.#store = store;
+  }
+
+  async load(): Promise<void> {
+    for (const row of await this.#store.db.selectFrom('built_in_images').selectAll().execute())
+      this.#chosen[row.template] = { image: row.image, builtAtMs: row.built_at };
+  }
+
+  /** A large image that nobody has any more is dropped, so that it is built again. */
+  async choose(seats: Seat[], keptElsewhere: (image: string) => boolean): Promise<BuiltInImages> {
+    const isCountOpen = seats.some(({ isUnheard, isLost, load }) => isUnheard || (!isLost && !load));
+    const chosen: BuiltInImages = {};
+    for (const template of TEMPLATES) {
+      const inUse = this.#chosen[template];
+      const isKept = ({ image }: Build): boolean =>
+        !isWorkloadTemplate(template) || keptElsewhere(image) || seats.some((seat) => seat.has(image));
+      const elected = inUse && isCountOpen ? inUse : elect(template, seats, inUse);
+      const build = elected ?? (inUse && isKept(inUse) ? inUse : undefined);
+      if (build) chosen[template] = build;
+    }
+    if (!isDeepStrictEqual(chosen, this.#chosen)) await this.#save(chosen);
+    return chosen;
+  }
+
+  async #save(chosen: BuiltInImages): Promise<void> {
+    const rows = Object.entries(chosen).map(([template, { image, builtAtMs }]) => ({
+      ...{ template, image },
+      built_at: Math.round(builtAtMs),
+    }));
+    await this.#store.db.transaction().execute(async (tx) => {
+      await tx.deleteFrom('built_in_images').execute();
+      if (rows.length > 0) await tx.insertInto('built_in_images').values(rows).execute();
+    });
+    this.#chosen = chosen;
+  }
+}
