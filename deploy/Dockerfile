@@ -12,19 +12,16 @@ COPY . .
 RUN touch node_modules/.package-lock.json && ./stockade --version
 
 FROM $BASE
+# scripts/build-image makes its system from the same two files.
+COPY deploy/system /tmp/system
 RUN apt-get update \
-  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-    runc e2fsprogs libnftables1 mmdebstrap gpg debian-archive-keyring ca-certificates tini \
-  && rm -rf /var/lib/apt/lists/*
-# The server's files outlive the container, so its account has the same ids in every build.
-RUN groupadd --system --gid 737 stockade \
-  && useradd --system --uid 737 --gid 737 --home-dir /nonexistent --shell /usr/sbin/nologin stockade \
-  && ln -s /opt/stockade/stockade /usr/local/bin/stockade
+  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $(cat /tmp/system/packages) \
+  && sh -e /tmp/system/prepare.sh \
+  && rm -rf /var/lib/apt/lists/* /tmp/system
 COPY --from=build /source/dist /opt/stockade/dist
 COPY scripts/find-node.sh /opt/stockade/scripts/
 COPY LICENSE stockade deploy/entrypoint /opt/stockade/
 
-RUN mkdir -p /root/.config/stockade
 VOLUME ["/var/lib/stockade", "/root"]
 EXPOSE 7373
 # The first start builds the base image.

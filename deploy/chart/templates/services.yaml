@@ -1,0 +1,36 @@
+{{- with .Values.service -}}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "stockade.metadata" (list $ "") | nindent 2 }}
+  annotations: {{ toJson .annotations }}
+spec:
+  type: {{ .type }}
+  {{- with .clusterIP }}
+  clusterIP: {{ quote . }}
+  {{- end }}
+  selector: {{- include "stockade.replicaLabels" $ | nindent 4 }}
+  ports:
+    - { name: api, port: {{ .port }}, targetPort: api }
+{{- end }}
+---
+{{- with .Values.workerService }}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "stockade.metadata" (list $ "-workers") | nindent 2 }}
+  annotations: {{ toJson .annotations }}
+spec:
+  type: {{ .type }}
+  {{- with .loadBalancerSourceRanges }}
+  loadBalancerSourceRanges: {{ toJson . }}
+  {{- end }}
+  selector: {{- include "stockade.replicaLabels" $ | nindent 4 }}
+  ports:
+    - name: workers
+      port: {{ .port }}
+      targetPort: workers
+      {{- with .nodePort }}
+      nodePort: {{ . }}
+      {{- end }}
+{{- end }}
