@@ -16,10 +16,17 @@ const RUNS = {
   ExposedPorts: { [`${DEFAULT_API_PORT}/tcp`]: {} },
 };
 
+interface Image {
+  name: string;
+  layers: Layer[];
+  /** How a container of it starts. */
+  runs?: object;
+}
+
 const blobPath = (digest: string): string => `blobs/${digest.replace(':', '/')}`;
 
 /** The small files of an OCI image layout, by their paths. */
-function describe(name: string, layers: Layer[]): Map<string, string> {
+function describe({ name, layers, runs = RUNS }: Image): Map<string, string> {
   const files = new Map([['oci-layout', JSON.stringify({ imageLayoutVersion: '1.0.0' })]]);
   const blob = (mediaType: string, value: object) => {
     const text = JSON.stringify(value);
@@ -31,7 +38,7 @@ function describe(name: string, layers: Layer[]): Map<string, string> {
   const manifest = blob(`${OCI}.manifest.v1+json`, {
     schemaVersion: 2,
     mediaType: `${OCI}.manifest.v1+json`,
-    config: blob(`${OCI}.config.v1+json`, { ...PLATFORM, config: RUNS, rootfs }),
+    config: blob(`${OCI}.config.v1+json`, { ...PLATFORM, config: runs, rootfs }),
     layers: layers.map(({ digest, size }) => ({ mediaType: `${OCI}.layer.v1.tar`, digest, size })),
   });
   const annotations = { 'io.containerd.image.name': name, 'org.opencontainers.image.ref.name': name.split(':').at(-1) };
@@ -39,11 +46,11 @@ function describe(name: string, layers: Layer[]): Map<string, string> {
   return files.set('index.json', JSON.stringify(index));
 }
 
-export async function writeArchive({ name, output, layers }: { name: string; output: string; layers: Layer[] }) {
+export async function writeArchive({ output, ...image }: Image & { output: string }): Promise<void> {
   const archive = pack();
   async function fill(): Promise<void> {
-    for (const [path, text] of describe(name, layers)) archive.entry({ name: path }, text);
-    for (const { path, digest, size } of layers)
+    for (const [path, text] of describe(image)) archive.entry({ name: path }, text);
+    for (const { path, digest, size } of image.layers)
       await pipeline(fs.createReadStream(path, { highWaterMark: MiB }), archive.entry({ name: blobPath(digest), size }));
     archive.finalize();
   }

@@ -38,6 +38,7 @@ export default defineConfig({
       suite('network', 2 * MINUTE_MS, []),
       suite('workloads', 3 * MINUTE_MS, []),
       suite('ecosystem', 2 * MINUTE_MS, []),
+      suite('cluster', 3 * MINUTE_MS, []),
       suite('newcomer', 20 * MINUTE_MS),
     ],
   },
