@@ -51,7 +51,10 @@ export async function writeArchive({ output, ...image }: Image & { output: strin
   async function fill(): Promise<void> {
     for (const [path, text] of describe(image)) archive.entry({ name: path }, text);
     for (const { path, digest, size } of image.layers)
-      await pipeline(fs.createReadStream(path, { highWaterMark: MiB }), archive.entry({ name: blobPath(digest), size }));
+      await pipeline(
+        fs.createReadStream(path, { highWaterMark: MiB }),
+        archive.entry({ name: blobPath(digest), size }),
+      );
     archive.finalize();
   }
   await Promise.all([fill(), pipeline(archive, fs.createWriteStream(output))]);
