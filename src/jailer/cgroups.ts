@@ -7,6 +7,7 @@ import { MiB } from '../core/units.ts';
 import { type CgroupLayout, type Controller, groupOf, TOP_GROUP } from './cgroup-layout.ts';
 import { killIf } from './process.ffi.ts';
 import type { SlotLimits } from './requests.ts';
+import { usableMemoryBytes } from './usable-memory.ts';
 
 const CPU_PERIOD_US = 100_000;
 const GIVE_WAY_MS = 100;
@@ -38,7 +39,8 @@ export class Cgroups {
     }
     const kernel = (name: string): number => Number(readFileSync(`/proc/sys/kernel/${name}`, 'utf8'));
     this.#write('pids', TOP_GROUP, 'pids.max', Math.floor(0.75 * Math.min(kernel('pid_max'), kernel('threads-max'))));
-    this.#limitMemory(TOP_GROUP, totalmem() - Math.min(512 * MiB, totalmem() / 4));
+    const memoryBytes = usableMemoryBytes();
+    this.#limitMemory(TOP_GROUP, memoryBytes - Math.min(512 * MiB, memoryBytes / 4));
   }
 
   setBudget(memoryBytes: number): void {

@@ -1,4 +1,4 @@
-import { freemem, totalmem } from 'node:os';
+import { freemem } from 'node:os';
 import type { HostSettings } from '../config/config.ts';
 import { hostPaths } from '../core/host-paths.ts';
 import type { Tier } from '../core/tiers.ts';
@@ -7,6 +7,7 @@ import { groupOf, TOP_GROUP } from '../jailer/cgroup-layout.ts';
 import type { CgroupMeter } from '../jailer/cgroup-meter.ts';
 import { freeDiskBytes } from '../jailer/disk-guard.ts';
 import { SHED_AT } from '../jailer/requests.ts';
+import { usableMemoryBytes } from '../jailer/usable-memory.ts';
 
 /** About what a new sandbox takes to boot and run something small. */
 export const ENTRY_MEMORY_BYTES: Record<Tier, number> = { container: 32 * MiB, gvisor: 64 * MiB, microvm: 256 * MiB };
@@ -38,7 +39,7 @@ export class Capacity {
     this.#meter = meter;
     this.#group = groupOf(instance);
     this.budgetBytes = Math.max(
-      Math.min(settings.memoryBytes ?? Infinity, totalmem() - settings.reserve.memoryBytes),
+      Math.min(settings.memoryBytes ?? Infinity, usableMemoryBytes() - settings.reserve.memoryBytes),
       ENTRY_MEMORY_BYTES.container,
     );
   }
