@@ -5,6 +5,7 @@ import { type Caller, requireOperator } from '../access/caller.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
 import { embeddedStore } from '../broker/objects/blobs.ts';
 import type { Storage } from '../catalogue/storage.ts';
+import type { LiveConfig } from '../config/live-config.ts';
 import { StockadeError } from '../core/errors.ts';
 import { partsOf, type Stored } from '../core/image.ts';
 import { FIRST_PROJECT } from '../core/roles.ts';
@@ -21,6 +22,7 @@ import { stateStore } from './cold-places.ts';
 
 export interface BackupsParts {
   stateDir: string;
+  config: LiveConfig;
   store: Store;
   audit: AuditLog;
   secrets: Secrets;
@@ -76,6 +78,15 @@ export class Backups {
 
   async create(caller: Caller, write: (bytes: Buffer) => Promise<void>, signal: AbortSignal): Promise<BackupSummary> {
     requireOperator(caller);
+    if (this.#parts.config.current.cluster) {
+      throw new StockadeError(
+        'unsupported',
+        "A cluster's data is in PostgreSQL and S3, which have backups of their own",
+        {
+          hint: 'Back up the database, the bucket and the volumes, and keep the master key apart from them.',
+        },
+      );
+    }
     if (this.#isBusy) throw new StockadeError('already_exists', 'Another backup of this server is being made');
     this.#isBusy = true;
     try {

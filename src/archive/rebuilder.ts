@@ -1,11 +1,12 @@
 import type { Bytes } from '../blobs/byte-reader.ts';
 import type { Storage } from '../catalogue/storage.ts';
+import { StockadeError } from '../core/errors.ts';
 import type { Image } from '../core/image.ts';
 import { FIRST_PROJECT } from '../core/roles.ts';
 import { GiB } from '../core/units.ts';
 import type { LayerArchives } from '../sandboxes/layer-archives.ts';
 import type { Workbenches } from '../sandboxes/workbenches.ts';
-import { buildOf, keyOfImage } from './backup-contents.ts';
+import { buildOf, keyOfImage, type Label } from './backup-contents.ts';
 import { roomFor } from './layer-room.ts';
 
 export interface RebuilderParts {
@@ -23,12 +24,15 @@ const VOLUME_PATH = '/volume';
  */
 export class Rebuilder {
   readonly #parts: RebuilderParts;
+  readonly #usesHostBases: boolean;
   readonly #signal = new AbortController().signal;
   readonly #images = new Map<string, Image>([[keyOfImage({ layers: [] }), { layers: [] }]]);
   readonly #volumes = new Map<string, string>();
   readonly #releases: (() => Promise<void>)[] = [];
 
-  constructor(parts: RebuilderParts) {
+  /** A replica's host runs no sandbox, so its bases are of no use. */
+  constructor(parts: RebuilderParts, { usesHostBases = true } = {}) {
+    this.#usesHostBases = usesHostBases;
     this.#parts = parts;
   }
 
@@ -47,19 +51,25 @@ export class Rebuilder {
     return this.#volumes.get(old) ?? old;
   }
 
-  async base(base: string, build: string, bytes: Bytes): Promise<void> {
+  /** `version` is of the Stockade that made the backup. */
+  async take(label: Label, bytes: Bytes, version: string): Promise<void> {
+    if (label.kind === 'base') return this.#base(label.name, label.build, bytes);
+    if (label.kind === 'layer')
+      return this.#unpack(label.image, this.#under(label.image), bytes, roomFor(label.storedBytes));
+    if (label.kind === 'volume') return this.#volume(label.id, label.sizeBytes, bytes);
+    throw new StockadeError('unsupported', `This backup is of Stockade ${version}`, { hint: 'Upgrade Stockade.' });
+  }
+
+  async #base(base: string, build: string, bytes: Bytes): Promise<void> {
     const old = { base, layers: [] };
-    if (buildOf(base) !== build) return this.#unpack(old, { layers: [] }, bytes, LARGEST_BASE_BYTES);
+    if (!this.#usesHostBases || buildOf(base) !== build)
+      return this.#unpack(old, { layers: [] }, bytes, LARGEST_BASE_BYTES);
     this.#releases.push(this.#parts.storage.hold([base]));
     // Booting on it is what tells root that it is needed.
     await this.#parts.workbenches.use({ ...this.#bench, image: old }, async () => {});
   }
 
-  layer(old: Image, storedBytes: number, bytes: Bytes): Promise<void> {
-    return this.#unpack(old, this.#under(old), bytes, roomFor(storedBytes));
-  }
-
-  async volume(old: string, sizeBytes: number, bytes: Bytes): Promise<void> {
+  async #volume(old: string, sizeBytes: number, bytes: Bytes): Promise<void> {
     const { storage, workbenches } = this.#parts;
     const stored = storage.newId();
     this.#releases.push(storage.hold([stored]));

@@ -33,6 +33,7 @@ export const EVENT_TYPES = [
   'storage.prune',
   'backup.create',
   'backup.restore',
+  'cluster.import',
   'command.start',
   'command.attach',
   'command.input',

@@ -5,6 +5,7 @@ import { addApprovals } from './commands/approvals.ts';
 import { addAudit } from './commands/audit.ts';
 import { addBackup } from './commands/backup.ts';
 import { addBuild } from './commands/build.ts';
+import { addCluster } from './commands/cluster.ts';
 import { addCompletion } from './commands/completion.ts';
 import { addCp } from './commands/cp.ts';
 import { addDashboard } from './commands/dashboard.ts';
@@ -78,6 +79,7 @@ const COMMANDS = [
   addVolumes,
   addStorage,
   addBackup,
+  addCluster,
   addPolicy,
   addReview,
   addReload,

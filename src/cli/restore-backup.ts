@@ -31,7 +31,7 @@ interface Options extends ServerOptions {
   check?: boolean;
 }
 
-async function* contentOf(file: string): Bytes {
+export async function* contentOf(file: string): Bytes {
   try {
     yield* file === '-' ? process.stdin : createReadStream(file, { highWaterMark: MiB });
   } catch (error) {
@@ -39,7 +39,7 @@ async function* contentOf(file: string): Bytes {
   }
 }
 
-function readMasterKey(path: string): string {
+export function readMasterKey(path: string): string {
   let key: string | undefined;
   try {
     key = parseKey(readFileSync(path, 'utf8').trim());
@@ -50,7 +50,7 @@ function readMasterKey(path: string): string {
   throw new StockadeError('invalid_argument', `${path} holds no master key, which is 32 bytes in hex or base64`);
 }
 
-function configuredKeys(config: string | undefined): string[] {
+export function configuredKeys(config: string | undefined): string[] {
   const file = configFile(config);
   const { masterKey, previousMasterKey } = loadConfig(file.path, file).secrets;
   return [masterKey, previousMasterKey].flatMap((key) => key?.sensitive ?? []);

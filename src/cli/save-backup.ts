@@ -7,7 +7,7 @@ import type { BackupDone } from '../api/admin/archive-routes.ts';
 import { MAGIC } from '../archive/backup-format.ts';
 import type { Bytes } from '../blobs/byte-reader.ts';
 import { syncPath, writeDurably } from '../blobs/durable-file.ts';
-import { ADMIN } from '../client/api-client.ts';
+import { ADMIN, type ApiClient } from '../client/api-client.ts';
 import { dataDirPaths, statePaths } from '../config/data-dir.ts';
 import { StockadeError } from '../core/errors.ts';
 import { randomHex } from '../core/ids.ts';
@@ -45,7 +45,7 @@ async function toFile(path: string, bytes: Bytes): Promise<void> {
 }
 
 /** Undefined for a server that is not this user's. */
-function sourceOf(options: ServerOptions): string | undefined {
+export function sourceOf(options: ServerOptions): string | undefined {
   const local = onlyLocalServer(options);
   if (local || runningClient(options)) return local?.login.dataDir;
   const dataDir = dataDirOf(options);
@@ -56,18 +56,30 @@ function sourceOf(options: ServerOptions): string | undefined {
   });
 }
 
+export async function* downloadBackup(
+  client: ApiClient,
+  onDone: (done: BackupDone) => void,
+  signal?: AbortSignal,
+): Bytes {
+  const hash = createHash('sha256');
+  for await (const frame of await client.frames('POST', `${ADMIN}/backups`, { signal })) {
+    if (frame.kind === 'data') {
+      hash.update(frame.bytes);
+      yield frame.bytes;
+    } else if (frame.kind === 'done') {
+      const done = frame.value as BackupDone;
+      if (hash.digest('hex') !== done.sha256)
+        throw new StockadeError('unavailable', 'The backup was changed on its way');
+      onDone(done);
+    }
+  }
+}
+
 export async function saveBackup(file: string, options: ServerOptions): Promise<void> {
   const dataDir = sourceOf(options);
   let done!: BackupDone;
   async function* download(): Bytes {
-    const hash = createHash('sha256');
-    for await (const frame of await (await connect(options)).frames('POST', `${ADMIN}/backups`)) {
-      if (frame.kind === 'done') done = frame.value as BackupDone;
-      if (frame.kind !== 'data') continue;
-      hash.update(frame.bytes);
-      yield frame.bytes;
-    }
-    if (hash.digest('hex') !== done.sha256) throw new StockadeError('unavailable', 'The backup was changed on its way');
+    yield* downloadBackup(await connect(options), (summary) => (done = summary));
   }
   await (file === '-' ? toStdout(download()) : toFile(file, download())).catch((error: unknown) => {
     const where = file === '-' ? 'to stdout' : file;

@@ -113,6 +113,8 @@ export const configSchema = (surroundings: Surroundings, view: HostView) =>
       }
       for (const [index, { policy }] of sections.review.accept.entries())
         requirePolicy(['review', 'accept', index, 'policy'], policy);
+      if (sections.cluster && sections.coldStorage.directory)
+        refuse(['coldStorage', 'directory'], 'a replica keeps no files; remove it to use cluster.s3');
       const wantedPools =
         pools === undefined ? [{ template: 'base', policy: undefined, size: DEFAULT_POOL_SIZE }] : (pools ?? []);
       return {

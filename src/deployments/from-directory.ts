@@ -14,7 +14,7 @@ import type { DeploymentParts, Watcher } from './parts.ts';
 
 export interface DirectoryParts extends Omit<DeploymentParts, 'rows'> {
   deployments: Deployments;
-  uploads: { path(project: string, key: string): string; read(project: string, key: string): AsyncIterable<Buffer> };
+  uploads: { require(project: string, key: string): void; read(project: string, key: string): AsyncIterable<Buffer> };
 }
 
 const USUAL_PLACE = '~/app';
@@ -83,7 +83,7 @@ export async function deployDirectory(
     ...source,
     settings: undefined,
   });
-  uploads.path(caller.project, directory.upload);
+  uploads.require(caller.project, directory.upload);
 
   const { cpus, memoryBytes, secrets } = draft;
   // A build runs before any approval, and could print the variables that were approved for the last version.

@@ -31,5 +31,10 @@ export async function composeArchive(core: CoreServices & ObjectServices): Promi
     openStore: openBundledStore,
     keepingColdObjects: (read) => chores.keepingObjects(() => core.objects.blobs.keeping(read)),
   });
-  return { services: { archive: { cold, backups } }, start: () => chores.start(), close: () => chores.close() };
+  const importBackup = s3 && (await import('./compose-import.ts')).composeImport(core, post, openBundledStore);
+  return {
+    services: { archive: { cold, backups, importBackup } },
+    start: () => chores.start(),
+    close: () => chores.close(),
+  };
 }

@@ -3,11 +3,10 @@ import type { Services } from '../api/services.ts';
 import type { Label } from '../archive/backup-contents.ts';
 import { readEntries } from '../archive/backup-format.ts';
 import { stateStore } from '../archive/cold-places.ts';
+import { openBackedUpLog } from '../archive/imported-log.ts';
 import { Rebuilder } from '../archive/rebuilder.ts';
 import type { Restored, RestoreOutcome, RestoreTask } from '../archive/restore-target.ts';
 import { moveRows } from '../archive/restored-rows.ts';
-import { AuditLog } from '../audit/audit-log.ts';
-import { readHeadFile } from '../audit/head-file.ts';
 import { syncPath, writeDurably } from '../blobs/durable-file.ts';
 import { embeddedStore } from '../broker/objects/blobs.ts';
 import type { Config } from '../config/config.ts';
@@ -36,20 +35,13 @@ async function unpack({ stateDir, restore: { header, key } }: Settings, rebuilde
       await writeDurably(database, bytes);
       // One of a later Stockade is refused here, before the long part.
       await (await openBundledStore(database)).close();
-    } else if (label.kind === 'base') await rebuilder.base(label.name, label.build, bytes);
-    else if (label.kind === 'layer') await rebuilder.layer(label.image, label.storedBytes, bytes);
-    else if (label.kind === 'volume') await rebuilder.volume(label.id, label.sizeBytes, bytes);
-    else if (label.kind === 'cold') await stateStore(stateDir).put(label.name, bytes, new AbortController().signal);
+    } else if (label.kind === 'cold') await stateStore(stateDir).put(label.name, bytes, new AbortController().signal);
     else if (label.kind === 'object')
       await embeddedStore(stateDir).put(label.name, bytes, new AbortController().signal);
-    else
-      throw new StockadeError('unsupported', `This backup is of Stockade ${header.version}`, {
-        hint: 'Upgrade Stockade.',
-      });
+    else await rebuilder.take(label, bytes, header.version);
   }
 }
 
-/** The backup holds no signing key. It is authenticated, though, so the key that signed its head is known to have been ours. */
 async function adoptDatabase(
   settings: Settings,
   scratch: Services,
@@ -59,9 +51,8 @@ async function adoptDatabase(
   const { stateDir, config, restore } = settings;
   const { database, auditHead } = statePaths(stateDir);
   const { tag } = await scratch.store.db.selectFrom('storage_owner').select('tag').executeTakeFirstOrThrow();
-  const formerKeys = [readHeadFile(auditHead)?.key ?? []].flat();
   const store = await openBundledStore(database);
-  const audit = await AuditLog.open(store, auditHead, log, { signingKey: config.audit.signingKey, formerKeys });
+  const audit = await openBackedUpLog(store, auditHead, log, config.audit);
   const { createdAt, version } = restore.header;
   const message = `Restoring the backup of ${createdAt}`;
   await audit.record({ type: 'backup.restore', message, details: { createdAt, version } });

@@ -18,6 +18,11 @@ export class Reviews {
 
   async run(caller: Caller, request: ReviewRequest, signal: AbortSignal): Promise<Review> {
     requireOperator(caller);
+    if (this.#parts.config.current.cluster) {
+      throw new StockadeError('unsupported', 'A review examines the host of its sandboxes, and a replica is not that', {
+        hint: `Run "stockade review" on a machine of the workers' kind, with the same policies in its config.`,
+      });
+    }
     if (this.#underWay >= MAX_UNDER_WAY)
       throw new StockadeError('exhausted', `${MAX_UNDER_WAY} reviews are under way`, { hint: 'Try again later.' });
     this.#underWay++;

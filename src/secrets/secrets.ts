@@ -143,6 +143,11 @@ export class Secrets {
     return { sealed: this.#vault.sealWithMasterKey(text, context), isKeyOutside: this.#vault.isMasterKeyOutside };
   }
 
+  /** For an import. What either server has sealed then opens with this one's master key. */
+  shareKeysWith(imported: Store, itsMasterKey: string): Promise<void> {
+    return this.#vault.shareKeysWith(imported, itsMasterKey);
+  }
+
   /** For the server's own port on loopback. Its CA can sign for `localhost`, names under it and loopback addresses only. */
   loopbackCertificate(): Promise<Leaf & { root: string }> {
     return this.#loopback.issue();

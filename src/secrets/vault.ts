@@ -52,14 +52,28 @@ export class Vault {
 
   unseal(sealed: string, context: string): string {
     const [index, body = ''] = sealed.split('.');
-    const text = decrypt(this.#dataKeys[Number(index)] ?? '', body, context);
-    if (text !== undefined) return text;
+    // An import puts another server's keys first, and so moves up those that were here.
+    for (const key of this.#dataKeys.slice(Number(index))) {
+      const text = decrypt(key, body, context);
+      if (text !== undefined) return text;
+    }
     throw new StockadeError('internal', 'A sealed value in the database has been changed, and cannot be opened');
   }
 
   /** For what must open with the master key alone, and no database. A rotation does not carry it over. */
   sealWithMasterKey(text: string, context: string): string {
     return encrypt(this.#masterKey as string, text, context);
+  }
+
+  /** Leaves another server's database with its data keys and ours under our master key, and a new one that only that opens. */
+  async shareKeysWith({ db }: Store, itsMasterKey: string): Promise<void> {
+    const row = await db.selectFrom('sealed_keys').select('sealed').where('name', '=', DATA_KEYS).executeTakeFirst();
+    const itsKeys = decrypt(itsMasterKey, row?.sealed ?? '', DATA_KEYS);
+    if (itsKeys === undefined)
+      throw new StockadeError('invalid_argument', "This master key does not open the backup's database");
+    const all = JSON.stringify([...JSON.parse(itsKeys), ...this.#dataKeys, newKey()]);
+    const sealed = this.sealWithMasterKey(all, DATA_KEYS);
+    await db.updateTable('sealed_keys').set({ sealed }).where('name', '=', DATA_KEYS).execute();
   }
 
   get isMasterKeyOutside(): boolean {
@@ -97,7 +111,7 @@ export class Vault {
         'invalid_argument',
         'The master key comes from outside, so the server cannot replace it',
         {
-          hint: 'Name the new one in secrets.masterKeyFile and this one in secrets.previousMasterKeyFile, and run "stockade reload".',
+          hint: 'Name the new one in secrets.masterKeyFile and this one in secrets.previousMasterKeyFile, and run "stockade reload". In a cluster, restart the replicas instead.',
         },
       );
     });

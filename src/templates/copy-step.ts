@@ -25,7 +25,7 @@ async function inputOf(runner: StepRunner, draft: Draft, sources: Sources, copy:
   const defaultOwner = dialect === 'e2b' ? userOf(runner, draft) : '0:0';
   const oneFile = (name: string, mode: number) => ({ sources: [], single: { name, mode }, defaultOwner });
   const read = (key: string): Bytes => {
-    parts.uploads.path(caller.project, key);
+    parts.uploads.require(caller.project, key);
     return parts.uploads.read(caller.project, key);
   };
   switch (from.type) {

@@ -42,8 +42,8 @@ export class Sources {
       case 'template':
         return fromTemplate(runner, await obtain(runner, source.reference));
       case 'archive': {
-        const path = parts.uploads.path(caller.project, source.upload);
-        return fromImage(runner, await parts.pulls.load({ ...request, path, id: source.upload }));
+        const load = (path: string) => parts.pulls.load({ ...request, path, id: source.upload });
+        return fromImage(runner, await parts.uploads.withFile(caller.project, source.upload, load));
       }
       default: {
         const { reference } = source;

@@ -16,15 +16,31 @@ export interface UploadsParts {
 }
 
 /** How much is written between two looks at the room that is left. */
-const CHECK_BYTES = 16 * MiB;
+export const CHECK_BYTES = 16 * MiB;
 
 const diskFull = (): StockadeError =>
   new StockadeError('disk_full', "The server's disk has no room for the upload", {
     hint: 'Free some with "stockade prune".',
   });
 
+export function notUploaded(): never {
+  throw new StockadeError('not_found', 'Its files have not been uploaded, or have been pruned since', {
+    hint: 'Start the build again.',
+  });
+}
+
+export function requireWithinLimit(config: LiveConfig, bytes: number): void {
+  const { maxUploadBytes } = config.current.build;
+  if (bytes <= maxUploadBytes) return;
+  throw new StockadeError('too_large', `The upload is larger than ${formatBytes(maxUploadBytes)}, the limit`, {
+    hint: 'Leave files out with .dockerignore, or raise build.maxUpload in the config.',
+  });
+}
+
 /** Files that builds copy from. The server stores their bytes and never reads into them. */
-export class Uploads {
+export type Uploads = Pick<DiskUploads, keyof DiskUploads>;
+
+export class DiskUploads {
   readonly cache: BuildCache;
   readonly #parts: UploadsParts;
   readonly #dir: string;
@@ -53,7 +69,7 @@ export class Uploads {
   ): Promise<void> {
     const temporary = this.#temporaryPath();
     try {
-      this.#requireWithinLimit(declaredBytes);
+      requireWithinLimit(this.#parts.config, declaredBytes);
       await this.#requireRoom(project, declaredBytes, declaredBytes);
       const bytes = await this.#write(project, temporary, source);
       const name = typeof key === 'string' ? key : key();
@@ -65,15 +81,19 @@ export class Uploads {
     }
   }
 
-  path(project: string, key: string): string {
-    if (this.cache.get(project, key)) return this.#pathOf(project, key);
-    throw new StockadeError('not_found', 'Its files have not been uploaded, or have been pruned since', {
-      hint: 'Start the build again.',
-    });
+  require(project: string, key: string): CacheEntry {
+    return this.cache.get(project, key) ?? notUploaded();
+  }
+
+  /** For what cannot be read in order. */
+  async withFile<T>(project: string, key: string, use: (path: string) => Promise<T>): Promise<T> {
+    this.require(project, key);
+    return use(this.#pathOf(project, key));
   }
 
   async *read(project: string, key: string): AsyncGenerator<Buffer> {
-    yield* createReadStream(this.path(project, key), { highWaterMark: MiB / 4 });
+    this.require(project, key);
+    yield* createReadStream(this.#pathOf(project, key), { highWaterMark: MiB / 4 });
   }
 
   async #write(project: string, path: string, source: AsyncIterable<Buffer>): Promise<number> {
@@ -82,7 +102,7 @@ export class Uploads {
     let checkedBytes = 0;
     try {
       for await (const chunk of source) {
-        this.#requireWithinLimit((bytes += chunk.length));
+        requireWithinLimit(this.#parts.config, (bytes += chunk.length));
         if (bytes - checkedBytes >= CHECK_BYTES) await this.#requireRoom(project, (checkedBytes = bytes), CHECK_BYTES);
         await file.writeFile(chunk);
       }
@@ -92,14 +112,6 @@ export class Uploads {
       await file.close();
     }
     return bytes;
-  }
-
-  #requireWithinLimit(bytes: number): void {
-    const { maxUploadBytes } = this.#parts.config.current.build;
-    if (bytes <= maxUploadBytes) return;
-    throw new StockadeError('too_large', `The upload is larger than ${formatBytes(maxUploadBytes)}, the limit`, {
-      hint: 'Leave files out with .dockerignore, or raise build.maxUpload in the config.',
-    });
   }
 
   async #requireRoom(project: string, totalBytes: number, comingBytes: number): Promise<void> {

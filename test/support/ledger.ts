@@ -9,11 +9,11 @@ import { scratchDirectory } from './scratch.ts';
 /** A thousandth of a dollar for each token in, and two for each token out. */
 const PRICES = { 'p/m': { rates: { input: 1000, output: 2000 }, tiers: [] } };
 
-/** A ledger on a real database, as a server opens it in one boot of its host. */
+/** A ledger on a real database, as a server opens it in one boot of its host. In a cluster that is null. */
 export async function openLedger({ path = `${scratchDirectory()}/db`, boot = 'first', prices = PRICES, project } = {}) {
   const store = await openStore(path);
   const books = new Books(store, () => {});
-  const journal = new Journal(store, books, boot);
+  const journal = new Journal(store, books, boot ?? undefined);
   const settings = { budgetUsd: null, budgetTokens: null, budgetPeriod: 'month', ...project };
   await journal.recover();
   const ledger = new Ledger({ store, books, journal, projects: { get: () => settings }, prices: () => prices });

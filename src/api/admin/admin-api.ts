@@ -14,6 +14,7 @@ import { DESKTOP_ROUTES } from './desktop-routes.ts';
 import { GRANT_ROUTES } from './grant-routes.ts';
 import { HISTORY_ROUTES } from './history-routes.ts';
 import { IMAGE_ROUTES } from './image-routes.ts';
+import { IMPORT_ROUTES } from './import-routes.ts';
 import { MODEL_ROUTES } from './model-routes.ts';
 import { OBJECT_ROUTES } from './object-routes.ts';
 import { openApiDocument } from './openapi.ts';
@@ -58,6 +59,7 @@ const ROUTES = [
   ...VOLUME_ROUTES,
   ...STORAGE_ROUTES,
   ...ARCHIVE_ROUTES,
+  ...IMPORT_ROUTES,
   ...DASHBOARD_ROUTES,
 ];
 

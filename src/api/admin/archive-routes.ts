@@ -5,11 +5,12 @@ import { send } from '../../core/frame-stream.ts';
 import { bytesFrame, jsonFrame } from '../../core/frames.ts';
 import { noteFailure } from '../failures.ts';
 import { beginFrames } from './frame-reply.ts';
+import type { Importer } from './import-routes.ts';
 import { type Route, route } from './route.ts';
 
 /** What `compose` adds to the services. */
 export interface ArchiveServices {
-  archive: { cold: ColdSnapshots; backups: Backups };
+  archive: { cold: ColdSnapshots; backups: Backups; importBackup?: Importer };
 }
 
 /** A backup holds up the removal of what is deleted, so a client that stops reading is cut off. */

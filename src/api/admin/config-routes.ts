@@ -66,6 +66,11 @@ export const CONFIG_ROUTES: Route[] = [
     reply: reloadReply,
     async handle({ services, caller, c }) {
       requireOperator(caller);
+      if (services.config.current.cluster) {
+        throw new StockadeError('unsupported', 'A cluster reads its config when its replicas start', {
+          hint: 'Restart them one by one, as "helm upgrade" does.',
+        });
+      }
       if (!isUnixSocket(c.env.incoming.socket)) {
         throw new StockadeError('denied', 'The config cannot be replaced over the network', {
           hint: `Run "stockade reload" on the server's machine, as the user who started it.`,

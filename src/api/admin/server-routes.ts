@@ -66,8 +66,13 @@ export const SERVER_ROUTES: Route[] = [
     summary: 'Stop the server. Sandboxes run on until their deadlines, unless they are killed first',
     body: z.strictObject({ killSandboxes: z.boolean().default(false) }),
     reply: z.object({ sandboxes: z.int() }),
-    handle({ services: { server, sandboxes }, caller, body, c }) {
+    handle({ services: { server, sandboxes, config }, caller, body, c }) {
       requireOperator(caller);
+      if (config.current.cluster) {
+        throw new StockadeError('unsupported', 'A cluster is not stopped this way: another replica would take over', {
+          hint: 'Scale the replicas to 0. To end its sandboxes first, use "stockade kill".',
+        });
+      }
       c.env.outgoing.once('close', () => server.stop(caller.id, body.killSandboxes));
       return { sandboxes: body.killSandboxes ? 0 : sandboxes.index.size };
     },

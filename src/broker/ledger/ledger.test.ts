@@ -197,6 +197,16 @@ test('calls go ahead of the disk only as far as a power cut would charge for', a
   expect(await spent(await openLedger({ path: onDisk, boot: 'second' }))).toBe(1.2);
 });
 
+test('in a cluster no call goes ahead of the disk, and the next leader charges only the calls in flight', async () => {
+  const first = await openLedger({ boot: null });
+  (await first.reserve()).settle(SMALL);
+  let finishSync;
+  vi.spyOn(first.store, 'sync').mockImplementationOnce(() => new Promise((resolve) => (finishSync = resolve)));
+  expect(await stateOf(first.reserve())).toBe('waiting');
+  finishSync();
+  expect(await spent(await openLedger({ path: first.path, boot: null }))).toBe(0.32);
+});
+
 test('a call that goes ahead does so before its sync begins, and is synced all the same', async () => {
   const { reserve, store } = await openLedger();
   await reserve();

@@ -63,3 +63,17 @@ test.each([
   time.endUnclaimed();
   expect(await days()).toEqual([['2030-02-01', ...expected]]);
 });
+
+test('one whose worker joins the next leader late is not charged twice', async () => {
+  const first = await meter();
+  for (const earlier of [at(1, 0), at(2, 20)]) first.time.take(earlier);
+  await first.store.db
+    .insertInto('sandboxes')
+    .values({ id: 'box', project: 'acme', deadline_at: START + 20 * HOUR, record: '' })
+    .execute();
+  await first.books.flush();
+  const { time, days } = await meter({ path: first.path });
+  time.endUnclaimed(() => true);
+  time.take(at(3, 30), START + HOUR);
+  expect(await days()).toEqual([['2030-02-01', 2, 30]]);
+});

@@ -6,7 +6,7 @@ async function reload(options: ServerOptions): Promise<void> {
   const server = onlyLocalServer(options);
   if (!server) {
     throw new StockadeError('unavailable', 'No server of yours is running here, so there is nothing to reload', {
-      hint: `Run this on the server's machine, as the user who started it, with the same --data-dir.`,
+      hint: `Run this on the server's machine, as the user who started it, with the same --data-dir. A cluster reads its config when its replicas restart.`,
     });
   }
   const { reloadConfig } = await import('../reload-config.ts');
