@@ -1,7 +1,5 @@
-import { readdirSync } from 'node:fs';
 import { NotEnoughSpaceError } from 'e2b';
 import { beforeAll, expect, test } from 'vitest';
-import { groupOf } from '../../src/jailer/cgroup-layout.ts';
 import { output } from '../support/fixtures.ts';
 import { attempt, until } from '../support/server.ts';
 import { meter } from '../support/state.ts';
@@ -9,7 +7,7 @@ import { FORK_UNTIL_REFUSED } from '../support/tiers.ts';
 import { useSandbox } from './shared-sandbox.ts';
 
 export function limitContract({ server, differs }) {
-  const slots = () => readdirSync(`${server.runDir}/slots`);
+  const slots = () => server.slots();
   let others;
   beforeAll(async () => {
     await server.poolsFull();
@@ -20,7 +18,7 @@ export function limitContract({ server, differs }) {
   test('half a processor takes twice as long over its work', async () => {
     const own = () => slots().filter((slot) => !others.includes(slot));
     const [slot] = await until(() => own().length === 1 && own(), 'its slot to be the only new one');
-    const cpuMs = () => meter.cpuMs(groupOf(server.instance, slot));
+    const cpuMs = () => meter.cpuMs(server.groupOf(slot));
     const spinner = await shared().commands.run('while :; do :; done', { background: true });
     const [startedAt, before] = [performance.now(), cpuMs()];
     await until(() => cpuMs() > before + 600, 'the work');

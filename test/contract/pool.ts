@@ -1,10 +1,9 @@
-import { readdirSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { output } from '../support/fixtures.ts';
 import { until } from '../support/server.ts';
 
 export function poolContract({ server }) {
-  const slots = () => readdirSync(`${server.runDir}/slots`);
+  const slots = () => server.slots();
 
   test('a sandbox comes from the pool, and a warm slot is never used twice', async () => {
     await server.poolsFull();

@@ -40,11 +40,11 @@ const ALL = {
 };
 
 /** Each size of machine costs a microVM a boot, so there are few. */
-const configOf = (tier, sized, authority, { via, port }) => `
+const configOf = (tier, sized, trusted, via) => `
 host: { ${EMULATED} }
 pools: [{ size: ${sized(2, 1)} }]
-trust: [${authority.path}]
-providers: { local: { api: openai, url: "https://localhost:${port}/v1", key: { env: MODEL_KEY } } }
+trust: [${trusted}]
+providers: { local: { api: openai, url: "https://${via}/v1", key: { env: MODEL_KEY } } }
 policies:
   default: { tier: ${tier}, ${sized('', 'limits: { cpus: 1 }')} }
   brief: { limits: { lifetime: 1m } }
@@ -58,13 +58,16 @@ policies:
       - { allow: "site.test:443", methods: [GET], credential: { secret: token }, via: "${via}" }
       - { ask: "site.test:443", methods: [POST], via: "${via}" }`;
 
-/** What the unmodified SDK can count on, in any tier and wherever the worker is. Await it at the top of a file. */
-export async function contractSuite(tier, { alsoOverSocket = false } = {}) {
+/**
+ * The upstream server and the config that the suite needs, and `describeParts` to run it against a server that has them.
+ * That server reaches this process's loopback as `host`, and has the file `trusted` with `authority.pem` in it.
+ */
+export async function useContract(tier, { host = '127.0.0.1', trusted } = {}) {
   const authority = useAuthority();
   const answer = (response, { url }) => response.end(url.startsWith('/v1/') ? '{"id":"reply","choices":[]}' : 'ok');
-  const upstream = await useUpstream({ tls: authority.issue('site.test', 'localhost'), answer });
+  const upstream = await useUpstream({ tls: authority.issue('site.test', host), answer });
   const sized = (full, emulated) => (tier === 'microvm' ? emulated : full);
-  const config = configOf(tier, sized, authority, upstream);
+  const config = configOf(tier, sized, trusted ?? authority.path, `${host}:${upstream.port}`);
   const covered = new Set();
 
   /** A test of one row of the differences. `observe` does the same in every tier, and gives what came of it, or what to poll for that. */
@@ -78,11 +81,18 @@ export async function contractSuite(tier, { alsoOverSocket = false } = {}) {
     });
   }
 
+  function describeParts(server, parts = ALL) {
+    for (const [name, part] of Object.entries(parts)) describe(name, () => part({ server, upstream, differs, sized }));
+  }
+  return { authority, upstream, config, env: { MODEL_KEY: 'sk-made-up' }, covered, describeParts };
+}
+
+/** What the unmodified SDK can count on, in any tier and wherever the worker is. Await it at the top of a file. */
+export async function contractSuite(tier, { alsoOverSocket = false } = {}) {
+  const { config, env, covered, describeParts } = await useContract(tier);
   function runParts(seam, parts) {
     describe(`in the tier ${tier}, with the seam ${seam},`, () => {
-      const server = useServer({ config, env: { STOCKADE_SEAM: seam, MODEL_KEY: 'sk-made-up' } });
-      for (const [name, part] of Object.entries(parts))
-        describe(name, () => part({ server, upstream, differs, sized }));
+      describeParts(useServer({ config, env: { STOCKADE_SEAM: seam, ...env } }), parts);
     });
   }
   runParts('direct', ALL);

@@ -1,11 +1,12 @@
 import { execFile, spawn } from 'node:child_process';
 import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { existsSync, mkdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Sandbox } from 'e2b';
+import { groupOf } from '../../src/jailer/cgroup-layout.ts';
 
 export const STOCKADE = resolve(import.meta.dirname, '../../stockade');
 
@@ -82,6 +83,15 @@ export class TestServer {
 
   get jailerPid() {
     return JSON.parse(readFileSync(`${this.runDir}/jailer.json`, 'utf8')).pid;
+  }
+
+  slots() {
+    return readdirSync(`${this.runDir}/slots`);
+  }
+
+  /** A slot's cgroup. */
+  groupOf(slot) {
+    return groupOf(this.instance, slot);
   }
 
   /** For any static call of the SDK. */
