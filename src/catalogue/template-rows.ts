@@ -15,7 +15,7 @@ export class TemplateRows {
 
   async all(): Promise<Template[]> {
     const rows = await this.#store.db.selectFrom('templates').selectAll().execute();
-    return rows.map(({ id, record }) => {
+    const templates = rows.map(({ id, record }): Template => {
       const template = JSON.parse(record);
       for (const version of template.versions) {
         const { env, network } = JSON.parse(this.#secrets.unseal(version.sealed, id));
@@ -25,6 +25,7 @@ export class TemplateRows {
       }
       return template;
     });
+    return templates.sort((a, b) => a.createdAtMs - b.createdAtMs);
   }
 
   async save({ id, project, versions, ...template }: Template): Promise<void> {

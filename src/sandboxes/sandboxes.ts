@@ -183,6 +183,8 @@ export class Sandboxes {
       if (config.current !== configured || projects.get(project).minimumTier !== minimumTier)
         await this.#revocations.followConfig(sandbox);
       if (counts) this.#counted.add(sandbox);
+      // It may have lost its processes while it was being stored.
+      if (sandbox.gone || !sandbox.record.slot) this.releaseQuota(sandbox);
       return sandbox;
     });
   }
