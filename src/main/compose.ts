@@ -19,7 +19,7 @@ import { Reviews } from '../review/reviews.ts';
 import { gateControl } from '../sandboxes/gate-control.ts';
 import { Secrets } from '../secrets/secrets.ts';
 import { hostBuiltIns } from '../setup/current-images.ts';
-import { openStore } from '../store/store.ts';
+import { openStore, type Store } from '../store/store.ts';
 import { LocalWorker } from '../worker/local-worker.ts';
 import type { Control, Worker } from '../worker/seam.ts';
 import { connectWorker, serveWorker } from '../worker/socket-seam.ts';
@@ -44,6 +44,14 @@ export interface ServerSettings {
   operatorKeyHashes: string[];
   /** With `socket`, the control plane and the worker share nothing but a socket, as they would on two machines. */
   seam: 'direct' | 'socket';
+  /** With this, one machine keeps its rows in PostgreSQL, so that any test of it can run on both stores. */
+  testDatabaseUrl?: string;
+}
+
+async function openOwnStore({ stateDir, testDatabaseUrl }: ServerSettings): Promise<Store> {
+  if (!testDatabaseUrl) return openStore(statePaths(stateDir).database, `${import.meta.dirname}/better_sqlite3.node`);
+  const { lead } = await import('../store/leadership.ts');
+  return (await lead(testDatabaseUrl, { address: 'localhost' })).store;
 }
 
 async function joinWorker(
@@ -66,7 +74,7 @@ async function joinWorker(
 
 function oneMachine(settings: ServerSettings): Ground {
   return {
-    openStore: () => openStore(statePaths(settings.stateDir).database, `${import.meta.dirname}/better_sqlite3.node`),
+    openStore: () => openOwnStore(settings),
     async openWorkers({ control, log }) {
       const worker = await joinWorker(settings, control, log);
       return {

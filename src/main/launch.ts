@@ -133,6 +133,7 @@ export async function prepareLaunch(options: LaunchOptions): Promise<Launch | un
     configStamp: stamp,
     operatorKeyHashes: restore ? [] : operatorKeyHashes(instance, dataDir),
     seam: process.env.STOCKADE_SEAM === 'socket' ? 'socket' : 'direct',
+    testDatabaseUrl: process.env.STOCKADE_TEST_DATABASE_URL,
   };
   const input = memoryFile(JSON.stringify(settings));
   // With no new privileges, a server that has been taken over cannot run sudo or any other setuid program.

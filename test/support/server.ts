@@ -63,6 +63,10 @@ export class TestServer {
     writeFileSync(this.configPath, this.config);
     const args = ['serve', '--port', String(this.port), '--data-dir', this.dataDir, '--config', this.configPath];
     const env = { PATH: process.env.PATH, HOME: this.home, STOCKADE_API_KEY: this.key, ...this.extraEnv };
+    if (process.env.STOCKADE_STORE === 'postgres') {
+      this.postgres ??= await (await import('./postgres.ts')).startPostgres();
+      env.STOCKADE_TEST_DATABASE_URL = this.postgres.url;
+    }
     const from = this.log.length;
     this.process = spawn(this.command[0], [...this.command.slice(1), ...args], {
       env,
@@ -144,6 +148,7 @@ export class TestServer {
     await this.api('POST', '/stockade/v1/server/stop', { body: { killSandboxes: true } });
     await this.exited;
     await until(() => !existsSync(this.runDir), 'the jailer to leave', 50_000);
+    await this.postgres?.stop();
     rmSync(this.home, { recursive: true });
     rmSync(this.storeDir, { recursive: true, force: true });
     if (this.log.includes('went unhandled')) throw new Error(this.log);
