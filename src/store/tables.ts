@@ -4,6 +4,7 @@ import type { BuildTables } from './build-tables.ts';
 import type { ColdTables } from './cold-tables.ts';
 import type { DeploymentTables } from './deployment-tables.ts';
 import type { DepotTables } from './depot-tables.ts';
+import type { EnrolmentTables } from './enrolment-tables.ts';
 import type { FleetTables } from './fleet-tables.ts';
 import type { HistoryTables } from './history-tables.ts';
 import type { LedgerTables } from './ledger-tables.ts';
@@ -29,6 +30,7 @@ export interface Tables
     RetentionTables,
     SessionTables,
     DeploymentTables,
+    EnrolmentTables,
     DepotTables,
     ModelTables,
     LedgerTables,
