@@ -4,6 +4,7 @@ import { writeJsonFile } from '../core/json-file.ts';
 import type { ProcessIdentity } from '../core/process-identity.ts';
 import type { Cgroups } from './cgroups.ts';
 import type { Disk } from './disks.ts';
+import type { Lease } from './lease.ts';
 import type { Makings } from './memory-fit.ts';
 import type { SlotLimits } from './requests.ts';
 
@@ -23,6 +24,8 @@ export interface SlotRecord {
   makings?: Makings;
   /** Nobody loses anything if it ends before it is claimed. */
   expendable?: boolean;
+  /** It was made for a warm pool. */
+  spare?: boolean;
   /** Set once the slot is claimed. */
   deadlineMs?: number | null;
   freezeAtDeadline?: boolean;
@@ -36,6 +39,7 @@ export interface SlotPlace {
   recordPath: string;
   diskPath: string;
   cgroups: Cgroups;
+  lease: Lease;
 }
 
 /** A slot that has processes: its record, and whether they run. */
@@ -52,7 +56,7 @@ export class LiveSlot {
   /** These two overrule its record, and end with this jailer. */
   #copying = false;
   #rousedUntil = 0;
-  #isFrozen = false;
+  #isFrozen: boolean | undefined = false;
 
   constructor(place: SlotPlace, record: SlotRecord, filesystem?: number) {
     this.id = place.id;
@@ -81,7 +85,12 @@ export class LiveSlot {
 
   /** The last jailer may have died in the middle of a copy, a save or a claim. */
   takeOver(): void {
-    this.#isFrozen = !this.record.frozen;
+    this.#isFrozen = undefined;
+    this.#setFrozen();
+  }
+
+  /** Call when the lease has lapsed, or holds again. */
+  followLease(): void {
     this.#setFrozen();
   }
 
@@ -131,8 +140,12 @@ export class LiveSlot {
     }
   }
 
+  #isUnleased(): boolean {
+    return this.record.deadlineMs !== undefined && this.#place.lease.hasLapsed;
+  }
+
   #setFrozen(onRecord = this.record.frozen ?? false): void {
-    const frozen = this.#copying || (onRecord && this.#rousedUntil === 0);
+    const frozen = this.#copying || this.#isUnleased() || (onRecord && this.#rousedUntil === 0);
     if (frozen !== this.#isFrozen && !this.#hasEnded) this.#place.cgroups.setFrozen(this.id, frozen);
     this.#isFrozen = frozen;
   }

@@ -14,6 +14,7 @@ import { CgroupMeter } from './cgroup-meter.ts';
 import { Cgroups } from './cgroups.ts';
 import { Disks } from './disks.ts';
 import { ImageBuilds } from './image-builds.ts';
+import { Lease } from './lease.ts';
 import {
   type Intervention,
   JAILER_REQUESTS,
@@ -51,7 +52,8 @@ async function main(settings: JailerSettings): Promise<void> {
   const shelf = new Shelf(settings.instance, disks);
   const builder = new SlotBuilder(settings, cgroups, disks, shelf);
   const parts = { instance: settings.instance, builder, cgroups, meter: new CgroupMeter(layout), disks, shelf, log };
-  const slots = new Slots(parts);
+  const lease = new Lease(paths.run);
+  const slots = new Slots(parts, lease);
   const slotDisks = new SlotDisks(slots, disks, shelf);
   const imageBuilds = new ImageBuilds(settings, shelf);
   const servers = new Set<RpcPeer>();
@@ -76,6 +78,7 @@ async function main(settings: JailerSettings): Promise<void> {
     list: () => slots.list(),
     disk: (request) => slotDisks.usage(request),
     budget: (request) => guard.setBudget(request),
+    lease: (request) => lease.renew(request),
     settle: () => slots.settle(),
   };
   const handler = async (method: string, argument: unknown): Promise<unknown> => {

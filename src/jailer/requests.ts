@@ -103,6 +103,11 @@ export const JAILER_REQUESTS = {
   list: z.null(),
   disk: z.strictObject({ slot }),
   budget: z.strictObject({ memoryBytes: z.int().min(32 * MiB), reserveDiskBytes: z.int().min(0) }),
+  /**
+   * From now on claimed slots run only until `untilMs` on the boot clock. After that they are frozen and none starts, until
+   * a renewal says that the control plane has `reconciled` its sandboxes with them.
+   */
+  lease: z.strictObject({ untilMs: z.int().min(0), reconciled: z.boolean() }),
   /** Answers when all that was destroyed is also cleaned up. */
   settle: z.null(),
 };
@@ -124,6 +129,7 @@ export interface JailerReplies {
   list: { slot: string; alive: boolean }[];
   disk: { usedBytes: number; freeBytes: number; freeFiles: number };
   budget: undefined;
+  lease: { holds: boolean };
   settle: undefined;
 }
 

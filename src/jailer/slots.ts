@@ -8,6 +8,7 @@ import { favour } from '../core/priority.ffi.ts';
 import { identify, isAlive } from '../core/process-identity.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import { groupOf } from './cgroup-layout.ts';
+import type { Lease } from './lease.ts';
 import { ended, LiveSlot, type SlotPlace, type SlotRecord } from './live-slot.ts';
 import type { Cause, JailerReplies, JailerRequest } from './requests.ts';
 import { Saves, type SavesParts } from './saves.ts';
@@ -21,6 +22,7 @@ const REST_PATIENCE_MS = 5000;
 /** The slots of one instance, from their making to the end of their clean-up. */
 export class Slots {
   readonly #parts: SavesParts;
+  readonly #lease: Lease;
   readonly #saves: Saves;
   readonly #live = new Map<string, LiveSlot>();
   /** Leaves processors, and threads of ours, for requests when many slots end at once. */
@@ -28,8 +30,9 @@ export class Slots {
   readonly #inFlight = new Set<Promise<unknown>>();
 
   /** Takes over the sandboxes that are running, and sweeps up everything else. */
-  constructor(parts: SavesParts) {
+  constructor(parts: SavesParts, lease: Lease) {
     this.#parts = parts;
+    this.#lease = lease;
     this.#saves = new Saves(parts);
     for (const slot of parts.builder.traces()) {
       const place = this.#placeOf(slot);
@@ -43,6 +46,7 @@ export class Slots {
       live.takeOver();
       this.#release(live);
     }
+    lease.onChange(() => this.#followLease());
   }
 
   get idle(): boolean {
@@ -62,16 +66,18 @@ export class Slots {
   create(request: JailerRequest<'create'>): Promise<JailerReplies['create']> {
     const { builder, cgroups, shelf } = this.#parts;
     const { shape, limits, spare, trial } = request;
+    if (!spare) this.#lease.require();
     const slot = randomHex(12);
     const building = async (): Promise<{ slot: string }> => {
       try {
         const { pid, disk, makings } = await builder.build(slot, request);
         // The agent has yet to boot, which is most of the work.
         if (spare) cgroups.giveWay(slot);
+        else this.#lease.require();
         const volumes = shape.volumes.flatMap(({ volume, readOnly }) =>
           'stored' in volume && !readOnly && !trial ? shelf.find(volume.stored, 'volume') : [],
         );
-        const live = new LiveSlot(this.#placeOf(slot), { agent: identify(pid), limits, volumes, makings }, disk);
+        const live = new LiveSlot(this.#placeOf(slot), { agent: identify(pid), limits, volumes, makings, spare }, disk);
         this.#live.set(slot, live);
         live.update(makings ? { expendable: spare || trial } : { hasPeers: shape.volumes.length > 0 });
         return { slot };
@@ -88,6 +94,7 @@ export class Slots {
     const live = this.find(slot);
     const { agent, makings, deadlineMs, limits } = live.record;
     if (deadlineMs === undefined) {
+      this.#lease.require();
       cgroups.takeTurns(slot);
       // Any other runtime's threads run the guest's commands too.
       if (!makings && isAlive(agent)) favour(agent.pid);
@@ -96,7 +103,7 @@ export class Slots {
       cgroups.limit(slot, builder.runtimes[makings?.shape.tier ?? 'container'].hostLimits(terms.limits));
     if (keepAs) shelf.keep(live.disk.path, keepAs);
     live.update({ ...terms, expendable: undefined });
-    await this.#saves.release(live);
+    if (!this.#lease.hasLapsed) await this.#saves.release(live);
   }
 
   async rest({ slot, keepsCache }: JailerRequest<'rest'>): Promise<undefined> {
@@ -175,7 +182,32 @@ export class Slots {
     }
   }
 
+  /** All are frozen before any is synced. One that is still starting may run a sandbox's code already, and has nothing to lose. */
+  #followLease(): void {
+    const { disks, log } = this.#parts;
+    const { hasLapsed } = this.#lease;
+    const claimed = this.all().filter(({ record }) => record.deadlineMs !== undefined);
+    for (const live of claimed) {
+      try {
+        live.followLease();
+      } catch (error) {
+        log(`slot ${live.id} is ended, since it cannot follow the lease`, error);
+        this.#bury(live.id, live.record);
+      }
+    }
+    if (!hasLapsed) return;
+    for (const { id, record } of this.all()) if (record.deadlineMs === undefined && !record.spare) this.#dismantle(id);
+    for (const { id: slot, record } of claimed) {
+      const synced = this.rest({ slot, keepsCache: true }).then(() =>
+        Promise.all(record.volumes.map((path) => disks.sync({ path }))),
+      );
+      this.track(synced).catch((error) => log(`the files of slot ${slot} were not synced`, error));
+    }
+  }
+
+  /** A runtime that is frozen would not answer. */
   #release(live: LiveSlot): void {
+    if (this.#lease.hasLapsed) return;
     this.#saves.release(live)?.catch((error) => this.#parts.log(`slot ${live.id} has not yet carried on`, error));
   }
 
@@ -213,6 +245,7 @@ export class Slots {
     return {
       id,
       cgroups,
+      lease: this.#lease,
       recordPath: `${instancePaths(instance).slots}/${id}/record.json`,
       diskPath: builder.diskPath(id),
     };
