@@ -1,7 +1,6 @@
+import type { BuiltInImages } from '../core/image.ts';
 import type { Tier } from '../core/tiers.ts';
 import type { Worker } from '../worker/seam.ts';
-
-export const DEFAULT_WORKER_PORT = 7374;
 
 /** What holds for as long as a link lasts. `name` and `kind` come from the worker's enrolment, and the rest is its own word. */
 export interface WorkerFacts {
@@ -15,14 +14,15 @@ export interface WorkerFacts {
   memoryBytes: number;
   maxSandboxes: number;
   sharedVolumes: boolean;
+  /** The names of the directories that its config offers as volumes. */
+  hostDirectories?: string[];
 }
 
 export interface WorkerLoad {
   sandboxes: number;
   freeMemoryBytes: number;
   freeDiskBytes: number;
-  /** By template. */
-  builtIns: Record<string, { image: string; builtAtMs: number }>;
+  builtIns: BuiltInImages;
   /** It has been told to stop, and asks to be drained. */
   leaving: boolean;
 }

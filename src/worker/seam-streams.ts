@@ -93,14 +93,14 @@ export class StreamRelay {
     return this.#open.size;
   }
 
-  async serve(stream: ServerHttp2Stream, headers: IncomingHttpHeaders, worker: Worker): Promise<void> {
+  async serve(stream: ServerHttp2Stream, headers: IncomingHttpHeaders, worker: () => Worker): Promise<void> {
     const id = stream.id as number;
     this.#open.set(id, stream);
     stream.once('close', () => this.#open.delete(id));
     try {
       const call = STREAM_CALLS.find((name) => headers[':path'] === `/${name}`);
       if (!call) throw new StockadeError('not_implemented', `There is no call "${headers[':path']}"`);
-      const inner = await worker[call](JSON.parse(decodeURIComponent(String(headers.argument))));
+      const inner = await worker()[call](JSON.parse(decodeURIComponent(String(headers.argument))));
       if (stream.destroyed) return void inner.destroy();
       stream.respond();
       RELAYS[call](stream, inner);

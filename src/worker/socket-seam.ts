@@ -135,7 +135,7 @@ export class SeamClient {
 /** The machine's end. `accept` is called once, when the control plane has begun, and gives what answers its calls. */
 export function serveSeam(
   socket: Duplex,
-  accept: (peer: RpcPeer, streams: StreamRelay) => { handler: RpcHandler; worker: Worker },
+  accept: (peer: RpcPeer, streams: StreamRelay) => { handler: RpcHandler; worker(): Worker },
 ): void {
   const streams = new StreamRelay();
   let served: ReturnType<typeof accept> | undefined;
@@ -161,6 +161,6 @@ export function connectWorker(socket: Duplex, control: Control): Worker {
 export function serveWorker(socket: Duplex, makeWorker: (control: Control) => Worker): void {
   serveSeam(socket, (peer) => {
     const worker = makeWorker(controlOf((method, argument) => peer.call(method, argument)));
-    return { worker, handler: (method, argument) => answerControl(worker, method, argument) };
+    return { worker: () => worker, handler: (method, argument) => answerControl(worker, method, argument) };
   });
 }
