@@ -62,15 +62,21 @@ export class Memories {
     await withFile(this.#named, 'r', fsync);
   }
 
-  /** Gives the directory that its runtime filled, if it can be restored in that setting. */
-  open(id: string, wanted: Setting): Manifest & { directory: string } {
+  /** Gives the directory that its runtime filled. */
+  find(id: string): Manifest & { directory: string } {
     const dir = this.#isNamed(id) ? `${this.#named}/${id}` : this.#draftOf(id);
     const manifest = readJsonFile<Manifest>(`${dir}/manifest.json`);
     if (!manifest) throw unusable(`it is not under ${this.#named}`);
+    return { ...manifest, directory: `${dir}/state` };
+  }
+
+  /** Like `find`, if it can be restored in that setting. */
+  open(id: string, wanted: Setting): Manifest & { directory: string } {
+    const manifest = this.find(id);
     const reasons = misfits(manifest, wanted);
     if (!fs.existsSync(manifest.guestBundle)) reasons.push(`the agent that it ran, ${manifest.guestBundle}, is gone`);
     if (reasons.length > 0) throw unusable(reasons.join('; '));
-    return { ...manifest, directory: `${dir}/state` };
+    return manifest;
   }
 
   /** It only saves time: the disk is read while the runtime is still starting. */

@@ -41,7 +41,9 @@ export async function mountRoot(request: RootRequest): Promise<void> {
   }
   if (shape.shown) {
     const place = makePlace(request, SHOWN);
-    const source = 'base' in shape.shown ? shelf.openBase(shape.shown.base) : await shelf.openLayer(shape.shown.layer);
+    const source = await ('base' in shape.shown
+      ? shelf.openBase(shape.shown.base)
+      : shelf.openLayer(shape.shown.layer));
     attach(openIdMapped(source, userNamespace, MOUNT_ATTR.RDONLY | MOUNT_ATTR.NOSUID | MOUNT_ATTR.NODEV), place);
   }
   if (shape.readOnlyRoot) makeReadOnly(rootfs);
@@ -52,7 +54,7 @@ async function mountOverlay(request: RootRequest): Promise<void> {
   const { stage, shape, userNamespace, shelf, trial } = request;
   const { base, layers } = shape.image;
   const sources = [
-    ...(base ? [shelf.openBase(base)] : []),
+    ...(base ? [await shelf.openBase(base)] : []),
     ...(await Promise.all(layers.map((id) => shelf.openLayer(id)))),
     ...(trial?.over ? [await openStored(request, shelf.find(trial.over, 'disk'), `${stage}/kept`)] : []),
   ];

@@ -2,7 +2,7 @@ import { execFile } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { rm, writeFile } from 'node:fs/promises';
 import { promisify } from 'node:util';
-import { errnoOf } from '../core/errors.ts';
+import { errnoOf, type StockadeError } from '../core/errors.ts';
 import { fsync, withFile } from './disks.ts';
 import { unusable } from './memory-fit.ts';
 
@@ -16,6 +16,9 @@ interface Seal {
   /** The boot of the host in which a guest was first let at the disk again. */
   brokenIn?: string;
 }
+
+export const hasRunSince = (): StockadeError =>
+  unusable('the sandbox has run since it was stored, and its files are newer');
 
 const bootId = (): string => readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
 
@@ -47,10 +50,15 @@ export class Seals {
    * changed nothing there. No guest can set a ctime, but a power cut can keep a file's new data and lose its new ctime.
    */
   async require(disk: string, memory: string, files: string): Promise<void> {
+    if (this.isWhole(disk, memory)) return;
     const seal = this.#read(disk);
-    if (seal?.memory === memory && !seal.brokenIn) return;
     if (seal?.memory === memory && seal.brokenIn === bootId() && !(await hasChanged(files, seal.atMs))) return;
-    throw unusable('the sandbox has run since it was stored, and its files are newer');
+    throw hasRunSince();
+  }
+
+  isWhole(disk: string, memory: string): boolean {
+    const seal = this.#read(disk);
+    return seal?.memory === memory && !seal.brokenIn;
   }
 
   remove(disk: string): Promise<void> {

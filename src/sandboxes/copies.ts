@@ -84,6 +84,7 @@ export class Copies {
         releases.push(squashed.release);
         environment.image = squashed.image;
       }
+      if (!request.fleeting) await storage.keep(project, environment.image);
       // A caller that has hung up will never learn of it.
       signal.throwIfAborted();
       return await use({ ...copy, environment, notKeptBecause });
@@ -97,7 +98,7 @@ export class Copies {
     const { slot, disk, environment, project } = record;
     const source = slot ? { sandbox: ref } : disk && { stored: disk };
     if (!source) return { environment };
-    const { layer, bytes, release } = await storage.capture(source);
+    const { layer, bytes, release } = await storage.capture(source, undefined, { fleeting: true });
     releases.push(release);
     await storage.requireRoom(project, bytes);
     return { environment: withLayer(environment, layer) };
@@ -111,7 +112,7 @@ export class Copies {
     await storage.checkpoint(record.project, { sandbox: ref, memory, layer, fleeting }).catch((cause: unknown) => {
       const error = StockadeError.from(cause);
       audit.note(notStoredEvent(record, 'The sandbox was not copied', error));
-      throw refusal('The sandbox was not copied', error, WAYS_OUT.copy);
+      throw refusal('The sandbox was not copied', error, error.code === 'unavailable' ? 'Try again.' : WAYS_OUT.copy);
     });
     return copy;
   }

@@ -3,16 +3,20 @@ import type { Requests, Unpacked } from '../channel/protocol.ts';
 import { type Image, SHOWN, type Shown } from '../core/image.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import { GiB } from '../core/units.ts';
-import type { Workbench, Workbenches } from './workbenches.ts';
+import type { Lives } from './lives.ts';
+import type { Workbench, Workbenches, WorkbenchRequest } from './workbenches.ts';
 
 export interface LayerArchivesParts {
   workbenches: Workbenches;
   storage: Storage;
+  lives: Lives;
 }
 
 export type UnpackOptions = Omit<Requests['applyArchive'], 'root'> & {
   /** Of the new layer. */
   id?: string;
+  /** In a cluster, where a layer that is in S3 already is to be. */
+  worker?: string;
 };
 
 /** The layers that a squash leaves alone. They are most likely a template's, and shared. */
@@ -34,7 +38,7 @@ function diskFor(contentBytes: number): number {
 async function apply(
   bench: Workbench,
   bytes: AsyncIterable<Buffer> | Iterable<Buffer>,
-  options: Omit<UnpackOptions, 'id'>,
+  options: Omit<UnpackOptions, 'id' | 'worker'>,
 ): Promise<Unpacked> {
   return (await bench.call('applyArchive', { ...options, root: '/' })).upload(bytes);
 }
@@ -43,17 +47,19 @@ async function apply(
 export class LayerArchives {
   readonly #workbenches: Workbenches;
   readonly #storage: Storage;
+  readonly #lives: Lives;
   readonly #squashes = new Semaphore(SQUASHES_AT_ONCE);
 
-  constructor({ workbenches, storage }: LayerArchivesParts) {
+  constructor({ workbenches, storage, lives }: LayerArchivesParts) {
+    this.#lives = lives;
     this.#workbenches = workbenches;
     this.#storage = storage;
   }
 
   /** In the `own` format. It throws, and does not just end, if the archive is not whole. */
-  async *pack(project: string, show: Shown, signal: AbortSignal): AsyncGenerator<Buffer> {
+  async *pack(project: string, show: Shown, signal: AbortSignal, worker?: string): AsyncGenerator<Buffer> {
     const image = { layers: [] };
-    const bench = await this.#workbenches.open({ project, purpose: 'packing a layer', image, show, signal });
+    const bench = await this.#workbenches.open({ project, purpose: 'packing a layer', image, show, worker, signal });
     try {
       yield* (await bench.call('packLayer', { root: SHOWN })).bytes();
     } finally {
@@ -69,17 +75,31 @@ export class LayerArchives {
     project: string,
     under: Image,
     bytes: AsyncIterable<Buffer> | Iterable<Buffer>,
-    { id, ...options }: UnpackOptions,
+    { id, worker, ...options }: UnpackOptions,
     signal: AbortSignal,
   ): Promise<HeldLayer & { unpacked: Unpacked }> {
     const diskBytes = diskFor(options.maxBytes);
     return this.#workbenches.use(
-      { project, purpose: 'unpacking a layer', image: under, diskBytes, signal },
+      { project, purpose: 'unpacking a layer', image: under, diskBytes, worker, signal },
       async (bench) => {
         const unpacked = await apply(bench, bytes, options);
-        return { ...(await bench.commit(id)), unpacked };
+        const fleeting = worker !== undefined;
+        return { ...(await this.#storage.capture({ sandbox: bench.sandbox.ref }, id, { fleeting })), unpacked };
       },
     );
+  }
+
+  /** Makes a kept disk of a layer's archive. After a failure a part of it may be there. */
+  unpackDisk(
+    request: Required<Pick<WorkbenchRequest, 'project' | 'worker' | 'image' | 'disk' | 'diskBytes' | 'signal'>>,
+    bytes: AsyncIterable<Buffer>,
+    maxBytes: number,
+  ): Promise<void> {
+    return this.#workbenches.use({ ...request, purpose: 'unpacking a disk' }, async (bench) => {
+      await apply(bench, bytes, { format: 'own', maxBytes });
+      await this.#lives.sync(bench.sandbox, { thenEnd: true });
+      if (bench.sandbox.gone) throw bench.sandbox.gone;
+    });
   }
 
   /** The same files in fewer layers. The caller holds `image` meanwhile, and the new layer is held until `release`. */

@@ -1,9 +1,18 @@
-import { StockadeError } from '../core/errors.ts';
+import { ERROR_TABLE, StockadeError } from '../core/errors.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import { hasOwnKernel } from '../core/tiers.ts';
 import { withUndo } from '../core/undo-stack.ts';
 import { refusal, WAYS_OUT } from './memory.ts';
-import { hasProcesses, lifeOf, type Pause, pausedError, type Sandbox, type SandboxRecord } from './sandbox.ts';
+import type { Safekeeping } from './safekeeping.ts';
+import {
+  hasDeadline,
+  hasProcesses,
+  lifeOf,
+  type Pause,
+  pausedError,
+  type Sandbox,
+  type SandboxRecord,
+} from './sandbox.ts';
 import { eventOf, notStoredEvent } from './sandbox-events.ts';
 import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
 
@@ -41,18 +50,27 @@ export function storedAtMs({ slot, paused, frozen, policy, deployment }: Sandbox
   return paused.cause === 'idle' ? paused.atMs + ((deployment ?? policy).idleMs ?? 0) : 0;
 }
 
+export function notSaved(cause: unknown): never {
+  const { code, message } = StockadeError.from(cause);
+  // To E2B's SDKs, a 409 says that the sandbox is paused already.
+  const refused = ERROR_TABLE[code].http === 409 ? 'unavailable' : code;
+  throw new StockadeError(refused, `The sandbox was not paused. ${message}`, { cause });
+}
+
 const isDue = (record: SandboxRecord): boolean => Date.now() >= (storedAtMs(record) ?? Infinity);
 
 /** Stops sandboxes, and puts on disk those with a kernel of their own. A slot is let go only when the synced row no longer names it. */
 export class Pauses {
   readonly #parts: SandboxesParts;
   readonly #sandboxes: Sandboxes;
+  readonly #safekeeping: Safekeeping;
   readonly #storing = new Semaphore(STORED_AT_ONCE);
   readonly #waiting = new WeakSet<Sandbox>();
   #isClosed = false;
 
-  constructor(parts: SandboxesParts, sandboxes: Sandboxes) {
+  constructor(parts: SandboxesParts, sandboxes: Sandboxes, safekeeping: Safekeeping) {
     this.#parts = parts;
+    this.#safekeeping = safekeeping;
     this.#sandboxes = sandboxes;
   }
 
@@ -90,6 +108,8 @@ export class Pauses {
         sandbox.interrupt(pausedError(record));
         if (slot) await worker.setLife(lifeOf(sandbox));
         if (toStore) await storage.checkpoint(record.project, { sandbox: sandbox.ref, memory: toStore }).catch(refuse);
+        if (cause === 'request') await this.#safekeeping.keep(sandbox, stored).catch(notSaved);
+        if (cause === 'timeout') await this.#safekeeping.insist(sandbox, stored);
         await this.#sandboxes.rows.update({ ...record, ...after }, deadlineMs);
       });
       sandbox.deadlineMs = deadlineMs;
@@ -109,6 +129,24 @@ export class Pauses {
       .finally(() => this.#waiting.delete(sandbox));
   }
 
+  /** Leaves nothing of a paused one on its worker. Call it in the sandbox's turn. */
+  async evacuate(sandbox: Sandbox, why: string): Promise<void> {
+    const { audit, depot } = this.#parts;
+    const { record } = sandbox;
+    if (!record.paused) throw new StockadeError('conflict', 'The sandbox is not paused');
+    if (storedAtMs(record) !== undefined) await this.#store(sandbox);
+    await this.#safekeeping.keep(sandbox);
+    if (record.slot) {
+      const cause = hasDeadline(record) ? 'lost' : record.paused.cause;
+      const paused: Pause = { atMs: record.paused.atMs, cause, memory: 'lost', lostBecause: why };
+      const message = `The sandbox is paused with only its files, because ${why}`;
+      await audit.record(eventOf(record, 'sandbox.pause', undefined, message, { cause, memory: 'lost' }));
+      await this.#sandboxes.rows.update({ ...record, paused, slot: undefined });
+      await this.#enter(sandbox, { paused, slot: undefined });
+    }
+    if (record.disk) await depot?.paused.vacate(record.disk);
+  }
+
   #store(sandbox: Sandbox): Promise<void> {
     const { audit, storage } = this.#parts;
     const { record, ref } = sandbox;
@@ -119,6 +157,7 @@ export class Pauses {
       try {
         await storage.requireRoom(record.project, 0);
         await storage.checkpoint(record.project, { sandbox: ref, memory });
+        if (paused.cause !== 'idle') await this.#safekeeping.insist(sandbox, memory);
         await this.#sandboxes.rows.update({ ...record, ...after });
       } catch (error) {
         if (this.#isClosed) return;

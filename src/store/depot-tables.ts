@@ -1,5 +1,5 @@
 import type { SchemaModule } from 'kysely';
-import { primary, required } from './columns.ts';
+import { primary } from './columns.ts';
 
 export interface DepotTables {
   /** A cluster's copy in S3 of a stored file. The row is there before its object, and until that is gone. */

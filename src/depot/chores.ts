@@ -1,0 +1,98 @@
+import { StockadeError } from '../core/errors.ts';
+import { FIRST_PROJECT } from '../core/roles.ts';
+import type { Member } from '../fleet/fleet.ts';
+import type { DepotParts } from './parts.ts';
+import type { Shipments } from './shipments.ts';
+import { idsOf, type WorkerCaches } from './worker-caches.ts';
+
+const ROUND_EVERY_MS = 1000;
+const RETRY_AFTER_MS = 10_000;
+/** A worker's figure of its free disk is no fresher than its last renewal. */
+const EVICT_EVERY_MS = 10_000;
+
+/** What the depot does in the background. */
+export class Chores {
+  readonly #parts: DepotParts;
+  readonly #caches: WorkerCaches;
+  readonly #shipments: Shipments;
+  readonly #closing = new AbortController();
+  readonly #unswept = new Set<string>();
+  /** Those that are running, or resting after their last run. */
+  readonly #busy = new Set<string>();
+  #hasMembershipChanged = true;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(parts: DepotParts, caches: WorkerCaches, shipments: Shipments) {
+    this.#parts = parts;
+    this.#caches = caches;
+    this.#shipments = shipments;
+    parts.fleet.onMember(({ name, change }) => {
+      this.#hasMembershipChanged = true;
+      if (change === 'joined') this.#unswept.add(name);
+      else if (change === 'lost') this.#unswept.delete(name);
+    });
+  }
+
+  /** Call once all that is needed has been named. */
+  start(): void {
+    this.#timer = setInterval(() => this.#round(), ROUND_EVERY_MS).unref();
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+    this.#closing.abort();
+  }
+
+  #round(): void {
+    const { above, fleet, parcels } = this.#parts;
+    const members = fleet.members();
+    this.#run('what is not needed is still in S3', () => parcels.clearLitter(this.#closing.signal));
+    // What is on a worker that this leader has not heard from is not known yet.
+    if (this.#hasMembershipChanged && members.every(({ state, load }) => load || state === 'lost')) {
+      this.#run('sandboxes whose files are gone were not ended', () => {
+        this.#hasMembershipChanged = false;
+        return above().endOrphans();
+      });
+    }
+    for (const member of members) if (member.state === 'ready') this.#tend(member);
+  }
+
+  #tend(member: Member): void {
+    const { name, load } = member;
+    const sweep = async (): Promise<void> => {
+      await this.#caches.sweep(name);
+      this.#unswept.delete(name);
+    };
+    if (this.#unswept.has(name)) this.#run(`the worker ${name} was not swept`, sweep);
+    const lackingBytes = this.#parts.lowDiskBytes() - (load?.freeDiskBytes ?? Infinity);
+    if (lackingBytes > 0)
+      this.#run(`no room was made on the worker ${name}`, () => this.#caches.evict(name, lackingBytes), EVICT_EVERY_MS);
+    if (!member.cordoned && !load?.leaving)
+      this.#run(`the worker ${name} lacks the files of a warm pool`, () => this.#supply(member));
+  }
+
+  async #supply({ name, facts }: Member): Promise<void> {
+    for (const pool of this.#caches.pools) {
+      const { project = FIRST_PROJECT, image, memory, policy, limits, size } = pool;
+      if (size === 0 || !facts.tiers.includes(policy.tier)) continue;
+      await this.#caches.using(idsOf(pool), async () => {
+        await this.#shipments.bringImage(name, project, image);
+        if (memory) await this.#shipments.bringMemory(name, memory, { limits });
+      });
+    }
+  }
+
+  /** `failure` is for the log, and names the chore, which never runs twice at once. */
+  #run(failure: string, chore: () => Promise<void>, restMs = 0): void {
+    if (this.#busy.has(failure)) return;
+    this.#busy.add(failure);
+    const rest = (ms: number): void => void setTimeout(() => this.#busy.delete(failure), ms).unref();
+    chore().then(
+      () => rest(restMs),
+      (error) => {
+        if (!this.#closing.signal.aborted) this.#parts.log(`${failure}: ${StockadeError.from(error).message}`);
+        rest(RETRY_AFTER_MS);
+      },
+    );
+  }
+}
