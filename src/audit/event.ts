@@ -12,6 +12,7 @@ export const EVENT_TYPES = [
   'sandbox.pause',
   'sandbox.resume',
   'sandbox.reset',
+  'sandbox.unsaved',
   'memory.store',
   'memory.refuse',
   'snapshot.create',

@@ -194,6 +194,7 @@ export class Catalogue {
     wanted: string[],
   ): Promise<Version> {
     const tags = checkTags(wanted.length > 0 ? wanted : [DEFAULT_TAG]);
+    await this.#parts.storage.keep(template.project, environment.image);
     const now = Date.now();
     const version: Version = { id, createdAtMs: now, usedAtMs: now, tags: [], environment, snapshot, memory };
     const message = `Publishing ${nameOf(template)}:${tags.join(', ')}`;

@@ -1,5 +1,5 @@
 import { randomHex } from '../core/ids.ts';
-import { MAX_NAMED_FILES, type Stored } from '../core/image.ts';
+import { type Image, MAX_NAMED_FILES, type Stored } from '../core/image.ts';
 import type { Logger } from '../core/logger.ts';
 import type { Store } from '../store/store.ts';
 import type { CaptureSource, CheckpointRequest, Worker } from '../worker/seam.ts';
@@ -42,6 +42,8 @@ export class Storage {
   readonly caches = new Map<string, Cache>();
   /** Throws if the project may not store this much more. */
   requireRoom: (project: string, bytes: number) => Promise<void> = async () => {};
+  /** In a cluster, resolves when all of the image is in S3. Call it before a row names one that was not just captured. */
+  keep: (project: string, image: Image) => Promise<void> = async () => {};
   readonly #worker: Worker;
   readonly #log: Logger;
   readonly #tag: string;
@@ -107,6 +109,11 @@ export class Storage {
     await Promise.all([...this.#unused(ids)].map((id) => this.#remove(id)));
   }
 
+  /** It was made under this database. */
+  isOwn(id: string): boolean {
+    return id.startsWith(this.#tag);
+  }
+
   isNeeded(id: string): boolean {
     return this.#unused([id]).size === 0;
   }
@@ -123,10 +130,10 @@ export class Storage {
     return removal;
   }
 
-  async capture(source: CaptureSource, layer = this.newId()): Promise<HeldLayer> {
+  async capture(source: CaptureSource, layer = this.newId(), { fleeting = false } = {}): Promise<HeldLayer> {
     const release = this.hold([layer]);
     try {
-      return { layer, release, ...(await this.#worker.capture({ source, layer })) };
+      return { layer, release, ...(await this.#worker.capture({ source, layer, fleeting })) };
     } catch (error) {
       await release();
       throw error;
@@ -170,7 +177,7 @@ export class Storage {
     return stored.map((item) => ({
       ...item,
       used: !unused.has(item.id),
-      foreign: unused.has(item.id) && item.kind !== 'base' && !item.id.startsWith(this.#tag),
+      foreign: unused.has(item.id) && item.kind !== 'base' && !this.isOwn(item.id),
     }));
   }
 

@@ -36,6 +36,7 @@ export function instancePaths(instance: string) {
     jailerLog: `${run}/jailer.log`,
     /** The proxy and the mirror that the server was started with, for the images that are built later. Only root may read it. */
     downloadSettings: `${run}/downloads.json`,
+    transfer: (id: string): string => `${run}/transfer-${id}.sock`,
     channel: (slot: string): string => `${run}/slots/${slot}/channel.sock`,
     /** The channel of a tier that has no socket to offer: three FIFOs, which only the server's user and the runtime can open. */
     pipes: (slot: string): ChannelPipes => ({

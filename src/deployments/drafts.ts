@@ -42,7 +42,10 @@ export function sourceOf(
 ): Source {
   const holding = <T>(environment: Environment, use: (environment: Environment) => Promise<T>): Promise<T> => {
     const release = storage.hold(partsOf(environment.image));
-    return use(environment).finally(release);
+    return storage
+      .keep(caller.project, environment.image)
+      .then(() => use(environment))
+      .finally(release);
   };
   if (id !== undefined && template !== undefined)
     throw new StockadeError('invalid_argument', 'A version is made from a sandbox or from a template, not from both');

@@ -110,6 +110,10 @@ export class Fleet implements Worker {
     return this.#stock.holdersOf(id).map(({ name }) => name);
   }
 
+  storedOn(name: string): string[] {
+    return [...(this.#parts.roster.find(name)?.stored ?? [])];
+  }
+
   /** For files that come or go through `on`. */
   noteStored(name: string, id: string, has = true): void {
     this.#parts.roster.find(name)?.stored[has ? 'add' : 'delete'](id);

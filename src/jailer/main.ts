@@ -15,6 +15,7 @@ import { Cgroups } from './cgroups.ts';
 import { Disks } from './disks.ts';
 import { ImageBuilds } from './image-builds.ts';
 import { Lease } from './lease.ts';
+import { MemoryTransfers } from './memory-transfers.ts';
 import {
   type Intervention,
   JAILER_REQUESTS,
@@ -56,6 +57,7 @@ async function main(settings: JailerSettings): Promise<void> {
   const slots = new Slots(parts, lease);
   const slotDisks = new SlotDisks(slots, disks, shelf);
   const imageBuilds = new ImageBuilds(settings, shelf);
+  const transfers = new MemoryTransfers(settings, shelf, log);
   const servers = new Set<RpcPeer>();
   const announce = (intervention: Intervention): void => {
     for (const server of servers) server.call('intervention', intervention).catch(() => {});
@@ -71,6 +73,8 @@ async function main(settings: JailerSettings): Promise<void> {
     save: (request) => slots.save(request),
     name: ({ memory }) => slots.track(shelf.memories.name(memory)),
     vet: (request) => ({ bytes: builder.openMemory(request).bytes }),
+    offerMemory: (request) => transfers.offer(request),
+    expectMemory: (request) => transfers.expect(request),
     createVolume: ({ id, diskBytes }) => shelf.createVolume(id, diskBytes),
     buildImage: ({ template }) => imageBuilds.build(template),
     stored: (only) => shelf.list(only),

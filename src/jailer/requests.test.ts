@@ -28,6 +28,11 @@ const VALID = {
   save: { slot, memory: stored, files: { layer: stored }, fleeting: false },
   name: { memory: stored },
   vet: { memory: stored, shape, disk: stored },
+  offerMemory: { memory: stored },
+  expectMemory: {
+    ...{ memory: stored, disk: stored },
+    passport: { shape, fingerprint: {}, program: '0123456789abcdef', files: [{ name: 'pages.img', bytes: 1 }] },
+  },
   createVolume: { id: stored, diskBytes: GiB },
   buildImage: { template: 'browser' },
   stored: [stored],
@@ -44,6 +49,7 @@ const BAD = { string: [...BAD_NAMES, [slot]], number: [-1, 0, 1e300, '512'], boo
 const OPTIONAL = { create: ['memory', 'trial'] };
 const ALSO_GOOD = {
   reserveDiskBytes: [0],
+  bytes: [0],
   deadlineMs: [null],
   base: [undefined],
   machine: [undefined],

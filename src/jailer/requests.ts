@@ -53,6 +53,26 @@ const shape = z.strictObject({
     .max(64 * GiB),
 });
 
+/** All that root reads of a memory from another machine. The program is named by its hash. */
+export const passport = z.strictObject({
+  shape,
+  /** It is only ever compared. */
+  fingerprint: z.record(z.string().max(64), z.string().max(8192)),
+  program: z.string().regex(/^[0-9a-f]{16}$/),
+  files: z
+    .array(
+      z.strictObject({
+        name: z.string().regex(/^[a-z_]{1,16}(\.img)?$/),
+        bytes: z
+          .int()
+          .min(0)
+          .max(8192 * GiB),
+      }),
+    )
+    .min(1)
+    .max(4),
+});
+
 export const JAILER_REQUESTS = {
   /**
    * Nobody is waiting for a `spare` one. With `disk` it boots on that kept disk, and not a blank one. With `memory` it
@@ -95,6 +115,9 @@ export const JAILER_REQUESTS = {
   name: z.strictObject({ memory: stored }),
   /** Fails unless the memory fits this host, and such a slot. */
   vet: z.strictObject({ memory: stored, shape, disk: stored.optional() }),
+  offerMemory: z.strictObject({ memory: stored }),
+  /** With `disk`, the memory goes with that kept disk as it is now. */
+  expectMemory: z.strictObject({ memory: stored, passport, disk: stored.optional() }),
   createVolume: z.strictObject({ id: stored, diskBytes }),
   /** Builds the image of a built-in template, unless the host has it, and answers when that is over. */
   buildImage: z.strictObject({ template: z.enum(WORKLOAD_TEMPLATES) }),
@@ -122,6 +145,8 @@ export interface JailerReplies {
   save: { memoryBytes: number; layerBytes: number };
   name: undefined;
   vet: { bytes: number };
+  offerMemory: { transfer: string };
+  expectMemory: { transfer: string };
   createVolume: undefined;
   buildImage: { failure?: PlainError };
   stored: Stored[];
@@ -149,5 +174,6 @@ export const SHED_AT = 0.9;
 
 export type JailerMethod = keyof typeof JAILER_REQUESTS;
 export type JailerRequest<M extends JailerMethod> = z.infer<(typeof JAILER_REQUESTS)[M]>;
+export type Passport = z.infer<typeof passport>;
 export type SlotShape = z.infer<typeof shape>;
 export type SlotLimits = z.infer<typeof limits>;

@@ -1,6 +1,7 @@
 import * as fs from 'node:fs';
 import { rm, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { layerOfBase } from '../core/base-layer.ts';
 import { errnoOf, StockadeError, tolerating } from '../core/errors.ts';
 import { hostPaths, instancePaths } from '../core/host-paths.ts';
 import { STORED_KINDS, type Stored, type StoredKind } from '../core/image.ts';
@@ -68,10 +69,12 @@ export class Shelf {
   }
 
   /** Says that this instance needs it, which keeps set-up from removing it, and gives its files. */
-  openBase(name: string): string {
+  async openBase(name: string): Promise<string> {
     fs.writeFileSync(this.#pathOf('base', name), '');
     const path = `${hostPaths.images}/${name}/rootfs`;
     if (fs.existsSync(path)) return path;
+    fs.rmSync(this.#pathOf('base', name));
+    if (fs.existsSync(this.#pathOf('layer', layerOfBase(name)))) return this.openLayer(layerOfBase(name));
     throw new StockadeError('not_found', `The image ${name} is not built`, { hint: 'Run "stockade setup".' });
   }
 

@@ -39,7 +39,7 @@ export async function composeSandboxes(
   const started = await StartedTemplates.open({ ...parts, workbenches, startCommands });
   const origins = new Origins(parts, started);
   const creation = new Creation(parts, sandboxes, startCommands, origins);
-  const layerArchives = new LayerArchives({ workbenches, storage });
+  const layerArchives = new LayerArchives({ workbenches, storage, lives });
   const snapshots = new Snapshots({ ...parts, sandboxes, creation, origins, lives, reboots, layerArchives });
   const metrics = new Metrics(sandboxes, worker);
   return {

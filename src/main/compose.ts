@@ -131,9 +131,9 @@ export async function composeOn(
   await keys.load(settings.operatorKeyHashes);
   const control = gateControl(() => ({ sandboxes, lives, metrics, worker, broker, audit, secrets, approvals }));
   const workers: Workers = await ground.openWorkers({ config, store, audit, secrets, control, log });
-  const { worker } = workers;
+  const { worker, depot } = workers;
   await worker.setGate(config.current.gate);
-  const inner = await composeSandboxes({ config, store, audit, projects, secrets, approvals, worker, log });
+  const inner = await composeSandboxes({ config, store, audit, projects, secrets, approvals, worker, depot, log });
   workers.attach?.(inner.services);
   const { sandboxes, lives, metrics, pools, storage } = inner.services;
   config.onChange(({ gate }) => worker.setGate(gate));

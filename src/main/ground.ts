@@ -1,4 +1,5 @@
 import type { CoreServices, SandboxServices, Services } from '../api/services.ts';
+import type { Depot } from '../depot/depot.ts';
 import type { Store } from '../store/store.ts';
 import type { Control, Worker } from '../worker/seam.ts';
 import type { Feature } from './feature.ts';
@@ -13,6 +14,7 @@ export type WorkerParts = Pick<CoreServices, 'config' | 'store' | 'audit' | 'sec
 
 export interface Workers {
   worker: Worker;
+  depot?: Depot;
   /** Called as soon as there are sandboxes to hand to it. */
   attach?(services: SandboxServices): void;
   /** What only a cluster has. It starts after all other features, and closes before them. */

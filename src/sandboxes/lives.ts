@@ -4,8 +4,9 @@ import { type Decision, enforce } from '../policy/decide.ts';
 import { type SandboxRef, TIMED_OUT } from '../worker/seam.ts';
 import type { Visit } from './guests.ts';
 import { WAYS_OUT, withWayOut } from './memory.ts';
-import { Pauses, pauseEvent, storedAtMs } from './pauses.ts';
+import { notSaved, Pauses, pauseEvent, storedAtMs } from './pauses.ts';
 import type { Reboots } from './reboots.ts';
+import { Safekeeping } from './safekeeping.ts';
 import {
   hasDeadline,
   hasProcesses,
@@ -44,6 +45,7 @@ const MAX_PER_PATROL = 1000;
 
 /** Whether each sandbox runs, and until when: deadlines, pausing, resuming and waking. */
 export class Lives {
+  readonly safekeeping: Safekeeping;
   readonly #parts: SandboxesParts;
   readonly #sandboxes: Sandboxes;
   readonly #reboots: Reboots;
@@ -55,7 +57,8 @@ export class Lives {
     this.#parts = parts;
     this.#sandboxes = sandboxes;
     this.#reboots = reboots;
-    this.#pauses = new Pauses(parts, sandboxes);
+    this.safekeeping = new Safekeeping(parts, sandboxes);
+    this.#pauses = new Pauses(parts, sandboxes, this.safekeeping);
     sandboxes.index.follow((sandbox, exists) =>
       this.#timetable.set(sandbox, exists ? nextChoreAtMs(sandbox) : undefined),
     );
@@ -64,6 +67,7 @@ export class Lives {
   close(): void {
     clearInterval(this.#patrol);
     this.#pauses.close();
+    this.safekeeping.close();
   }
 
   /** Resumes it if it is paused, and makes it last at least the timeout more. */
@@ -97,20 +101,30 @@ export class Lives {
     await this.#inTurn(sandbox, async ({ record }) => {
       requireThawed(record);
       const changesNothing = memory ? !record.paused?.notStored : !hasProcesses(record);
-      if (!hasDeadline(record) && changesNothing) throw new StockadeError('conflict', 'The sandbox is already paused');
+      if (!hasDeadline(record) && changesNothing) {
+        // Its caller will take this for an acknowledgement.
+        await this.safekeeping.keep(sandbox).catch(notSaved);
+        throw new StockadeError('conflict', 'The sandbox is already paused');
+      }
       await this.#parts.audit.record(pauseEvent(record, 'request', memory, caller.id));
       await this.#pauses.pause(sandbox, 'request', memory);
     });
     return sandbox;
   }
 
-  /** Puts all that it has written on the host's disk. With `thenEnd`, it writes no more, and must be ended next. */
+  /** Takes a paused one off its worker, so that it resumes on another. `why` completes "Its processes were lost because …". */
+  evacuate(sandbox: Sandbox, why: string): Promise<void> {
+    return this.#inTurn(sandbox, () => this.#pauses.evacuate(sandbox, why));
+  }
+
+  /** Puts all that it has written on the host's disk, and in a cluster in S3. With `thenEnd`, it writes no more, and must be ended next. */
   sync(sandbox: Sandbox, { thenEnd = false } = {}): Promise<void> {
     const { worker } = this.#parts;
     return this.#ifCurrent(sandbox.ref, async ({ record }) => {
       if (!record.slot) return;
       await worker
         .setLife({ ...lifeOf(sandbox), paused: true })
+        .then(() => this.safekeeping.keep(sandbox))
         .finally(() => thenEnd || worker.setLife(lifeOf(sandbox)));
     });
   }
@@ -175,6 +189,7 @@ export class Lives {
     const hint = WAYS_OUT.resume(record.id);
     requireThawed(record);
     if (memory === 'lost' && !filesOnly) throw pausedError(record, 'conflict');
+    if (record.slot) await this.#parts.depot?.paused.requireWorker(sandbox.ref);
     // One that only dozed is in the same life as before.
     const goesOn = hasDeadline(record) && hasProcesses(record) && !filesOnly;
     const now = Date.now();

@@ -12,6 +12,7 @@ import { isOperator } from '../core/roles.ts';
 import { forAll } from '../core/slices.ts';
 import { Turns } from '../core/turns.ts';
 import { withUndo } from '../core/undo-stack.ts';
+import type { Depot } from '../depot/depot.ts';
 import { enforce } from '../policy/decide.ts';
 import type { CallerNetwork } from '../policy/network.ts';
 import type { Policy } from '../policy/policy.ts';
@@ -28,6 +29,7 @@ import { Quotas } from './quotas.ts';
 import { LOST_WHILE_DOWN, recover } from './recovery.ts';
 import { Revocations } from './revocations.ts';
 import { isListed, type Roster } from './roster.ts';
+import { keptOf } from './safekeeping.ts';
 import { type Draft, hasDeadline, pausedError, Sandbox, type SandboxRecord, storedFor, termsOf } from './sandbox.ts';
 import { endEvent, eventOf } from './sandbox-events.ts';
 import { SandboxIndex } from './sandbox-index.ts';
@@ -42,6 +44,8 @@ export interface SandboxesParts {
   secrets: Secrets;
   approvals: Approvals;
   worker: Worker;
+  /** Unset on one machine. */
+  depot?: Depot;
   catalogue: Catalogue;
   storage: Storage;
   log: Logger;
@@ -348,10 +352,17 @@ export class Sandboxes {
     await this.#finish(sandbox, ending).catch(failed);
   }
 
-  /** It has lost its processes, and not its disk. */
-  async #keepFiles(sandbox: Sandbox, epoch: number, { reason, detail }: Ending): Promise<void> {
+  /** It has lost its processes, and keeps its disk unless that has gone with its worker. */
+  async #keepFiles(sandbox: Sandbox, epoch: number, ending: Ending): Promise<void> {
     const { record } = sandbox;
-    if (sandbox.gone || !record.slot || record.epoch !== epoch) return;
+    const { reason, detail } = ending;
+    if (sandbox.gone || record.epoch !== epoch) return;
+    const kept = reason === 'lost' && keptOf(record);
+    if (kept && (await this.#parts.depot?.paused.hasSurvived(kept)) === false && !sandbox.gone) {
+      this.#parts.audit.note(endEvent(record, ending));
+      return this.#finish(sandbox, ending);
+    }
+    if (sandbox.gone || !record.slot) return;
     const cause = !record.paused || hasDeadline(record) ? 'lost' : record.paused.cause;
     const message = `The sandbox is paused with only its files, because ${detail}`;
     this.#parts.audit.note(eventOf(record, 'sandbox.pause', undefined, message, { cause, memory: 'lost', reason }));

@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { connect } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { HostSettings } from '../config/config.ts';
 import { StockadeError } from '../core/errors.ts';
@@ -28,6 +30,7 @@ import type {
   CheckpointRequest,
   Control,
   Life,
+  MemoryMove,
   PoolSpec,
   SandboxRef,
   SandboxSpec,
@@ -246,6 +249,15 @@ export class LocalWorker implements Worker {
 
   async take({ connection, ...ref }: SandboxRef & { connection: number }): Promise<Duplex> {
     return this.#holdings.find(ref).gate.take(connection);
+  }
+
+  async moveMemory({ memory, passport, disk }: MemoryMove): Promise<Duplex> {
+    const { transfer } = await (passport
+      ? this.#jailer.call('expectMemory', { memory, passport, disk })
+      : this.#jailer.call('offerMemory', { memory }));
+    const socket = connect(instancePaths(this.#instance).transfer(transfer));
+    await once(socket, 'connect');
+    return socket;
   }
 
   async shutGates(): Promise<void> {

@@ -7,7 +7,7 @@ import { abort, splice } from '../core/splice.ts';
 import type { Worker } from './seam.ts';
 
 /** The calls of `Worker` that give a stream, and how the worker joins each to its HTTP/2 stream. */
-const RELAYS = { open: relayCall, dial: splice, take: splice };
+const RELAYS = { open: relayCall, dial: splice, take: splice, moveMemory: splice };
 
 export type StreamCall = keyof typeof RELAYS;
 export const STREAM_CALLS = Object.keys(RELAYS) as StreamCall[];
@@ -99,8 +99,8 @@ export class StreamRelay {
     stream.once('close', () => this.#open.delete(id));
     try {
       const call = STREAM_CALLS.find((name) => headers[':path'] === `/${name}`);
-      if (!call) throw new StockadeError('not_implemented', `There is no call "${headers[':path']}"`);
-      const inner = await worker()[call](JSON.parse(decodeURIComponent(String(headers.argument))));
+      const inner = call && (await worker()[call]?.(JSON.parse(decodeURIComponent(String(headers.argument)))));
+      if (!inner) throw new StockadeError('not_implemented', `There is no call "${headers[':path']}"`);
       if (stream.destroyed) return void inner.destroy();
       stream.respond();
       RELAYS[call](stream, inner);

@@ -3,6 +3,7 @@ import type { SandboxId } from '../core/ids.ts';
 import type { BuiltInImages, Image, Shown, Stored, VolumeMount } from '../core/image.ts';
 import type { WorkloadTemplate } from '../core/workload-templates.ts';
 import type { Answer, CredentialRequest, GateEvent, GateTerms, Leaf, Question } from '../gate/outside.ts';
+import type { Passport } from '../jailer/requests.ts';
 import type { GateSettings } from '../policy/gate-settings.ts';
 import type { Limits, Policy } from '../policy/policy.ts';
 import type { Inspection } from './inspection.ts';
@@ -111,6 +112,21 @@ export interface Checkpointed {
 
 export type CaptureSource = { sandbox: SandboxRef } | { stored: string };
 
+export interface CaptureRequest {
+  source: CaptureSource;
+  layer: string;
+  /** Nothing that lasts lies on it yet, so in a cluster it stays on its worker. So does any layer of a stored file. */
+  fleeting?: boolean;
+}
+
+export interface MemoryMove {
+  memory: string;
+  /** Set for one that is to arrive. */
+  passport?: Passport;
+  /** The kept disk that it goes with, which has arrived before it. */
+  disk?: string;
+}
+
 export interface Started {
   slot: string;
   startedAtMs: number;
@@ -183,7 +199,7 @@ export interface Worker {
   readMeters(): Promise<void>;
   status(): Promise<WorkerStatus>;
   /** Makes a layer of a disk or a volume as it is at one moment. It is on disk when this resolves. */
-  capture(request: { source: CaptureSource; layer: string }): Promise<{ bytes: number }>;
+  capture(request: CaptureRequest): Promise<{ bytes: number }>;
   /**
    * Stores the memory of a sandbox that has its own kernel. When this resolves it is on disk, and has been restored once.
    * After a failure the sandbox is as it was, but for its connections. One that is frozen runs for a moment, with its gate shut.
@@ -203,6 +219,11 @@ export interface Worker {
   dial(port: SandboxRef & { port: number }): Promise<Duplex>;
   /** The connection that a call of `broker` offers. */
   take(offer: SandboxRef & { connection: number }): Promise<Duplex>;
+  /**
+   * Only a single machine has it. The stream gives a stored memory: its passport in a line, and then its files. With a
+   * passport it takes the files instead, and answers in a line.
+   */
+  moveMemory?(move: MemoryMove): Promise<Duplex>;
   /** Cuts all connections and records their ends, for a server that is stopping. */
   shutGates(): Promise<void>;
   /** Empties the pools. Sandboxes run on. */
