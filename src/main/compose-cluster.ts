@@ -1,0 +1,46 @@
+import type { Socket } from 'node:net';
+import type { ClusterSettings } from '../config/cluster-section.ts';
+import { WorkerPort } from '../fleet/enrolment-port.ts';
+import { Fleet } from '../fleet/fleet.ts';
+import type { ClusterAuthority } from '../link/authority.ts';
+import type { Store } from '../store/store.ts';
+import { composeDepot } from './compose-depot.ts';
+import type { Ground, WorkerParts, Workers } from './ground.ts';
+
+export interface ClusterParts {
+  store: Store;
+  term: number;
+  authority: ClusterAuthority;
+  settings: ClusterSettings;
+  /** This replica's own worker port, as `host:port`. */
+  direct: string;
+  /** Called long before the API can be served, since the leases of workers are running out. */
+  onWorkerPort(accept: (socket: Socket) => void): void;
+}
+
+async function openFleet(cluster: ClusterParts, parts: WorkerParts): Promise<Workers> {
+  const fleet = await Fleet.open({ ...parts, leaseMs: cluster.settings.leaseMs });
+  const depot = await composeDepot({ ...parts, fleet });
+  const port = await WorkerPort.open({ ...parts, ...cluster, join: fleet.join.bind(fleet) });
+  cluster.onWorkerPort((socket) => port.accept(socket));
+  return {
+    worker: depot.depot,
+    depot: depot.depot,
+    attach(services) {
+      depot.attach(services);
+      fleet.onMember(({ change }) => change === 'joined' && services.builtIns.look());
+    },
+    compose: async () => ({ services: {}, start: depot.start, close: depot.close }),
+    // Sandboxes, gates, pools and images are the next leader's as they are.
+    async stopServing() {
+      await fleet.shutGates();
+      await fleet.close();
+      port.close();
+    },
+    close: async () => {},
+  };
+}
+
+export function clusterGround(cluster: ClusterParts): Ground {
+  return { openStore: async () => cluster.store, openWorkers: (parts) => openFleet(cluster, parts) };
+}
