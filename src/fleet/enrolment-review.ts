@@ -62,10 +62,14 @@ export async function reviewPodToken(
   token: string,
 ): Promise<{ name: string; uid: string }> {
   const reply = await postReview(api, token).catch((cause: unknown) => {
-    throw new StockadeError('unavailable', `Kubernetes did not review the token: ${StockadeError.from(cause).message}`, {
-      hint: 'Replicas need their own ServiceAccount token, and the right to create tokenreviews.',
-      cause,
-    });
+    throw new StockadeError(
+      'unavailable',
+      `Kubernetes did not review the token: ${StockadeError.from(cause).message}`,
+      {
+        hint: 'Replicas need their own ServiceAccount token, and the right to create tokenreviews.',
+        cause,
+      },
+    );
   });
   const user = REVIEW.safeParse(reply).data?.status.user;
   if (user?.username !== `system:serviceaccount:${namespace}:${serviceAccount}`) {

@@ -78,7 +78,12 @@ export class Enrolments {
       const secret = newSecret();
       const row = { hash: sha256(secret), name, expires_at: Date.now() + lifeMs, spent_on: null };
       const details = { worker: name, expiresAt: new Date(row.expires_at).toISOString() };
-      await audit.recordDurably({ type: 'worker.token', actor, message: `Made a token for the worker ${name}`, details });
+      await audit.recordDurably({
+        type: 'worker.token',
+        actor,
+        message: `Made a token for the worker ${name}`,
+        details,
+      });
       await this.#dropTokens(name);
       await store.db.insertInto('worker_tokens').values(row).execute();
       this.#tokens.set(row.hash, row);

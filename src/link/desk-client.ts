@@ -20,7 +20,11 @@ const CONNECT_TIMEOUT_MS = 3000;
 const DESK_TIMEOUT_MS = 15_000;
 const MAX_CHAIN_LENGTH = 8;
 
-export async function dialPort(address: Address, protocol: keyof typeof ALPN, tls: ConnectionOptions): Promise<TLSSocket> {
+export async function dialPort(
+  address: Address,
+  protocol: keyof typeof ALPN,
+  tls: ConnectionOptions,
+): Promise<TLSSocket> {
   const socket = connect({ ...address, ...tls, ALPNProtocols: [ALPN[protocol]] }).on('error', () => {});
   try {
     await within(CONNECT_TIMEOUT_MS, 'Connecting', once(socket, 'secureConnect'));
