@@ -77,6 +77,7 @@ const builds = defineConfig([
       uninstall: 'src/main/uninstall.ts',
       'image-builder': 'src/main/image-builder.ts',
       server: 'src/main/server.ts',
+      worker: 'src/main/worker.ts',
       jailer: 'src/jailer/main.ts',
       'schema-worker': 'src/broker/tools/schema-worker.ts',
     },

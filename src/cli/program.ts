@@ -43,10 +43,11 @@ import { addTools } from './commands/tools.ts';
 import { addUninstall } from './commands/uninstall.ts';
 import { addUsage } from './commands/usage.ts';
 import { addVolumes } from './commands/volumes.ts';
+import { addWorker } from './commands/worker.ts';
 
 function addDataDirOption(command: Command): void {
   if (command.commands.length > 0) command.commands.forEach(addDataDirOption);
-  else if (!['setup', 'completion', 'schema', 'uninstall'].includes(command.name()))
+  else if (!['setup', 'completion', 'schema', 'uninstall', 'worker'].includes(command.name()))
     command.option('--data-dir <dir>', "the server's data directory (default: ~/.local/share/stockade)");
 }
 
@@ -80,6 +81,7 @@ const COMMANDS = [
   addStorage,
   addBackup,
   addCluster,
+  addWorker,
   addPolicy,
   addReview,
   addReload,

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { parseEndpoint } from '../core/hostname.ts';
 import type { Sensitive } from '../core/sensitive.ts';
+import { DEFAULT_WORKER_PORT } from '../core/service-ports.ts';
 import { duration, section, wholeNumber } from '../policy/schema.ts';
 import { certificates } from './certificates.ts';
 import { type S3Settings, s3Section } from './cold-section.ts';
@@ -20,8 +21,6 @@ export interface ClusterSettings {
   /** Who may enrol with a ServiceAccount's token. */
   pods?: { namespace: string; serviceAccount: string };
 }
-
-export const DEFAULT_WORKER_PORT = 7374;
 
 const DATABASE_VARIABLE = 'STOCKADE_DATABASE_URL';
 const DAY_MS = 86_400_000;

@@ -10,3 +10,5 @@ export const SERVICE_PORTS = {
 
 /** The server's own, on the host. */
 export const DEFAULT_API_PORT = 7373;
+/** Where a cluster's workers join. */
+export const DEFAULT_WORKER_PORT = 7374;
