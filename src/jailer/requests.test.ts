@@ -65,7 +65,9 @@ function spoilt(value, optional = []) {
   if (Array.isArray(value)) return [...spoilt(value[0]).map((bad) => [bad]), Array(1000).fill(value[0])];
   const alsoGood = (key) => (optional.includes(key) ? [undefined] : ALSO_GOOD[key]);
   const badFor = (key) => spoilt(value[key]).filter((bad) => !alsoGood(key)?.includes(bad));
-  const changed = Object.keys(value).flatMap((key) => badFor(key).map((bad) => ({ ...value, [key]: bad })));
+  // A fingerprint is free text, which is only compared.
+  const keys = Object.keys(value).filter((key) => key !== 'fingerprint');
+  const changed = keys.flatMap((key) => badFor(key).map((bad) => ({ ...value, [key]: bad })));
   return [{ ...value, path: 'x' }, ...changed];
 }
 

@@ -73,8 +73,11 @@ export class Shelf {
     fs.writeFileSync(this.#pathOf('base', name), '');
     const path = `${hostPaths.images}/${name}/rootfs`;
     if (fs.existsSync(path)) return path;
-    fs.rmSync(this.#pathOf('base', name));
-    if (fs.existsSync(this.#pathOf('layer', layerOfBase(name)))) return this.openLayer(layerOfBase(name));
+    // A worker with another build is given it as a layer, and must not go on claiming the image itself.
+    if (fs.existsSync(this.#pathOf('layer', layerOfBase(name)))) {
+      fs.rmSync(this.#pathOf('base', name));
+      return this.openLayer(layerOfBase(name));
+    }
     throw new StockadeError('not_found', `The image ${name} is not built`, { hint: 'Run "stockade setup".' });
   }
 
