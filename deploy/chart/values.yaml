@@ -88,8 +88,10 @@ workers:
   disk: {}
   # The "host" section of stockade.yaml. A change rolls the workers.
   host: {}
-  # How long one that is stopping has to move its sandboxes.
-  terminationGracePeriodSeconds: 420
+  # When one is stopped, sandboxes that cannot move with their memory have this long to finish. Then their files move.
+  drainSeconds: 300
+  # How much longer it has for that, before Kubernetes kills it.
+  moveSeconds: 120
   priorityClassName: ""
   podAnnotations: {}
   # Needs the metrics API. It replaces "count".

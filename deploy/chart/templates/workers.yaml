@@ -1,6 +1,7 @@
 {{- if include "stockade.mostWorkers" . }}
 {{- $name := include "stockade.name" . }}
-{{- $workers := .Values.workers -}}
+{{- $workers := .Values.workers }}
+{{- $grace := add $workers.drainSeconds $workers.moveSeconds -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -9,7 +10,7 @@ spec:
   {{- if not $workers.autoscaling.enabled }}
   replicas: {{ $workers.count }}
   {{- end }}
-  progressDeadlineSeconds: {{ add $workers.terminationGracePeriodSeconds 600 }}
+  progressDeadlineSeconds: {{ add $grace 600 }}
   # One at a time drains to the others, and its successor takes its node.
   strategy:
     rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
@@ -22,7 +23,7 @@ spec:
     spec:
       serviceAccountName: {{ $name }}-worker
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: {{ $workers.terminationGracePeriodSeconds }}
+      terminationGracePeriodSeconds: {{ $grace }}
       {{- include "stockade.placement" (list . $workers) | nindent 6 }}
       # Two on one node, even of different releases, would give their sandboxes the same user ids.
       affinity:
@@ -43,6 +44,7 @@ spec:
             - --pod-token=/etc/stockade/identity/token
             - --data-dir=/var/lib/stockade-worker
             - --probe-port=7375
+            - --drain-timeout={{ int $workers.drainSeconds }}s
             {{- if .Values.volumes.enabled }}
             - --volumes-dir=/volumes
             {{- end }}

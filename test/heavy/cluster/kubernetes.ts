@@ -4,22 +4,20 @@ import { until } from '../../support/server.ts';
 import { startControlPlane } from './control-plane.ts';
 import { makeNetwork, NODES } from './network.ts';
 import { makePauseImage, startNode } from './nodes.ts';
-import { KUBERNETES, succeeds } from './programs.ts';
+import { KUBERNETES, succeeds, together } from './programs.ts';
 
-/** Like `Promise.all`, but leaves nothing in flight when it fails. */
-export async function together(tasks) {
-  await Promise.allSettled(tasks);
-  return Promise.all(tasks);
-}
-
-/** A real cluster of two nodes, which have the image. `defer` gets what undoes it, to be run last first. */
-export async function startKubernetes(defer) {
+/**
+ * Gives a real cluster of two nodes, which have the image, and the result of `meanwhile`, which gets a scratch directory.
+ * `defer` gets what undoes it all, to be run last first.
+ */
+export async function startKubernetes(defer, meanwhile) {
   // A worker's disks need a real filesystem, which /tmp may not be.
   const dir = mkdtempSync('/var/tmp/stockade-cluster-');
   defer(removeAtEnd(dir));
   defer(makeNetwork());
   const pause = await makePauseImage(dir);
-  const [client, ...nodes] = await together([
+  const [other, client, ...nodes] = await together([
+    meanwhile(dir),
     startControlPlane(dir, defer),
     ...NODES.map((number) => startNode(dir, number, pause, defer)),
   ]);
@@ -28,5 +26,5 @@ export async function startKubernetes(defer) {
   await until(async () => (await readyNodes()).length === nodes.length, 'the nodes', 120_000);
   const tool = (name) => (args, input) =>
     succeeds([`${KUBERNETES}/bin/${name}`, ...args], { env: { KUBECONFIG: `${dir}/kubeconfig`, HOME: dir }, input });
-  return { dir, nodes, ...client, kubectl: tool('kubectl'), helm: tool('helm') };
+  return [{ dir, nodes, ...client, kubectl: tool('kubectl'), helm: tool('helm') }, other];
 }

@@ -6,7 +6,7 @@ import { networkInterfaces } from 'node:os';
 export const CONTROL_PLANE = '10.77.0.1';
 /** What is sent here arrives on this process's loopback, where the database, S3 and the mocks listen. */
 export const LOOPBACK_ALIAS = '10.77.0.2';
-export const SERVICES = { range: '10.96.0.0/24', kubernetes: '10.96.0.1', api: '10.96.0.73', workers: '10.96.0.74' };
+export const SERVICES = { range: '10.96.0.0/24', kubernetes: '10.96.0.1', api: '10.96.0.73' };
 export const PODS = '10.244.0.0/16';
 export const NODES = [1, 2];
 
