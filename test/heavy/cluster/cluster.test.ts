@@ -32,7 +32,15 @@ afterAll(async () => {
 });
 beforeEach(({ onTestFailed }) => {
   const since = new Date().toISOString();
-  onTestFailed(() => console.error(release.log.split('\n').filter((line) => line >= since).slice(-60).join('\n')));
+  onTestFailed(() =>
+    console.error(
+      release.log
+        .split('\n')
+        .filter((line) => line >= since)
+        .slice(-60)
+        .join('\n'),
+    ),
+  );
 });
 
 describe('the chart', () => chartTests(release));

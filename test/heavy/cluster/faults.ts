@@ -95,7 +95,9 @@ export function faultTests(release, { provider, upstream }) {
       const others = release.workers.flatMap(({ name }) => (name === pod.name ? [] : name));
       const ticker = async (command) => {
         const sandbox = await sandboxOn(release, { policy: 'spender' });
-        await sandbox.commands.run(ticking(command), { background: true, timeoutMs: 0 }).then((run) => run.disconnect());
+        await sandbox.commands
+          .run(ticking(command), { background: true, timeoutMs: 0 })
+          .then((run) => run.disconnect());
         return { sandbox, ...(await watchTicks(sandbox.sandboxId)) };
       };
       const request = (method) => `curl -sk -m 0.5 -o /dev/null -w '%{http_code}' -X ${method} https://site.test/cut`;

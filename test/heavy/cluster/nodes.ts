@@ -8,8 +8,8 @@ import { IMAGE_ARCHIVE, KUBERNETES, succeeds } from './programs.ts';
 
 const PAUSE = 'localhost/pause:1';
 
+/** Its images are under the node's /var/lib, and so in memory. */
 const containerdConfig = (dir) => `version = 2
-root = "${dir}/containerd"
 grpc.address = "${dir}/containerd.sock"
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "${PAUSE}"

@@ -45,7 +45,8 @@ export function keepLogs({ dir, nodes }, defer) {
     for (const logs of nodes.map((node) => `${node.dir}/logs/pods`)) {
       for (const path of tolerating(['ENOENT'], () => fs.readdirSync(logs, { recursive: true })) ?? []) {
         const name = path.replace(/^[^_]*_|_[^/]*\/[^/]*/g, '').replace('/', '.');
-        if (path.endsWith('.log')) tolerating(['EEXIST', 'ENOENT'], () => fs.linkSync(`${logs}/${path}`, `${kept}/${name}`));
+        if (path.endsWith('.log'))
+          tolerating(['EEXIST', 'ENOENT'], () => fs.linkSync(`${logs}/${path}`, `${kept}/${name}`));
       }
     }
   }

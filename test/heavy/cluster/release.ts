@@ -17,6 +17,7 @@ export class Release extends TestServer {
   port = 7373;
   url = `http://${SERVICES.api}:7373`;
   workerUrl = `${addressOf(2)}:${NODE_PORT}`;
+  image = `${IMAGE.repository}:${IMAGE.tag}`;
   #steps = [];
   #readLogs = () => '';
 
@@ -32,7 +33,11 @@ export class Release extends TestServer {
       service: { clusterIP: SERVICES.api },
       workerService: { type: 'NodePort', nodePort: NODE_PORT, url: this.workerUrl },
       volumes: { enabled: true, storageClassName: 'shared', size: '1Gi' },
-      replicas: { envFrom: [{ secretRef: { name: 'providers' } }], resources: { requests: { cpu: '100m' } }, linger: '2s' },
+      replicas: {
+        envFrom: [{ secretRef: { name: 'providers' } }],
+        resources: { requests: { cpu: '100m' } },
+        linger: '2s',
+      },
       workers: { drainSeconds: 1, resources: { requests: { cpu: '100m', memory: '1Gi' }, limits: { memory: '6Gi' } } },
       ...values,
     };
@@ -134,7 +139,7 @@ export class Release extends TestServer {
 
   groupOf(wanted) {
     const { pod, instance } = this.#slots().find(({ slot }) => slot === wanted);
-    const [own] = new RegExp(`/.*/${pod.containerId}`).exec(readProc(pod.initPid, 'cgroup').replace(/.*:memory:.*/, ''));
+    const [own] = new RegExp(`/.*/${pod.containerId}`).exec(readProc(pod.initPid, 'cgroup'));
     return `${own}/stockade/${instance}/${wanted}`;
   }
 

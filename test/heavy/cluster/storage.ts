@@ -12,7 +12,15 @@ async function startSeaweed(dir, defer) {
   const identities = [{ name: 'test', credentials: [{ accessKey, secretKey }], actions: ['Admin'] }];
   writeFileSync(`${dir}/s3.json`, JSON.stringify({ identities }));
   const flags = ['-ip=127.0.0.1', '-ip.bind=127.0.0.1', '-master.telemetry=false', '-master.volumeSizeLimitMB=1024'];
-  const weed = startDaemon(dir, defer, [WEED, 'server', '-dir=.', '-volume.max=32', '-s3', '-s3.config=s3.json', ...flags]);
+  const weed = startDaemon(dir, defer, [
+    WEED,
+    'server',
+    '-dir=.',
+    '-volume.max=32',
+    '-s3',
+    '-s3.config=s3.json',
+    ...flags,
+  ]);
   const client = new AwsClient({ accessKeyId: accessKey, secretAccessKey: secretKey, service: 's3', retries: 0 });
   await weed.waitUntil(async () => (await client.fetch(BUCKET, { method: 'PUT' })).ok);
 }

@@ -16,7 +16,11 @@ export function upgradeTests(release) {
     );
     await paused.sandbox.pause();
     const answers = [];
-    const ask = () => release.api('GET', `/sandboxes/${kernel.id}`).then(({ status }) => status, (error) => String(error.cause));
+    const ask = () =>
+      release.api('GET', `/sandboxes/${kernel.id}`).then(
+        ({ status }) => status,
+        (error) => String(error.cause),
+      );
     const timer = setInterval(() => answers.push(ask()), 200);
     onTestFinished(() => clearInterval(timer));
 

@@ -25,15 +25,6 @@ export function removeAtEnd(dir: string, groups: string[] = []): () => Promise<v
   };
 }
 
-/** Under v1 the memory limit of this process goes on to hold. Under v2 its own group could hand no controller down. */
-function newGroups(): string[] {
-  const { version, roots, all } = findCgroupLayout();
-  const own = /^\d+:memory:(\/.+)$/m.exec(fs.readFileSync('/proc/self/cgroup', 'utf8'))?.[1] ?? '';
-  const isNested = (root: string): boolean => version === 1 && root === roots.memory && fs.existsSync(root + own);
-  const name = `stockade-machine-${randomHex(8)}`;
-  return all.map((root) => `${root}${isNested(root) ? own : ''}/${name}`);
-}
-
 export interface Machine {
   /** It is in all the machine's namespaces but that of pids, and outlives what is in them. */
   holder: ChildProcess;
@@ -44,7 +35,8 @@ export interface Machine {
 
 /** Makes `dir`, with `files` in it, and runs `command` as pid 1 of a machine that changes nothing else on the host. */
 export function startMachine(dir: string, files: Record<string, string>, command: string[]): Machine {
-  const groups = newGroups();
+  const id = randomHex(8);
+  const groups = findCgroupLayout().all.map((root) => `${root}/stockade-machine-${id}`);
   const destroy = removeAtEnd(dir, groups);
   fs.mkdirSync(dir, { recursive: true });
   for (const [name, text] of Object.entries(files)) fs.writeFileSync(`${dir}/${name}`, text);
