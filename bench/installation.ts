@@ -1,8 +1,8 @@
 import { execFileSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
+import { PACKAGE_PATH } from '../test/support/machine/machine.ts';
 
-/** Only where packages install, so that client, daemon and runtime belong together. */
-export const PACKAGE_PATH = '/usr/sbin:/usr/bin:/sbin:/bin';
+export { PACKAGE_PATH };
 
 /** Debian's packages, and the programs or files that show them to be present. */
 const PROGRAMS = {

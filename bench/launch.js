@@ -23,7 +23,12 @@ async function bundle(dir) {
     transform: { target: 'node20.19' },
     // The SDK runs as it was published.
     external: ['e2b', 'playwright-core', '@e2b/code-interpreter', 'ws', 'koffi', 'better-sqlite3'],
-    resolve: { alias: { '#test-server': `${root}/test/support/server.ts` } },
+    resolve: {
+      alias: {
+        '#test-server': `${root}/test/support/server.ts`,
+        '#test-cluster': `${root}/test/heavy/cluster/release.ts`,
+      },
+    },
     plugins: [keepSourceDirectories],
     output: { dir, entryFileNames: '[name].mjs', chunkFileNames: '[name]-[hash].mjs' },
   });

@@ -3,6 +3,7 @@ import { background } from './sections/background.ts';
 import { browser } from './sections/browser.ts';
 import { builds } from './sections/builds.ts';
 import { cli } from './sections/cli.ts';
+import { cluster } from './sections/cluster.ts';
 import { cold, coldBurst, warm, warmBurst, warmPolicy } from './sections/create.ts';
 import { dashboard } from './sections/dashboard.ts';
 import { decisions } from './sections/decisions.ts';
@@ -38,6 +39,7 @@ const SECTIONS = [
   langchain,
   tracing,
   ...[gvisor, gvisorMemory, microvm],
+  cluster,
 ];
 
 export const USAGE = [
@@ -58,6 +60,7 @@ export interface Options {
 /** Undefined if any word is unknown. */
 export function parseOptions(args: string[]): Options | undefined {
   const names = new Set(args.filter((word) => word !== '--quick'));
-  const sections = SECTIONS.filter(({ name }) => names.size === 0 || names.has(name));
-  return sections.length < names.size ? undefined : { quick: args.includes('--quick'), sections };
+  const quick = args.includes('--quick');
+  const sections = SECTIONS.filter(({ name, slow }) => (names.size === 0 ? !(quick && slow) : names.has(name)));
+  return sections.length < names.size ? undefined : { quick, sections };
 }

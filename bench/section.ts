@@ -20,6 +20,8 @@ export interface Section {
   name: string;
   summary: string;
   needs: Package[];
+  /** A quick run leaves it out, unless it is named. */
+  slow?: true;
   /** Built-in templates, other than `base`. */
   templates?: WorkloadTemplate[];
   /** Fetches anything else that it needs, while there is a network. */

@@ -1,10 +1,6 @@
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { until } from '#test-server';
-import { randomHex } from '../../src/core/ids.ts';
-import { findCgroupLayout } from '../../src/jailer/cgroup-layout.ts';
-import { PACKAGE_PATH } from '../installation.ts';
+import { startMachine } from '../../test/support/machine/machine.ts';
 import { RUNSC_FLAGS, runscPath } from '../runtimes.ts';
 import type { Defer } from '../scope.ts';
 import { request } from './engine-api.ts';
@@ -13,32 +9,12 @@ const TIMEOUT_MS = 60_000;
 /** On a tmpfs that only the daemon sees. */
 const DATA_IN_MEMORY = '/var/lib/docker-in-memory';
 
-/** Deepest first. Says whether it has gone, which it cannot while a process is still dying in it. */
-function removeGroup(path: string): boolean {
-  const children = fs.readdirSync(path, { withFileTypes: true }).filter((entry) => entry.isDirectory());
-  if (!children.every(({ name }) => removeGroup(`${path}/${name}`))) return false;
-  try {
-    fs.rmdirSync(path);
-    return true;
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === 'EBUSY') return false;
-    throw error;
-  }
-}
-
-function makeGroup(defer: Defer): string {
-  const group = `/stockade-bench-${randomHex(8)}`;
-  for (const root of findCgroupLayout().all) {
-    fs.mkdirSync(root + group);
-    defer(() => until(() => removeGroup(root + group), `${root + group} to empty`, TIMEOUT_MS));
-    // A v1 cpuset takes no process until it has processors and memory.
-    for (const file of ['cpuset.cpus', 'cpuset.mems']) {
-      if (fs.existsSync(`${root}/${file}`))
-        fs.writeFileSync(`${root + group}/${file}`, fs.readFileSync(`${root}/${file}`));
-    }
-  }
-  return group;
-}
+/** The shell stays as pid 1, to reap the shims that containerd lets go of. */
+const DAEMON = `dockerd --config-file "$0/daemon.json" --host "unix://$0/docker.sock" --group root \\
+  --data-root "$1" --exec-root /run/docker --pidfile /run/docker.pid --storage-driver overlay2 \\
+  --exec-opt native.cgroupdriver=cgroupfs --default-ulimit nofile=4096:4096 \\
+  --bridge none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false --log-level warn &
+wait $!`;
 
 export interface DaemonSettings {
   dir: string;
@@ -56,25 +32,13 @@ export async function startDaemon(
   // The daemon does not see /var/lib.
   fs.copyFileSync(runscPath(), `${dir}/runsc`);
   const runtimes = { runsc: { path: `${dir}/runsc`, runtimeArgs: RUNSC_FLAGS } };
-  fs.writeFileSync(`${dir}/daemon.json`, JSON.stringify({ runtimes }));
-  const namespaces = ['--mount', '--propagation=private', '--net', '--ipc', '--uts', '--pid', '--mount-proc'];
-  const script = [`${import.meta.dirname}/daemon.sh`, dir, inMemory ? DATA_IN_MEMORY : `${dir}/data`, makeGroup(defer)];
-  const log = fs.openSync(`${dir}/log`, 'w');
-  // The end of this process ends `unshare`, that ends pid 1, and that ends all in its namespace.
-  const daemon = spawn('setpriv', ['--pdeathsig=KILL', 'unshare', ...namespaces, '--kill-child', ...script], {
-    env: { PATH: PACKAGE_PATH },
-    stdio: ['ignore', log, log],
-  });
-  fs.closeSync(log);
-  const exited = once(daemon, 'exit');
-  defer(() => {
-    daemon.kill('SIGKILL');
-    return exited;
-  });
+  const command = ['sh', '-c', DAEMON, dir, inMemory ? DATA_IN_MEMORY : `${dir}/data`];
+  const { holder, log, destroy } = startMachine(dir, { 'daemon.json': JSON.stringify({ runtimes }) }, command);
+  defer(destroy);
   const socketPath = `${dir}/docker.sock`;
   const isUp = async (): Promise<boolean> => {
     signal.throwIfAborted();
-    if (daemon.exitCode !== null) throw new Error(`Docker did not start:\n${fs.readFileSync(`${dir}/log`, 'utf8')}`);
+    if (holder.exitCode !== null) throw new Error(`Docker did not start:\n${log()}`);
     return request({ socketPath, signal }, 'GET', '/_ping').then(Boolean, () => false);
   };
   await until(isUp, 'Docker to answer', TIMEOUT_MS);
