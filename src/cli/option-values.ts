@@ -17,6 +17,11 @@ export function parseDuration(text: string): number {
   return parseDurationMs(/^[\d.]+$/.test(text) ? `${text}s` : text) || expected('a duration, such as 30s or 5m');
 }
 
+export function parseDrainTimeout(text: string): number {
+  const timeoutMs = /^0+(ms|s|m)?$/.test(text) ? 0 : parseDuration(text);
+  return timeoutMs <= 86_400_000 ? timeoutMs : expected('a duration of a day at most');
+}
+
 /** For what is days as often as not, where a bare number would be a guess. */
 export function parsePeriod(text: string): number {
   return parseDurationMs(text) || expected('a duration with its unit, such as 12h or 30d');
