@@ -1,6 +1,6 @@
 import type { AuditLog } from '../audit/audit-log.ts';
 import { StockadeError } from '../core/errors.ts';
-import { randomHex, sha256 } from '../core/ids.ts';
+import { sha256 } from '../core/ids.ts';
 import { Semaphore } from '../core/semaphore.ts';
 import type { ClusterAuthority, Issued } from '../link/authority.ts';
 import { formatJoinToken, newSecret } from '../link/join-token.ts';
@@ -195,5 +195,3 @@ function taken(name: string): StockadeError {
     hint: `Use another name, or run "stockade workers rm ${name}" first.`,
   });
 }
-
-export const newMachineName = (): string => `machine-${randomHex(8)}`;

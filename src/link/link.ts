@@ -25,6 +25,8 @@ export interface WorkerLoad {
   builtIns: BuiltInImages;
   /** It has been told to stop, and asks to be drained. */
   leaving: boolean;
+  /** How long that drain may let its sandboxes run on. */
+  leavingWithinMs?: number;
 }
 
 /** One connection to a worker. Once it has closed, all its calls fail with `unavailable`. */

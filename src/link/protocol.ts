@@ -73,6 +73,7 @@ export const LOAD = z.object({
   freeDiskBytes: amount,
   builtIns,
   leaving: z.boolean(),
+  leavingWithinMs: count.max(86_400_000).optional(),
 });
 
 /** An upgrade rolls through replicas and workers in any order, so each side works with the minor versions next to its own. */

@@ -24,9 +24,10 @@ export interface WorkerOptions {
   config?: string;
   volumesDir?: string;
   probePort?: number;
+  drainTimeoutMs?: number;
 }
 
-export interface WorkerSettings extends Pick<WorkerOptions, 'join' | 'probePort'> {
+export interface WorkerSettings extends Pick<WorkerOptions, 'join' | 'probePort' | 'drainTimeoutMs'> {
   instance: string;
   stateDir: string;
   boot: string;
@@ -99,7 +100,7 @@ async function takeDataDir(path: string): Promise<{ dataDir: string; held: numbe
 
 /** In place of this process. */
 export async function launchWorker(options: WorkerOptions): Promise<void> {
-  const { join, probePort } = options;
+  const { join, probePort, drainTimeoutMs } = options;
   const config = ownConfig(options.config);
   const proof = proofOf(options);
   const lock = await takeDataDir(options.dataDir);
@@ -111,7 +112,7 @@ export async function launchWorker(options: WorkerOptions): Promise<void> {
   const privatePaths = [lock.dataDir, config.path, ...given, ...userPaths()];
   const { stateDir, launchOf } = await startJailerFor(lock, { instance, hostDirectories, privatePaths, volumesDir });
   const settings: WorkerSettings = {
-    ...{ join, probePort, instance, stateDir, proof, host: config.host },
+    ...{ join, probePort, drainTimeoutMs, instance, stateDir, proof, host: config.host },
     boot: bootOf(lock.dataDir),
     hostDirectories: Object.keys(hostDirectories),
     sharedVolumes: Boolean(volumesDir),

@@ -43,6 +43,7 @@ export function openMachine(
         freeDiskBytes: Math.max(0, freeDiskBytes() - host.reserve.diskBytes),
         builtIns: await worker.builtIns(),
         leaving: isLeaving(),
+        leavingWithinMs: settings.drainTimeoutMs,
       };
     },
     lease: async (untilMs, reconciled) => (await jailer.call('lease', { untilMs, reconciled })).holds,

@@ -3,11 +3,12 @@ import { type Command, InvalidArgumentError } from 'commander';
 import { type Endpoint, parseEndpoint } from '../../core/hostname.ts';
 import { DEFAULT_WORKER_PORT } from '../../core/service-ports.ts';
 import { defaultDataDir } from '../../setup/user-files.ts';
-import { parsePort } from '../option-values.ts';
+import { parseDrainTimeout, parsePort } from '../option-values.ts';
 
 interface Options extends Partial<Record<'token' | 'podToken' | 'ca' | 'config' | 'volumesDir' | 'dataDir', string>> {
   join: Endpoint;
   probePort?: number;
+  drainTimeout?: number;
 }
 
 function parseJoin(given: string): Endpoint {
@@ -19,7 +20,12 @@ function parseJoin(given: string): Endpoint {
 async function work(options: Options): Promise<void> {
   const { launchWorker } = await import('../../main/launch.ts');
   const token = options.token === '-' ? await text(process.stdin) : (options.token ?? process.env.STOCKADE_JOIN_TOKEN);
-  await launchWorker({ ...options, token, dataDir: options.dataDir ?? `${defaultDataDir()}-worker` });
+  await launchWorker({
+    ...options,
+    token,
+    drainTimeoutMs: options.drainTimeout,
+    dataDir: options.dataDir ?? `${defaultDataDir()}-worker`,
+  });
 }
 
 export function addWorker(program: Command): void {
@@ -36,6 +42,11 @@ export function addWorker(program: Command): void {
     .option('--ca <file>', "in a pod: the certificate of the cluster's CA, in PEM")
     .option('--config <file>', 'with the sections host and volumes only')
     .option('--volumes-dir <dir>', 'a directory that all workers share, for volumes')
+    .option(
+      '--drain-timeout <duration>',
+      'after SIGTERM, how long its sandboxes may run on (default: 5m)',
+      parseDrainTimeout,
+    )
     .option('--probe-port <number>', 'answer GET /ready and GET /live there, on all addresses', parsePort)
     .option('--data-dir <dir>', 'where it keeps its certificate (default: ~/.local/share/stockade-worker)')
     .action(work);
