@@ -36,6 +36,7 @@ import type { StorageServices } from './admin/storage-routes.ts';
 import type { ToolServices } from './admin/tool-routes.ts';
 import type { UsageServices } from './admin/usage-routes.ts';
 import type { VolumeServices } from './admin/volume-routes.ts';
+import type { WorkerServices } from './admin/worker-routes.ts';
 import type { TelemetryServices } from './metrics.ts';
 import type { Passes } from './previews/passes.ts';
 
@@ -46,6 +47,7 @@ export type Services = CoreServices &
   BuildServices &
   ArchiveServices &
   TelemetryServices &
+  WorkerServices &
   StorageServices & { reviews: Reviews; deployments: Deployments };
 
 export type AgentServices = UsageServices &

@@ -44,6 +44,7 @@ import { addUninstall } from './commands/uninstall.ts';
 import { addUsage } from './commands/usage.ts';
 import { addVolumes } from './commands/volumes.ts';
 import { addWorker } from './commands/worker.ts';
+import { addWorkers } from './commands/workers.ts';
 
 function addDataDirOption(command: Command): void {
   if (command.commands.length > 0) command.commands.forEach(addDataDirOption);
@@ -82,6 +83,7 @@ const COMMANDS = [
   addBackup,
   addCluster,
   addWorker,
+  addWorkers,
   addPolicy,
   addReview,
   addReload,

@@ -30,7 +30,7 @@ async function openFleet(cluster: ClusterParts, parts: WorkerParts): Promise<Wor
       depot.attach(services);
       fleet.onMember(({ change }) => change === 'joined' && services.builtIns.look());
     },
-    compose: async () => ({ services: {}, start: depot.start, close: depot.close }),
+    compose: async () => ({ services: { fleet, workerPort: port }, start: depot.start, close: depot.close }),
     // Sandboxes, gates, pools and images are the next leader's as they are.
     async stopServing() {
       await fleet.shutGates();

@@ -30,6 +30,7 @@ import { STORAGE_ROUTES } from './storage-routes.ts';
 import { TOOL_ROUTES } from './tool-routes.ts';
 import { USAGE_ROUTES } from './usage-routes.ts';
 import { VOLUME_ROUTES } from './volume-routes.ts';
+import { WORKER_ROUTES } from './worker-routes.ts';
 
 export const ADMIN_PREFIX = '/stockade/v1';
 
@@ -60,6 +61,7 @@ const ROUTES = [
   ...STORAGE_ROUTES,
   ...ARCHIVE_ROUTES,
   ...IMPORT_ROUTES,
+  ...WORKER_ROUTES,
   ...DASHBOARD_ROUTES,
 ];
 
