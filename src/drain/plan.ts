@@ -1,0 +1,63 @@
+import { hasOwnKernel } from '../core/tiers.ts';
+import { isDozing, type Sandbox, type SandboxRecord } from '../sandboxes/sandbox.ts';
+import type { DrainRequest } from './drain.ts';
+
+/** How a sandbox leaves its worker. */
+export type Way =
+  /** It is paused with its memory, and carries on elsewhere. */
+  | 'memory'
+  /** It is paused with its files, and boots elsewhere. */
+  | 'files'
+  /** It is paused already, and stays so. */
+  | 'paused'
+  /** Its deployment starts another, and switches to that. */
+  | 'replace'
+  | 'end';
+
+export interface Situation {
+  mode: DrainRequest['mode'];
+  isOverdue: boolean;
+}
+
+/** After the timeout, one whose memory has been refused so often goes without it. */
+const MEMORY_TRIES = 2;
+
+/** Unset while it is to stay. Nothing that would lose a process is done before the timeout. */
+export function wayOf(record: SandboxRecord, { mode, isOverdue }: Situation, failures: number): Way | undefined {
+  const { purpose, held, deployment, paused, frozen, slot, policy } = record;
+  if (purpose) return undefined;
+  if (paused && !slot) return 'paused';
+  const mayMove = isOverdue || mode === 'move';
+  const isHopeless = isOverdue && failures >= MEMORY_TRIES;
+  // Its client's connection is its life, and a move would cut that.
+  if (held) return isOverdue ? 'end' : undefined;
+  if (deployment) {
+    if (frozen !== undefined || isHopeless) return isOverdue ? 'end' : undefined;
+    return mayMove ? 'replace' : undefined;
+  }
+  // A guest must run for a moment to be stored, which one that is frozen may not.
+  const keepsMemory = hasOwnKernel(policy.tier) && frozen === undefined && !paused?.notStored && !isHopeless;
+  if (paused && (keepsMemory || !isDozing(record))) return keepsMemory || isOverdue ? 'paused' : undefined;
+  if (keepsMemory) return mayMove ? 'memory' : undefined;
+  return isOverdue ? 'files' : undefined;
+}
+
+/** Those that share a volume, directly or through others, can only leave together. */
+export function companiesOf(sandboxes: Sandbox[]): Sandbox[][] {
+  const byVolume = new Map<string, Set<Sandbox>>();
+  const companies = new Set<Set<Sandbox>>();
+  const volumesOf = ({ record: { slot, volumes } }: Sandbox): string[] =>
+    slot ? volumes.flatMap(({ volume }) => ('stored' in volume ? volume.stored : [])) : [];
+  for (const sandbox of sandboxes) {
+    const [company = new Set<Sandbox>(), ...others] = new Set(
+      volumesOf(sandbox).flatMap((id) => byVolume.get(id) ?? []),
+    );
+    for (const other of others) companies.delete(other);
+    for (const newcomer of [...others.flatMap((other) => [...other]), sandbox]) {
+      company.add(newcomer);
+      for (const id of volumesOf(newcomer)) byVolume.set(id, company);
+    }
+    companies.add(company);
+  }
+  return [...companies].map((company) => [...company]);
+}
