@@ -78,6 +78,7 @@ const builds = defineConfig([
       'image-builder': 'src/main/image-builder.ts',
       server: 'src/main/server.ts',
       worker: 'src/main/worker.ts',
+      replica: 'src/main/replica.ts',
       jailer: 'src/jailer/main.ts',
       'schema-worker': 'src/broker/tools/schema-worker.ts',
     },

@@ -29,6 +29,7 @@ import { addPolicy } from './commands/policy.ts';
 import { addPools } from './commands/pools.ts';
 import { addProjects } from './commands/projects.ts';
 import { addReload } from './commands/reload.ts';
+import { addReplica } from './commands/replica.ts';
 import { addReview } from './commands/review.ts';
 import { addRun } from './commands/run.ts';
 import { addSbom } from './commands/sbom.ts';
@@ -48,7 +49,7 @@ import { addWorkers } from './commands/workers.ts';
 
 function addDataDirOption(command: Command): void {
   if (command.commands.length > 0) command.commands.forEach(addDataDirOption);
-  else if (!['setup', 'completion', 'schema', 'uninstall', 'worker'].includes(command.name()))
+  else if (!['setup', 'completion', 'schema', 'uninstall', 'replica', 'worker'].includes(command.name()))
     command.option('--data-dir <dir>', "the server's data directory (default: ~/.local/share/stockade)");
 }
 
@@ -82,6 +83,7 @@ const COMMANDS = [
   addStorage,
   addBackup,
   addCluster,
+  addReplica,
   addWorker,
   addWorkers,
   addPolicy,
