@@ -147,8 +147,8 @@ export class Storage {
   }
 
   /** Hold the id first. */
-  createVolume(id: string, sizeBytes: number): Promise<void> {
-    return this.#worker.createVolume({ id, diskBytes: sizeBytes });
+  createVolume(id: string, sizeBytes: number, { scratch = false } = {}): Promise<void> {
+    return this.#worker.createVolume({ id, diskBytes: sizeBytes, scratch });
   }
 
   /** Of those that exist. */

@@ -18,6 +18,8 @@ export interface ClusterSettings {
   workerUrl?: string;
   leaseMs: number;
   certificateLifeMs: number;
+  /** How long the sandboxes of a worker that has been told to stop have to finish. */
+  drainTimeoutMs: number;
   /** Who may enrol with a ServiceAccount's token. */
   pods?: { namespace: string; serviceAccount: string };
 }
@@ -41,12 +43,13 @@ const givenSection = (surroundings: Surroundings) =>
     workerUrl: workerUrl.optional(),
     lease: duration(1000, 600_000).optional(),
     certificateLife: duration(1000, 30 * DAY_MS).optional(),
+    drainTimeout: duration(1000, DAY_MS).optional(),
     pods: section({ namespace: kubernetesName, serviceAccount: kubernetesName }).optional(),
   });
 
 export const clusterSection = (surroundings: Surroundings): z.ZodType<ClusterSettings | undefined> =>
   givenSection(surroundings)
-    .transform(({ databaseUrlFile, ca, lease, certificateLife, ...rest }, context): ClusterSettings => {
+    .transform(({ databaseUrlFile, ca, lease, certificateLife, drainTimeout, ...rest }, context): ClusterSettings => {
       const url = (databaseUrlFile ?? surroundings.env[DATABASE_VARIABLE] ?? '').trim();
       // The URL holds a password, so no message quotes it.
       if (!/^postgres(ql)?:\/\/\S+$/.test(url)) {
@@ -60,6 +63,7 @@ export const clusterSection = (surroundings: Surroundings): z.ZodType<ClusterSet
         ca: { certificate: ca.certificateFile.join(''), key: { sensitive: ca.keyFile } },
         leaseMs: lease ?? 20_000,
         certificateLifeMs: certificateLife ?? DAY_MS,
+        drainTimeoutMs: drainTimeout ?? 300_000,
       };
     })
     .optional();

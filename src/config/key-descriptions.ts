@@ -283,6 +283,10 @@ export const KEY_DESCRIPTIONS: Descriptions = {
     workerUrl: 'That port as machines outside the cluster reach it, as `host:port`',
     lease: ['How long a worker that is cut off lets its sandboxes run', '20s'],
     certificateLife: ['How long the certificate of a replica or a worker lasts. Each is renewed before its end', '24h'],
+    drainTimeout: [
+      'How long the containers of a worker that is told to stop have to finish, before they move by their files',
+      '5m',
+    ],
     ...under('pods', 'The pods that may enrol as workers with the token of their ServiceAccount. Unset: none', {
       namespace: 'Their namespace',
       serviceAccount: 'The name of their ServiceAccount',

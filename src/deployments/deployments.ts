@@ -2,6 +2,7 @@ import type { Caller } from '../access/caller.ts';
 import { deploymentLabel } from '../core/deployment-names.ts';
 import { StockadeError } from '../core/errors.ts';
 import { OutputLog } from '../sandboxes/output-log.ts';
+import type { Sandbox } from '../sandboxes/sandbox.ts';
 import { scrub } from '../store/scrub.ts';
 import { askedBy } from './approval.ts';
 import { ChangeQueue } from './change-queue.ts';
@@ -73,6 +74,18 @@ export class Deployments extends Register {
 
   restart(caller: Caller, name: string, watcher: Watcher): Promise<HostedDeployment> {
     return this.#rollouts.restart(caller, name, watcher);
+  }
+
+  /** For a sandbox on a worker that is being drained. */
+  relocate({ record: { id, project, deployment } }: Sandbox): Promise<void> {
+    const label = deploymentLabel(deployment?.name ?? '', project);
+    return this.#queue.admit(label, { signal: new AbortController().signal }, (watcher) =>
+      this.#queue.inTurn(label, watcher, async () => {
+        const supervisor = this.supervisors.get(label);
+        if (supervisor?.deployment.serving?.sandbox.record.id === id) return supervisor.relocate(watcher.signal);
+        throw new StockadeError('conflict', 'Its deployment is changing over');
+      }),
+    );
   }
 
   async rotateToken(caller: Caller, name: string): Promise<HostedDeployment> {

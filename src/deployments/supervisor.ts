@@ -45,15 +45,26 @@ export class Supervisor {
   }
 
   /** One at a time. If it fails, the current version serves on. */
-  async swap(version: Version, owner: Caller, change: Change, watcher: Watcher): Promise<void> {
+  async swap(version: Version, owner: Caller, change: Change, watcher: Watcher, makesWay = false): Promise<void> {
     try {
-      if (this.#instances.mustMakeWayFor(version)) await this.#makeWay();
+      if (makesWay || this.#instances.mustMakeWayFor(version)) await this.#makeWay();
       await this.#bringUp(version, owner, change, watcher);
       this.#failures = 0;
     } finally {
       this.#isStandingBy = false;
       this.deployment.changed();
     }
+  }
+
+  /** Serves the same version from a new sandbox, and resolves when the old has ended. Call it in turn with `swap`. */
+  async relocate(signal: AbortSignal): Promise<void> {
+    const { record, current } = this.deployment;
+    const owner = requireOwner(this.#parts.keys.find(record.owner), record.owner, 'last deployed or restarted it');
+    this.#tell('deployment.restart', `Restarting ${record.name} elsewhere, because its worker is being drained`);
+    // A volume is on one worker at a time.
+    const makesWay = this.deployment.serving?.sandbox.record.volumes.some(({ volume }) => 'stored' in volume);
+    await this.swap(current, owner, () => ({}), { signal }, makesWay);
+    await this.#instances.retired();
   }
 
   /** With no reason to end it, the sandbox that serves runs on, for the next server. */

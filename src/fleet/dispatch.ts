@@ -3,6 +3,7 @@ import { partsOf } from '../core/image.ts';
 import { ENTRY_MEMORY_BYTES } from '../worker/capacity.ts';
 import { isCourier, type Started, type StartRequest, specOf } from '../worker/seam.ts';
 import type { Custody } from './custody.ts';
+import type { Mounts } from './mounts.ts';
 import type { FleetParts } from './parts.ts';
 import { claimsOf, type Placement } from './placements.ts';
 import type { Seat } from './seat.ts';
@@ -44,8 +45,10 @@ export class Dispatch {
   readonly #parts: FleetParts;
   readonly #custody: Custody;
   readonly #pools: WarmPools;
+  readonly #mounts: Mounts;
 
-  constructor(parts: FleetParts, custody: Custody, pools: WarmPools) {
+  constructor(parts: FleetParts, custody: Custody, pools: WarmPools, mounts: Mounts) {
+    this.#mounts = mounts;
     this.#parts = parts;
     this.#custody = custody;
     this.#pools = pools;
@@ -53,8 +56,9 @@ export class Dispatch {
 
   place(request: StartRequest, { only = request.worker, except, prefer }: PlacementHints, needsFiles = false): Seat {
     const { tier } = request.policy;
-    if (only !== undefined) return this.#pinned(request, only, except);
-    const all = this.#parts.roster.all();
+    const pinned = only ?? this.#mounts.homeOf(request)?.name;
+    if (pinned !== undefined) return this.#pinned(request, pinned, except);
+    const all = this.#mounts.suiting(this.#parts.roster.all(), request);
     const files = filesOf(request);
     const kind = kindOf(request);
     const now = performance.now();
@@ -107,6 +111,9 @@ export class Dispatch {
       else if (!(await other.until(isSettled, giveUpAt - performance.now()))) throw other.unreachable();
     }
     if (placements.find(request)) throw new StockadeError('conflict', `The sandbox ${request.id} is running already`);
+    // Another holder may have been placed while this one's files were on their way.
+    if ((this.#mounts.homeOf(request) ?? seat) !== seat)
+      throw noRoom('Its volume has just been mounted on another worker');
     const placement = placements.add({ spec: specOf(request, Date.now()), seat, phase: 'starting' });
     seat.claimedBytes += ENTRY_MEMORY_BYTES[request.policy.tier];
     if (!request.fromDisk) this.#pools.noteTaken(seat, kindOf(request));

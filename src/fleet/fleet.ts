@@ -28,6 +28,7 @@ import { BuiltInChoice } from './built-in-choice.ts';
 import { Custody } from './custody.ts';
 import { Dispatch, type PlacementHints } from './dispatch.ts';
 import { type MemberEvent, Membership } from './membership.ts';
+import { Mounts } from './mounts.ts';
 import type { FleetParts } from './parts.ts';
 import { Placements } from './placements.ts';
 import { Roster } from './roster.ts';
@@ -52,6 +53,7 @@ export class Fleet implements Worker {
   readonly #membership: Membership;
   readonly #pools: WarmPools;
   readonly #dispatch: Dispatch;
+  readonly #mounts: Mounts;
   readonly #stock: Stock;
   readonly #builtIns: BuiltInChoice;
   #isHandingOver = false;
@@ -69,7 +71,8 @@ export class Fleet implements Worker {
     this.#custody = new Custody(parts);
     this.#membership = new Membership(parts, this.#custody);
     this.#pools = new WarmPools(parts);
-    this.#dispatch = new Dispatch(parts, this.#custody, this.#pools);
+    this.#mounts = new Mounts(parts);
+    this.#dispatch = new Dispatch(parts, this.#custody, this.#pools, this.#mounts);
     this.#stock = new Stock(parts);
     this.#builtIns = new BuiltInChoice(store);
     this.#membership.onRenewed = (seat): void => void this.#pools.follow(seat);
@@ -94,6 +97,12 @@ export class Fleet implements Worker {
 
   sandboxesOn(name: string): SandboxRef[] {
     return [...this.#seat(name).placements].map(({ spec: { id, epoch } }) => ({ id, epoch }));
+  }
+
+  /** How much would be lost with it: sandboxes, with those that are starting or ending, and builds' caches. */
+  workOn(name: string): number {
+    const seat = this.#parts.roster.find(name);
+    return seat && !seat.isLost ? seat.placements.size + this.#mounts.countOn(seat) : 0;
   }
 
   /** One worker, unrouted. Its calls wait briefly if it is away. Sandboxes must be started and changed through the fleet. */
@@ -235,8 +244,8 @@ export class Fleet implements Worker {
     return sizes;
   }
 
-  async createVolume(volume: { id: string; diskBytes: number }): Promise<void> {
-    const seat = this.#roomiest('freeDiskBytes');
+  async createVolume(volume: Parameters<Worker['createVolume']>[0]): Promise<void> {
+    const seat = this.#mounts.makerOf(volume, () => this.#roomiest('freeDiskBytes'));
     await (await seat.reach()).createVolume(volume);
     seat.stored.add(volume.id);
   }
@@ -258,6 +267,7 @@ export class Fleet implements Worker {
   }
 
   async remove(id: string): Promise<void> {
+    this.#mounts.forget(id);
     if (!this.#isHandingOver) await this.#stock.remove(id);
   }
 

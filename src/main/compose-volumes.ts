@@ -20,6 +20,7 @@ export async function composeVolumes(core: CoreServices): Promise<Feature<Volume
   return {
     services: {
       volumes,
+      volumeBenches: benches,
       volumeTokens: new VolumeTokens(secrets, keys),
       volumeContent: new VolumeContent(volumes, benches, guests, sandboxes, lives),
     },

@@ -6,7 +6,7 @@ import { storedOf, type Template, type Version } from '../catalogue/template.ts'
 import type { LiveConfig } from '../config/live-config.ts';
 import type { Deployments } from '../deployments/deployments.ts';
 import type { Pools } from '../sandboxes/pools.ts';
-import { ownStoredOf, type Pause, type Sandbox, type SandboxRecord } from '../sandboxes/sandbox.ts';
+import { isDozing, ownStoredOf, type Pause, type Sandbox, type SandboxRecord } from '../sandboxes/sandbox.ts';
 import type { Sandboxes } from '../sandboxes/sandboxes.ts';
 import type { Sessions } from '../sessions/sessions.ts';
 import { imageSizes } from '../setup/image-sizes.ts';
@@ -291,8 +291,8 @@ export class Inventory {
 const servesVolume = ({ purpose, volumes }: SandboxRecord): boolean => purpose !== undefined && volumes.length > 0;
 
 /** To its caller, one that paused for idleness is running, and its deadline stands. */
-function pauseOf({ paused }: SandboxRecord): Pause | undefined {
-  return paused?.cause === 'idle' ? undefined : paused;
+function pauseOf(record: SandboxRecord): Pause | undefined {
+  return isDozing(record) ? undefined : record.paused;
 }
 
 function period(ms: number | undefined, setting: string): Period | undefined {

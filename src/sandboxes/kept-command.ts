@@ -85,6 +85,7 @@ export function lossOf({ gone, record }: Sandbox): string | undefined {
   if (gone) return gone.message;
   if (firstEpochOf(record) > 1) return 'The sandbox was reset';
   if (hasProcesses(record)) return undefined;
+  if (paused?.cause === 'move') return 'The sandbox lost its processes because its worker was drained';
   if (paused?.lostBecause) return `The sandbox lost its processes because ${paused.lostBecause}`;
   return paused?.cause === 'timeout' ? 'The sandbox reached the end of its lifetime' : 'The sandbox lost its processes';
 }

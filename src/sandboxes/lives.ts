@@ -10,6 +10,7 @@ import { Safekeeping } from './safekeeping.ts';
 import {
   hasDeadline,
   hasProcesses,
+  isDozing,
   isReachable,
   lifeOf,
   memoryPlaceOf,
@@ -159,6 +160,16 @@ export class Lives {
     });
   }
 
+  /** Pauses it for a move to another worker, unless its caller has paused it. Its deadline stands, and any call resumes it. */
+  setAside(sandbox: Sandbox, { memory }: { memory: boolean }): Promise<void> {
+    return this.#inTurn(sandbox, async ({ record }) => {
+      if (!record.slot || (record.paused && !isDozing(record))) return;
+      if (memory) requireThawed(record);
+      await this.#parts.audit.record(pauseEvent(record, 'move', memory));
+      await this.#pauses.pause(sandbox, 'move', memory);
+    });
+  }
+
   /** Resolves when it is running. It throws for one that no request may resume. */
   async wake({ sandbox, actor, signal }: Visit): Promise<void> {
     // If it did not become ready, that is for whoever booted it to hear.
@@ -176,7 +187,7 @@ export class Lives {
   /** To its caller, one that is idle is running. */
   async wakeIfIdle(visit: Visit): Promise<void> {
     visit.sandbox.usedAtMs = Date.now();
-    if (visit.sandbox.record.paused?.cause === 'idle') await this.wake(visit);
+    if (isDozing(visit.sandbox.record)) await this.wake(visit);
   }
 
   async #resume(
@@ -185,13 +196,13 @@ export class Lives {
     { timeout, filesOnly, signal }: ResumeRequest,
   ): Promise<void> {
     const { record } = sandbox;
-    const { memory, stored } = record.paused as Pause;
+    const { memory, stored, cause } = record.paused as Pause;
     const hint = WAYS_OUT.resume(record.id);
     requireThawed(record);
     if (memory === 'lost' && !filesOnly) throw pausedError(record, 'conflict');
     if (record.slot) await this.#parts.depot?.paused.requireWorker(sandbox.ref);
-    // One that only dozed is in the same life as before.
-    const goesOn = hasDeadline(record) && hasProcesses(record) && !filesOnly;
+    // One that only dozed, or was moved, is in the same life as before.
+    const goesOn = cause === 'move' || (hasDeadline(record) && hasProcesses(record) && !filesOnly);
     const now = Date.now();
     const startedAtMs = goesOn ? record.startedAtMs : now;
     const wanted = deadlineFor({ ...record, startedAtMs }, timeout, now);
@@ -202,13 +213,12 @@ export class Lives {
     const memoryIn = keepsMemory ? memoryPlaceOf(record) : undefined;
     const details = { memory: keepsMemory, memoryIn, deadlineMs, decision };
     await this.#parts.audit.recordRepeatable(eventOf(record, 'sandbox.resume', actor, message, details), '', 100);
-    if (keepsMemory && stored) {
-      const boot = { timeoutMs: goesOn ? record.limits.lifetimeMs : deadlineMs - startedAtMs, signal };
-      return this.#reboots.fromDisk(sandbox, boot, goesOn ? deadlineMs : undefined).catch(withWayOut(hint));
-    }
+    const boot = { timeoutMs: goesOn ? record.limits.lifetimeMs : deadlineMs - startedAtMs, signal };
+    const keptDeadlineMs = goesOn ? deadlineMs : undefined;
+    if (keepsMemory && stored) return this.#reboots.fromDisk(sandbox, boot, keptDeadlineMs).catch(withWayOut(hint));
     if (keepsMemory) return this.#commit(sandbox, { paused: undefined, startedAtMs }, deadlineMs);
     if (record.slot) await this.#pauses.pause(sandbox, 'request', false);
-    await this.#reboots.fromFiles(sandbox, actor, { timeoutMs: deadlineMs - startedAtMs, signal });
+    await this.#reboots.fromFiles(sandbox, actor, boot, keptDeadlineMs);
   }
 
   async #extend(caller: Caller, sandbox: Sandbox, timeout: Timeout): Promise<void> {

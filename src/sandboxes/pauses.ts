@@ -24,6 +24,7 @@ const WHY: Record<Pause['cause'], string> = {
   timeout: ' at its timeout',
   idle: ' because it is idle',
   lost: '',
+  move: ' to move it to another worker',
 };
 
 export function pauseEvent(record: SandboxRecord, cause: Pause['cause'], keepMemory: boolean, actor?: string) {
@@ -36,12 +37,13 @@ export function pauseEvent(record: SandboxRecord, cause: Pause['cause'], keepMem
 }
 
 function memoryAfter(record: SandboxRecord, keepMemory: boolean): Pause['memory'] {
-  return !hasProcesses(record) ? 'lost' : keepMemory ? 'kept' : 'dropped';
+  if (!hasProcesses(record)) return record.paused?.cause === 'move' ? 'dropped' : 'lost';
+  return keepMemory ? 'kept' : 'dropped';
 }
 
 /** The others are frozen first, and stored when they are due. */
 function goesToDisk({ policy }: SandboxRecord, cause: Pause['cause']): boolean {
-  return cause === 'request' && hasOwnKernel(policy.tier);
+  return (cause === 'request' || cause === 'move') && hasOwnKernel(policy.tier);
 }
 
 /** When it is to go to disk, if ever. A guest must run for a moment to be stored, which one that was frozen may not. */

@@ -28,11 +28,11 @@ export class Reboots {
   }
 
   /** For a paused one that has no slot. Any memory that it has on disk is let go. */
-  fromFiles(sandbox: Sandbox, actor: string | undefined, boot: Boot): Promise<void> {
+  fromFiles(sandbox: Sandbox, actor: string | undefined, boot: Boot, keptDeadlineMs?: number): Promise<void> {
     const { record } = sandbox;
     // One that a backup brought has its files in a layer, and no disk yet.
     const change = { ...anew(record), disk: record.disk ?? this.#parts.storage.newId() };
-    const replaced = this.#wake(sandbox, change, { ...boot, fromDisk: record.disk !== undefined }, undefined);
+    const replaced = this.#wake(sandbox, change, { ...boot, fromDisk: record.disk !== undefined }, keptDeadlineMs);
     return this.#untilReady(sandbox, replaced, () => this.#startCommands.run(sandbox, actor, boot.signal));
   }
 

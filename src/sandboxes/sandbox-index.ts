@@ -1,7 +1,7 @@
 import { Groups } from '../core/groups.ts';
 import { OrderedSet } from '../core/ordered-set.ts';
 import { Roster, standingOf } from './roster.ts';
-import { ownStoredOf, type Sandbox, type SandboxRecord, storedFor, workerOf } from './sandbox.ts';
+import { isDozing, ownStoredOf, type Sandbox, type SandboxRecord, storedFor, workerOf } from './sandbox.ts';
 
 /** The keys under which each kind of question finds a sandbox. */
 const KEYS = {
@@ -24,8 +24,7 @@ function keptBy(record: SandboxRecord): string[] {
   return parts.length === 0 ? [] : [record.purpose ? record.id : parts.join()];
 }
 
-/** To its caller, one that paused for idleness is running. */
-const isAtRest = ({ paused }: SandboxRecord): boolean => paused !== undefined && paused.cause !== 'idle';
+const isAtRest = (record: SandboxRecord): boolean => record.paused !== undefined && !isDozing(record);
 
 function byPause({ record: a }: Sandbox, { record: b }: Sandbox): number {
   return (a.paused?.atMs ?? 0) - (b.paused?.atMs ?? 0) || (a.id < b.id ? -1 : Number(a.id > b.id));

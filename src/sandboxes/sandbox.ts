@@ -12,8 +12,8 @@ import type { SessionGrant } from './session-grant.ts';
 
 export interface Pause {
   atMs: number;
-  /** `lost` is for one whose processes ended while it ran. It and an `idle` one keep their deadlines. */
-  cause: 'request' | 'timeout' | 'idle' | 'lost';
+  /** `lost` is for one whose processes ended while it ran, and `move` for one between two workers. They and an `idle` one keep their deadlines. */
+  cause: 'request' | 'timeout' | 'idle' | 'lost' | 'move';
   memory: 'kept' | 'dropped' | 'lost';
   /** The id of its memory, once that is on disk and it has no slot. */
   stored?: string;
@@ -117,8 +117,13 @@ export function memoryPlaceOf({ paused }: SandboxRecord): 'ram' | 'disk' | undef
   return paused.stored ? 'disk' : 'ram';
 }
 
+/** Nobody asked for its pause, so to its caller it is running, and any call resumes it. */
+export function isDozing({ paused }: SandboxRecord): boolean {
+  return paused?.cause === 'idle' || paused?.cause === 'move';
+}
+
 export function hasDeadline({ paused }: SandboxRecord): boolean {
-  return !paused || paused.cause === 'idle' || paused.cause === 'lost';
+  return !paused || (paused.cause !== 'request' && paused.cause !== 'timeout');
 }
 
 export function lifeOf({ record, deadlineMs }: Pick<Sandbox, 'record' | 'deadlineMs'>): SandboxRef & Life {
@@ -136,7 +141,8 @@ export function lifeOf({ record, deadlineMs }: Pick<Sandbox, 'record' | 'deadlin
 
 /** Whether a request to it is served, if need be by waking it. */
 export function isReachable({ paused, lifecycle }: SandboxRecord): boolean {
-  return !paused || (paused.memory === 'kept' && (paused.cause === 'idle' || lifecycle.autoResume));
+  if (!paused || paused.cause === 'move') return true;
+  return paused.memory === 'kept' && (paused.cause === 'idle' || lifecycle.autoResume);
 }
 
 /** A policy without sudo has only the ordinary user, whatever the template says. */
@@ -239,6 +245,13 @@ export function pausedError(
   { id, paused }: SandboxRecord,
   code: 'sandbox_gone' | 'conflict' = 'sandbox_gone',
 ): StockadeError {
+  if (paused?.cause === 'move') {
+    const hint =
+      paused.memory === 'kept'
+        ? 'Its processes carry on: connect to them again.'
+        : 'Its files are kept, but its processes have ended.';
+    return new StockadeError(code, 'The sandbox is being moved, because its worker is being drained', { hint });
+  }
   if (paused?.memory === 'lost') {
     const why = paused.lostBecause ? ` because ${paused.lostBecause}` : ', as they are when the host restarts';
     return new StockadeError(code, `The sandbox's files are kept, but its processes were lost${why}`, {

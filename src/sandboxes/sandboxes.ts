@@ -81,6 +81,8 @@ export class Sandboxes {
   revokedMount: (record: SandboxRecord) => string | undefined = () => undefined;
   /** Throws if another sandbox holds a volume that it cannot share. */
   admitMounts: (draft: Draft) => void = () => {};
+  /** In a cluster: frees a volume from what holds it only in case it is wanted. */
+  makeWayFor: ((draft: Draft) => Promise<void>) | undefined;
   readonly #parts: SandboxesParts;
   readonly #turns = new Turns<Sandbox>();
   readonly #admission: Admission;
@@ -198,6 +200,7 @@ export class Sandboxes {
     const { id, project, template, environment, policy } = draft;
     this.#admit(draft);
     enforce(policy, { type: 'use-image', origins: environment.origins });
+    if (this.makeWayFor && draft.volumes.length > 0 && !draft.purpose) await this.makeWayFor(draft);
     const e2bVariables = { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: id, E2B_TEMPLATE_ID: template };
     const request = {
       ...termsOf(draft),

@@ -50,6 +50,8 @@ export class Supervisor {
   readonly #session: HostedSession;
   readonly #interruption = new AbortController();
   #isLeaving = false;
+  /** Its worker was drained, which is no fault of the agent's, so the next sandbox costs no restart. */
+  #isMoving = false;
 
   constructor(parts: SupervisorParts, session: HostedSession) {
     this.#parts = parts;
@@ -131,6 +133,7 @@ export class Supervisor {
     const isDeath = reason === 'died';
     if (isDeath && record.frozen !== undefined) return this.#decide(frozenOut(record.frozen));
     if (!isDeath) return this.#decide(outcome);
+    if (session.sandbox?.record.paused?.cause === 'move') return this.#moveOn(outcome);
     if (record.restarts >= record.maxRestarts)
       return this.#decide({
         ...outcome,
@@ -140,6 +143,17 @@ export class Supervisor {
     const message = `${outcome.message}. Restart ${restarts} of ${record.maxRestarts} follows in ${formatDuration(backOffMs(restarts))}`;
     this.#parts.audit.note(session.event('session.exit', undefined, message, { exitCode, restarts }));
     log.notice({ type: 'session.exit', message });
+    this.#release();
+    await this.#parts.rows.update(record);
+  }
+
+  async #moveOn(outcome: SessionEnding): Promise<void> {
+    const session = this.#session;
+    const { record, log } = session;
+    const message = `${outcome.message}. The agent starts again on another worker`;
+    this.#parts.audit.note(session.event('session.exit', undefined, message, { restarts: record.restarts }));
+    log.notice({ type: 'session.exit', message });
+    this.#isMoving = true;
     this.#release();
     await this.#parts.rows.update(record);
   }
@@ -155,14 +169,16 @@ export class Supervisor {
     const { record } = session;
     const { signal } = this.#interruption;
     await this.#endSandboxes();
-    if (record.restarts > 0) await sleep(backOffMs(record.restarts), undefined, { signal });
+    if (record.restarts > 0 && !this.#isMoving) await sleep(backOffMs(record.restarts), undefined, { signal });
     if (record.frozen !== undefined) return this.#decide(frozenOut(record.frozen));
     if (Date.now() >= (record.deadlineMs ?? Infinity)) return this.#decide(timedOut(record));
     try {
       this.#adopt(await this.#boot());
+      this.#isMoving = false;
     } catch (cause) {
       signal.throwIfAborted();
       const error = StockadeError.from(cause);
+      if (this.#isMoving && PASSING.includes(error.code)) return sleep(RETRY_MS, undefined, { signal });
       if (record.restarts > 0 && PASSING.includes(error.code))
         return this.#conclude(died(`A new sandbox did not start: ${error.message}`));
       return this.#decide(failed((session.failure = error)));

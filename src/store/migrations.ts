@@ -6,6 +6,7 @@ import { createColdTables } from './cold-tables.ts';
 import { primary, required } from './columns.ts';
 import { createDeploymentTables } from './deployment-tables.ts';
 import { createDepotTables } from './depot-tables.ts';
+import { createDrainTables } from './drain-tables.ts';
 import { createEnrolmentTables } from './enrolment-tables.ts';
 import { createFleetTables } from './fleet-tables.ts';
 import { createHistoryTables } from './history-tables.ts';
@@ -82,6 +83,7 @@ export const MIGRATIONS: Migration[] = [
   ({ schema }) => createDepotTables(schema),
   ({ schema }) => createFleetTables(schema),
   ({ schema }) => createEnrolmentTables(schema),
+  ({ schema }) => createDrainTables(schema),
 ];
 
 /** Brings the database up to date in one transaction, so that a crash leaves the old format or the new. */

@@ -4,6 +4,7 @@ import type { BuildTables } from './build-tables.ts';
 import type { ColdTables } from './cold-tables.ts';
 import type { DeploymentTables } from './deployment-tables.ts';
 import type { DepotTables } from './depot-tables.ts';
+import type { DrainTables } from './drain-tables.ts';
 import type { EnrolmentTables } from './enrolment-tables.ts';
 import type { FleetTables } from './fleet-tables.ts';
 import type { HistoryTables } from './history-tables.ts';
@@ -32,6 +33,7 @@ export interface Tables
     DeploymentTables,
     EnrolmentTables,
     DepotTables,
+    DrainTables,
     ModelTables,
     LedgerTables,
     FleetTables,

@@ -23,7 +23,7 @@ export function argvOf({ dialect }: Job, { environment }: Draft, command: Comman
 async function scratchVolume({ parts: { storage }, defer, terms }: Job): Promise<string> {
   const id = storage.newId();
   defer(storage.hold([id]));
-  await storage.createVolume(id, terms().policy.limits.diskBytes);
+  await storage.createVolume(id, terms().policy.limits.diskBytes, { scratch: true });
   return id;
 }
 

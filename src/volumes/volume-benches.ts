@@ -1,5 +1,6 @@
 import { EventEmitter, once } from 'node:events';
 import { StockadeError } from '../core/errors.ts';
+import type { VolumeMount } from '../core/image.ts';
 import type { Logger } from '../core/logger.ts';
 import { MiB } from '../core/units.ts';
 import type { Sandbox } from '../sandboxes/sandbox.ts';
@@ -19,7 +20,7 @@ const WAIT_MS = 30_000;
 interface Entry {
   volume: Volume;
   bench: Promise<Workbench>;
-  openedAtMs: number;
+  retiresAtMs: number;
   calls: number;
   timer?: NodeJS.Timeout;
 }
@@ -30,7 +31,7 @@ export class VolumeBenches {
   readonly #log: Logger;
   /** Longest unused first. */
   readonly #entries = new Map<string, Entry>();
-  readonly #closing = new Set<Promise<void>>();
+  readonly #closing = new Map<Promise<void>, Volume>();
   readonly #room = new EventEmitter().setMaxListeners(0);
 
   constructor(workbenches: Workbenches, log: Logger) {
@@ -54,12 +55,24 @@ export class VolumeBenches {
   async drop({ id }: Volume): Promise<void> {
     const entry = this.#entries.get(id);
     if (entry) this.#close(entry);
-    await Promise.all(this.#closing);
+    await Promise.all(this.#closing.keys());
+  }
+
+  /** Closes the workbenches of these volumes: the idle ones before it resolves, and the others when their calls are through. */
+  async letGo(mounts: VolumeMount[]): Promise<void> {
+    const isMounted = ({ stored }: Volume): boolean =>
+      mounts.some(({ volume }) => 'stored' in volume && volume.stored === stored);
+    for (const entry of this.#entries.values()) {
+      if (!isMounted(entry.volume)) continue;
+      if (entry.calls === 0) this.#close(entry);
+      else entry.retiresAtMs = 0;
+    }
+    await Promise.all([...this.#closing].flatMap(([closing, volume]) => (isMounted(volume) ? closing : [])));
   }
 
   async close(): Promise<void> {
     for (const entry of this.#entries.values()) this.#close(entry);
-    await Promise.all(this.#closing);
+    await Promise.all(this.#closing.keys());
   }
 
   #take(volume: Volume): Entry | undefined {
@@ -74,7 +87,7 @@ export class VolumeBenches {
 
   #leave(entry: Entry): void {
     if (--entry.calls > 0) return;
-    if (Date.now() - entry.openedAtMs > RETIRE_MS) this.#close(entry);
+    if (Date.now() > entry.retiresAtMs) this.#close(entry);
     else entry.timer = setTimeout(() => this.#close(entry), WARM_MS).unref();
     this.#room.emit('made');
   }
@@ -119,7 +132,7 @@ export class VolumeBenches {
       // It is shared, so no one caller's leaving may end it.
       signal: new AbortController().signal,
     });
-    const entry: Entry = { volume, bench, openedAtMs: Date.now(), calls: 0 };
+    const entry: Entry = { volume, bench, retiresAtMs: Date.now() + RETIRE_MS, calls: 0 };
     const forget = (): void => this.#close(entry);
     bench.then(({ sandbox }) => sandbox.onEnd(forget), forget);
     return entry;
@@ -137,7 +150,7 @@ export class VolumeBenches {
       )
       .catch((error) => this.#log(`the workbench of the volume ${entry.volume.id} was not closed`, error))
       .finally(() => this.#closing.delete(closing));
-    this.#closing.add(closing);
+    this.#closing.set(closing, entry.volume);
     this.#room.emit('made');
   }
 }

@@ -217,8 +217,8 @@ export class LocalWorker implements Worker {
     return this.#checkpoints.take(request);
   }
 
-  createVolume(volume: { id: string; diskBytes: number }): Promise<void> {
-    return this.#jailer.call('createVolume', volume);
+  createVolume({ id, diskBytes }: { id: string; diskBytes: number }): Promise<void> {
+    return this.#jailer.call('createVolume', { id, diskBytes });
   }
 
   async buildImage(template: WorkloadTemplate): Promise<void> {

@@ -205,7 +205,8 @@ export interface Worker {
    * After a failure the sandbox is as it was, but for its connections. One that is frozen runs for a moment, with its gate shut.
    */
   checkpoint(request: CheckpointRequest): Promise<Checkpointed>;
-  createVolume(volume: { id: string; diskBytes: number }): Promise<void>;
+  /** A `scratch` one lasts no longer than this server, so a cluster may keep it on one worker's own disk. */
+  createVolume(volume: { id: string; diskBytes: number; scratch?: boolean }): Promise<void>;
   /** Resolves when this machine has the template's image. The build goes on if the caller has gone. */
   buildImage(template: WorkloadTemplate): Promise<void>;
   /** The images that new sandboxes of the built-in templates get. */

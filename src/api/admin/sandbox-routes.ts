@@ -26,7 +26,7 @@ export const sandboxSchema = z.object({
   paused: z
     .object({
       at: time,
-      cause: z.enum(['request', 'timeout', 'idle', 'lost']),
+      cause: z.enum(['request', 'timeout', 'idle', 'lost', 'move']),
       memoryKept: z.boolean(),
       memoryIn: z.enum(['ram', 'disk']).optional(),
       notStoredBecause: z.string().optional(),

@@ -5,6 +5,7 @@ import { formatBytes } from '../../core/units.ts';
 import { volumeName } from '../../policy/volume-rules.ts';
 import { hostDirectoriesFor } from '../../volumes/host-directories.ts';
 import type { Volume } from '../../volumes/volume.ts';
+import type { VolumeBenches } from '../../volumes/volume-benches.ts';
 import type { VolumeContent } from '../../volumes/volume-content.ts';
 import type { VolumeTokens } from '../../volumes/volume-tokens.ts';
 import type { Volumes } from '../../volumes/volumes.ts';
@@ -16,6 +17,7 @@ import { sendTree, treeName } from './tree-transfer.ts';
 /** What `compose` adds to the services. */
 export interface VolumeServices {
   volumes: Volumes;
+  volumeBenches: VolumeBenches;
   volumeTokens: VolumeTokens;
   volumeContent: VolumeContent;
 }

@@ -21,6 +21,7 @@ interface Row {
 function stateOf({ state, tier, paused }: Row): string {
   if (state !== 'paused' || !paused) return state;
   const { cause, memoryIn, notStoredBecause, lostBecause } = paused;
+  if (cause === 'move') return 'paused (between workers)';
   if (!memoryIn) return `paused (files${lostBecause ? `: ${lostBecause}` : ''})`;
   const notes = [
     cause === 'idle' && 'idle',
