@@ -19,26 +19,27 @@ export interface Situation {
   isOverdue: boolean;
 }
 
-/** After the timeout, one whose memory has been refused so often goes without it. */
-const MEMORY_TRIES = 2;
+/** After the timeout, one that has been refused so often goes without its memory, or without a successor. */
+const TRIES = 2;
 
 /** Unset while it is to stay. Nothing that would lose a process is done before the timeout. */
-export function wayOf(record: SandboxRecord, { mode, isOverdue }: Situation, failures: number): Way | undefined {
+export function wayOf(record: SandboxRecord, { mode, isOverdue }: Situation, refusals: number): Way | undefined {
   const { purpose, held, deployment, paused, frozen, slot, policy } = record;
   if (purpose) return undefined;
   if (paused && !slot) return 'paused';
   const mayMove = isOverdue || mode === 'move';
-  const isHopeless = isOverdue && failures >= MEMORY_TRIES;
+  const isHopeless = isOverdue && refusals >= TRIES;
   // Its client's connection is its life, and a move would cut that.
   if (held) return isOverdue ? 'end' : undefined;
   if (deployment) {
     if (frozen !== undefined || isHopeless) return isOverdue ? 'end' : undefined;
     return mayMove ? 'replace' : undefined;
   }
+  // One that can go to disk is on its way there.
+  if (paused && !isDozing(record)) return isOverdue ? 'paused' : undefined;
   // A guest must run for a moment to be stored, which one that is frozen may not.
   const keepsMemory = hasOwnKernel(policy.tier) && frozen === undefined && !paused?.notStored && !isHopeless;
-  if (paused && (keepsMemory || !isDozing(record))) return keepsMemory || isOverdue ? 'paused' : undefined;
-  if (keepsMemory) return mayMove ? 'memory' : undefined;
+  if (keepsMemory) return mayMove || paused ? 'memory' : undefined;
   return isOverdue ? 'files' : undefined;
 }
 

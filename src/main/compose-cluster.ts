@@ -5,6 +5,7 @@ import { Fleet } from '../fleet/fleet.ts';
 import type { ClusterAuthority } from '../link/authority.ts';
 import type { Store } from '../store/store.ts';
 import { composeDepot } from './compose-depot.ts';
+import { composeDrain } from './compose-drain.ts';
 import type { Ground, WorkerParts, Workers } from './ground.ts';
 
 export interface ClusterParts {
@@ -30,7 +31,17 @@ async function openFleet(cluster: ClusterParts, parts: WorkerParts): Promise<Wor
       depot.attach(services);
       fleet.onMember(({ change }) => change === 'joined' && services.builtIns.look());
     },
-    compose: async () => ({ services: { fleet, workerPort: port }, start: depot.start, close: depot.close }),
+    async compose(services) {
+      const drain = composeDrain(services, { fleet, depot: depot.depot, leavingMs: cluster.settings.drainTimeoutMs });
+      return {
+        services: { fleet, workerPort: port, ...drain.services },
+        start: () => depot.start().then(drain.start),
+        async close() {
+          await drain.close?.();
+          await depot.close();
+        },
+      };
+    },
     // Sandboxes, gates, pools and images are the next leader's as they are.
     async stopServing() {
       await fleet.shutGates();

@@ -167,6 +167,7 @@ export class Lives {
       if (memory) requireThawed(record);
       await this.#parts.audit.record(pauseEvent(record, 'move', memory));
       await this.#pauses.pause(sandbox, 'move', memory);
+      await this.#parts.depot?.paused.vacate(record.disk as string);
     });
   }
 

@@ -110,7 +110,7 @@ export class Pauses {
         sandbox.interrupt(pausedError(record));
         if (slot) await worker.setLife(lifeOf(sandbox));
         if (toStore) await storage.checkpoint(record.project, { sandbox: sandbox.ref, memory: toStore }).catch(refuse);
-        if (cause === 'request') await this.#safekeeping.keep(sandbox, stored).catch(notSaved);
+        if (cause === 'request' || cause === 'move') await this.#safekeeping.keep(sandbox, stored).catch(notSaved);
         if (cause === 'timeout') await this.#safekeeping.insist(sandbox, stored);
         await this.#sandboxes.rows.update({ ...record, ...after }, deadlineMs);
       });

@@ -42,7 +42,7 @@ const iso = (atMs: number): string => new Date(atMs).toISOString();
 
 function clusterOf({ fleet, workerPort, drains }: WorkerServices, caller: Caller): Required<WorkerServices> {
   requireOperator(caller);
-  if (fleet && workerPort) return { fleet, workerPort, drains: drains as Drainer };
+  if (fleet && workerPort && drains) return { fleet, workerPort, drains };
   throw new StockadeError('unsupported', 'This server is one machine, and has no workers', {
     hint: 'To call a cluster, set STOCKADE_API_URL and STOCKADE_API_KEY.',
   });
@@ -51,7 +51,7 @@ function clusterOf({ fleet, workerPort, drains }: WorkerServices, caller: Caller
 function rowOf({ workerPort, drains }: Required<WorkerServices>, member: Member): WorkerRow {
   const { name, state, cordoned, sandboxes, facts, load } = member;
   const { kind, version, tiers, maxSandboxes, memoryBytes } = facts;
-  const drain = drains?.statusOf(name);
+  const drain = drains.statusOf(name);
   const enrolment = workerPort.enrolments.find(name);
   return {
     ...{ id: name, kind, state, cordoned, leaving: load?.leaving ?? false },
