@@ -160,6 +160,14 @@ test("TLS needs a certificate from the URL's CA, for the URL's host", async () =
   expect(rows).toEqual([{ ssl: true }]);
 });
 
+test('data in a newer format is refused, with the term as it was and the lock free', async () => {
+  const [{ term }] = await postgres.query('select term::int from leader');
+  await postgres.query('insert into migrations values (1000)');
+  await expectRefusal(postgres.url, 'Upgrade Stockade');
+  await postgres.query('delete from migrations where version = 1000');
+  expect((await leading('next')).term).toBe(term + 1);
+});
+
 test('an old version, a pooler and another encoding are refused', () => {
   const fit = { version: 14, pid: 7, isStandby: false, fsync: 'on', encoding: 'UTF8' };
   requireFit(fit, 7);
