@@ -7,6 +7,7 @@ import { type ErrorCode, StockadeError } from '../core/errors.ts';
 import type { Logger } from '../core/logger.ts';
 import type { SessionEnding } from '../core/session-shapes.ts';
 import { formatDuration } from '../core/units.ts';
+import type { Depot } from '../depot/depot.ts';
 import type { Commands } from '../sandboxes/commands.ts';
 import type { Creation } from '../sandboxes/creation.ts';
 import type { Guests } from '../sandboxes/guests.ts';
@@ -26,6 +27,7 @@ export interface SupervisorParts {
   audit: AuditLog;
   keys: Keys;
   storage: Storage;
+  depot?: Depot;
   sandboxes: Sandboxes;
   creation: Creation;
   lives: Lives;
@@ -190,6 +192,7 @@ export class Supervisor {
     const { keys, creation, storage } = this.#parts;
     const { record } = this.#session;
     const owner = requireOwner(keys.find(record.owner), record.owner, 'started the session');
+    await this.#rewind();
     const { template, alias, version, environment, policy, volumes, secrets } = record;
     const request = {
       ...sandboxTerms({ ...record, ...secrets }),
@@ -197,6 +200,20 @@ export class Supervisor {
       disk: { id: record.disk ?? storage.newId(), isNew: record.disk === undefined },
     };
     return creation.createFrom(owner, { template, alias, version, environment }, request, this.#interruption.signal);
+  }
+
+  /** If its disk has gone with its worker, it goes on from the last copy. With none, its inputs are gone too. */
+  async #rewind(): Promise<void> {
+    const { audit, depot } = this.#parts;
+    const session = this.#session;
+    const { disk } = session.record;
+    const copy = disk && (await depot?.paused.rewind(disk));
+    if (!copy) return;
+    const { asOfMs } = copy;
+    if (asOfMs === undefined) throw new StockadeError('not_found', 'Its files were lost with their worker');
+    const message = `Its newest files were lost with their worker, so it goes on from those of ${new Date(asOfMs).toISOString()}`;
+    audit.note(session.event('session.exit', undefined, message, { asOfMs }));
+    session.log.notice({ type: 'session.exit', message });
   }
 
   #adopt(sandbox: Sandbox): void {
