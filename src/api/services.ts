@@ -9,6 +9,7 @@ import type { Storage } from '../catalogue/storage.ts';
 import type { LiveConfig } from '../config/live-config.ts';
 import type { Logger } from '../core/logger.ts';
 import type { Deployments } from '../deployments/deployments.ts';
+import type { Depot } from '../depot/depot.ts';
 import type { Reviews } from '../review/reviews.ts';
 import type { Commands } from '../sandboxes/commands.ts';
 import type { Creation } from '../sandboxes/creation.ts';
@@ -76,6 +77,8 @@ export interface SandboxServices {
 
 export interface CoreServices extends SandboxServices {
   stateDir: string;
+  /** Unset on one machine. */
+  depot?: Depot;
   broker: Broker;
   config: LiveConfig;
   address: PublicAddress;

@@ -104,7 +104,16 @@ export class Catalogue {
     if (found) return found;
     const unbuilt = this.unbuilt(project, reference);
     if (unbuilt) throw notBuilt(unbuilt);
-    const tags = this.find(project, reference)?.versions.flatMap((version) => version.tags) ?? [];
+    const template = this.find(project, reference);
+    if (template?.builtIn && !this.#parts.builtIns.current().has('base'))
+      throw new StockadeError(
+        'unavailable',
+        `The template "${template.id}" comes with the first worker, and none has joined`,
+        {
+          hint: 'See "stockade workers ls".',
+        },
+      );
+    const tags = template?.versions.flatMap((version) => version.tags) ?? [];
     throw new StockadeError('not_found', `The template "${reference.slice(0, 200)}" was not found`, {
       hint:
         tags.length > 0

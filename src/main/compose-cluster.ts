@@ -29,7 +29,8 @@ async function openFleet(cluster: ClusterParts, parts: WorkerParts): Promise<Wor
     depot: depot.depot,
     attach(services) {
       depot.attach(services);
-      fleet.onMember(({ change }) => change === 'joined' && services.builtIns.look());
+      // After a failure the next look, which comes soon, goes on.
+      fleet.onMember(({ change }) => change === 'joined' && services.builtIns.look().catch(() => {}));
     },
     async compose(services) {
       const drain = composeDrain(services, { fleet, depot: depot.depot, leavingMs: cluster.settings.drainTimeoutMs });

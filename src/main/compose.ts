@@ -146,6 +146,7 @@ export async function composeOn(
   };
   const core: CoreServices = {
     stateDir,
+    depot,
     broker,
     config,
     store,

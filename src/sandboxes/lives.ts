@@ -240,9 +240,13 @@ export class Lives {
   async #commit(sandbox: Sandbox, change: Partial<SandboxRecord>, deadlineMs: number): Promise<void> {
     const record = { ...sandbox.record, ...change };
     await this.#sandboxes.rows.update(record, deadlineMs);
-    if (record.slot) await this.#parts.worker.setLife(lifeOf({ record, deadlineMs }));
-    sandbox.deadlineMs = deadlineMs;
-    sandbox.change(change);
+    try {
+      if (record.slot) await this.#parts.worker.setLife(lifeOf({ record, deadlineMs }));
+    } finally {
+      // The row has it, and a worker that is away gets it when it is back.
+      sandbox.deadlineMs = deadlineMs;
+      sandbox.change(change);
+    }
   }
 
   #makeRound(): void {

@@ -19,10 +19,10 @@ import type { Policy } from '../policy/policy.ts';
 import type { Secrets } from '../secrets/secrets.ts';
 import type { Store } from '../store/store.ts';
 import { type Ending, isCourier, type SandboxRef, type Started, type Worker } from '../worker/seam.ts';
-import { Admission } from './admission.ts';
 import { Changes } from './changes.ts';
 import type { WantedMount } from './create-request.ts';
 import { Endings } from './endings.ts';
+import { Lanes, laneOf } from './lanes.ts';
 import { mountsOf } from './memory.ts';
 import { describeNetwork } from './network-request.ts';
 import { Quotas } from './quotas.ts';
@@ -85,7 +85,7 @@ export class Sandboxes {
   makeWayFor: ((draft: Draft) => Promise<void>) | undefined;
   readonly #parts: SandboxesParts;
   readonly #turns = new Turns<Sandbox>();
-  readonly #admission: Admission;
+  readonly #lanes: Lanes;
   readonly #changes: Changes;
   readonly #revocations: Revocations;
   readonly #starting = new Set<Draft>();
@@ -99,7 +99,7 @@ export class Sandboxes {
     this.rows = new SandboxRows(parts.store, parts.secrets);
     this.#changes = new Changes(parts, this.rows, this.#turns);
     this.#revocations = new Revocations(parts, this, this.#changes);
-    this.#admission = new Admission(parts.config.current.host.queue);
+    this.#lanes = new Lanes(parts.config.current.host.queue);
     parts.storage.addIndex((id) => this.index.needing(id).size > 0);
     parts.storage.addRoots(() => [...this.#starting].flatMap(storedFor));
     parts.catalogue.usersOf = (origin) =>
@@ -108,7 +108,9 @@ export class Sandboxes {
 
   async recover(): Promise<void> {
     await recover(this.#parts, this);
-    await forAll(this.all(), (sandbox) => this.#revocations.freezeIfRevoked(sandbox));
+    // A worker that is away gets the freeze when it joins.
+    const unlessAway = (error: StockadeError): unknown => error.code === 'unavailable' || Promise.reject(error);
+    await forAll(this.all(), (sandbox) => this.#revocations.freezeIfRevoked(sandbox)?.catch(unlessAway));
   }
 
   /** For one that the last server left. */
@@ -211,7 +213,8 @@ export class Sandboxes {
       env: { ...environment.env, ...e2bVariables, ...(draft.session && sessionVariables(draft.session)), ...draft.env },
     };
     if (isCourier(request)) return this.#parts.worker.start(request);
-    return this.#admission.run(project, () => this.#parts.worker.start(request), signal);
+    const lane = this.#parts.config.current.cluster ? laneOf(request) : '';
+    return this.#lanes.run(lane, project, () => this.#parts.worker.start(request), signal);
   }
 
   #admit(draft: Draft): void {
@@ -246,7 +249,7 @@ export class Sandboxes {
   /** Ends the processes of one epoch. */
   async halt(ref: SandboxRef): Promise<void> {
     await this.#parts.worker.stop(ref);
-    this.#admission.pump();
+    this.#lanes.pump();
   }
 
   /** Those that are starting and pass, and then `found`, which is the index's answer to the same question. */
