@@ -153,7 +153,7 @@ export class Dispatch {
       }
     }
     // Only a start on files that have been written before can be one that the last leader made too.
-    const goesOn = request.fromDisk || request.volumes.some(({ readOnly }) => !readOnly);
+    const goesOn = request.fromDisk || request.volumes.some(({ volume }) => 'stored' in volume);
     return goesOn ? roster.all().find(({ isUnheard }) => isUnheard) : undefined;
   }
 

@@ -17,10 +17,10 @@ export interface Placement {
 /** How long after a sandbox's end its worker may still speak of it. */
 const LAST_WORDS_MS = 10_000;
 
-/** What two sets of processes must not have at once. */
+/** What must not be in use on two workers at once. */
 export function claimsOf({ id, disk, volumes }: Pick<SandboxSpec, 'id' | 'disk' | 'volumes'>): string[] {
-  const written = volumes.flatMap(({ volume, readOnly }) => ('stored' in volume && !readOnly ? volume.stored : []));
-  return [id, ...(disk ? [disk] : []), ...written];
+  const mounted = volumes.flatMap(({ volume }) => ('stored' in volume ? volume.stored : []));
+  return [id, ...(disk ? [disk] : []), ...mounted];
 }
 
 /** Where each sandbox is. */
