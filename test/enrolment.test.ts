@@ -20,7 +20,14 @@ import { makeCa, P256, TestLeader } from './support/leader.ts';
 import { scratchDirectory } from './support/scratch.ts';
 import { until } from './support/server.ts';
 
-const FACTS = { boot: 'b', version: VERSION, tiers: ['container'], memoryBytes: 1, maxSandboxes: 1, sharedVolumes: false };
+const FACTS = {
+  boot: 'b',
+  version: VERSION,
+  tiers: ['container'],
+  memoryBytes: 1,
+  maxSandboxes: 1,
+  sharedVolumes: false,
+};
 const LOAD = { sandboxes: 0, freeMemoryBytes: 1, freeDiskBytes: 1, builtIns: {}, leaving: false };
 
 async function ownLeader(options) {
@@ -57,7 +64,14 @@ async function wire({ address }) {
   const pairs = [];
   const server = createServer((near) => {
     const far = connect(address);
-    for (const [from, to] of [[near, far], [far, near]]) from.on('error', () => {}).once('close', () => to.destroy()).pipe(to);
+    for (const [from, to] of [
+      [near, far],
+      [far, near],
+    ])
+      from
+        .on('error', () => {})
+        .once('close', () => to.destroy())
+        .pipe(to);
     pairs.push({ near, far });
   });
   return {
@@ -145,7 +159,10 @@ describe('a pod', () => {
       const { spec } = await json(request);
       if (request.headers.authorization !== 'Bearer own') return response.writeHead(401).end();
       const { account, audience, name, uid, authenticated } = JSON.parse(spec.token);
-      const extra = name && { 'authentication.kubernetes.io/pod-name': [name], 'authentication.kubernetes.io/pod-uid': [uid] };
+      const extra = name && {
+        'authentication.kubernetes.io/pod-name': [name],
+        'authentication.kubernetes.io/pod-uid': [uid],
+      };
       const user = { username: `system:serviceaccount:${account}`, extra };
       const audiences = spec.audiences.filter((wanted) => wanted === audience);
       response.writeHead(201).end(JSON.stringify({ status: { authenticated, user, audiences } }));
@@ -161,7 +178,12 @@ describe('a pod', () => {
 
   test('joins under its own name, with a token of the right account and audience only', async () => {
     const leader = await leaderOfPods();
-    const wrong = [{ account: 'other:worker' }, { account: 'workers:default' }, { audience: 'api' }, { name: undefined }];
+    const wrong = [
+      { account: 'other:worker' },
+      { account: 'workers:default' },
+      { audience: 'api' },
+      { name: undefined },
+    ];
     for (const claims of [...wrong, { authenticated: false }])
       expect((await dial(leader, leader.proof(claims)).failure).code).toBe('unauthenticated');
     dial(leader, leader.proof());
@@ -256,7 +278,11 @@ describe('a link', () => {
     const strangers = [];
     onTestFinished(() => strangers.map((socket) => socket.destroy()));
     while (strangers.length <= MAX_WAITING) {
-      strangers.push(connect(leader.address).on('error', () => {}).resume());
+      strangers.push(
+        connect(leader.address)
+          .on('error', () => {})
+          .resume(),
+      );
       await once(strangers.at(-1), 'connect');
     }
     await until(() => strangers[0].destroyed, 'the oldest to be turned out', 5000);

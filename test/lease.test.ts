@@ -1,4 +1,4 @@
-import { statSync, writeFileSync } from 'node:fs';
+import { readdirSync, statSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { GuestCall } from '../src/channel/guest-call.ts';
@@ -17,6 +17,12 @@ import { run, STOCKADE, until } from './support/server.ts';
 
 // One real worker, with its jailer, goes through these in order. The test is its leader.
 const LONG_MS = 600_000;
+const FIND_IN_SPARSE_FILE = `import os, sys
+file, end = os.open(sys.argv[1], os.O_RDONLY), 0
+while True:
+    start = os.lseek(file, end, os.SEEK_DATA)
+    end = os.lseek(file, start, os.SEEK_HOLE)
+    if sys.argv[2].encode() in os.pread(file, end - start, start): break`;
 let leader;
 let machine;
 let link;
@@ -91,11 +97,16 @@ test('while it is cut off it ends a sandbox at its deadline, and tells the next 
 
 test('the jailer freezes its sandboxes when the lease lapses, though the worker has stopped', async () => {
   await (await call(spec, 'write', { user: 'user', path: '~/f', metadata: {} })).upload([Buffer.from(spec.id)]);
-  await link.renew(1500);
+  await link.renew(2000);
   await machine.signal('SIGSTOP');
   await until(() => isFrozen(spec), 'the freeze');
-  const disk = `/var/lib/stockade/disks/${machine.instance}`;
-  await until(async () => (await run('grep', ['-rqa', spec.id, disk])).status === 0, 'the sync');
+  const disks = `/var/lib/stockade/disks/${machine.instance}`;
+  const disk = `${disks}/${readdirSync(disks).find((name) => name.includes(spec.slot))}`;
+  await until(
+    async () => (await run('python3', ['-c', FIND_IN_SPARSE_FILE, disk, spec.id])).status === 0,
+    'the sync',
+    4000,
+  );
   await machine.signal('SIGCONT');
 });
 
@@ -125,7 +136,7 @@ test('neither a renewal alone nor a new jailer thaws or starts anything', async 
 test('a worker that was killed comes back as the same boot, and destroys what was given up without thawing it', async () => {
   const given = await start();
   const { boot } = link.facts;
-  await link.renew(1500);
+  await link.renew(2000);
   await machine.signal('SIGKILL');
   await until(() => isFrozen(given), 'the freeze');
   await startWorker();

@@ -35,7 +35,10 @@ async function relayOf(authority) {
 test.each([
   ['RSA', () => ['-newkey', 'rsa:2048']],
   ['P-384', () => ['-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-384']],
-  ['a key id of its own making', () => [...P256, '-addext', 'subjectKeyIdentifier=0102', '-addext', 'authorityKeyIdentifier=none']],
+  [
+    'a key id of its own making',
+    () => [...P256, '-addext', 'subjectKeyIdentifier=0102', '-addext', 'authorityKeyIdentifier=none'],
+  ],
   [
     'an issuer that is not listed',
     (root = `${scratchDirectory()}/root`) => makeCa(root) && [...P256, '-CA', `${root}.crt`, '-CAkey', `${root}.key`],
@@ -54,6 +57,13 @@ test("a worker's certificate passes neither for a replica's nor for a server's, 
     const posing = createServer(contextOf(worker), (socket) => socket.end('hello'));
     expect(await hear(posing, tls.clientOptions())).toBe('INVALID_PURPOSE');
   }
+});
+
+test("another CA's replica is not admitted", async () => {
+  const authority = ClusterAuthority.open(newCa());
+  const stranger = await credentials(ClusterAuthority.open(newCa()), 'replica');
+  const client = towardsReplica({ ...stranger, trust: authority.trust });
+  expect(await hear((await relayOf(authority)).server, client)).not.toContain('hello');
 });
 
 test('during a change of CA both are trusted, and the one with the key signs', async () => {

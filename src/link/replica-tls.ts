@@ -9,7 +9,7 @@ import {
 import type { Logger } from '../core/logger.ts';
 import type { ClusterAuthority } from './authority.ts';
 import { newKeyPair } from './key-pair.ts';
-import { type Credentials, contextOf, peerOf, towardsReplica } from './peers.ts';
+import { contextOf, peerOf, towardsReplica } from './peers.ts';
 
 const HANDSHAKE_TIMEOUT_MS = 10_000;
 const MIN_WAIT_MS = 500;
@@ -18,8 +18,6 @@ const MAX_WAIT_MS = 3_600_000;
 
 /** A replica's own certificate, which it replaces by half of its life at the latest. The key never leaves memory. */
 export class ReplicaTls {
-  readonly #servers = new Set<Server>();
-  #credentials!: Credentials;
   #client!: ConnectionOptions;
   #timer: NodeJS.Timeout | undefined;
   #closed = false;
@@ -45,13 +43,13 @@ export class ReplicaTls {
 
   /** A server that asks for a certificate. `peerOf` tells who has connected. */
   serve(options: TlsOptions, onSecure: (socket: TLSSocket) => void): Server {
-    const own = { ...contextOf(this.#credentials), requestCert: true, noDelay: true };
+    // A context that is chosen for each connection follows the rotation, and keeps options that a server's own would drop.
+    const SNICallback: TlsOptions['SNICallback'] = (_, use) => use(null, this.#client.secureContext);
+    const own = { SNICallback, ca: [], minVersion: 'TLSv1.3', requestCert: true, noDelay: true } satisfies TlsOptions;
     const server = createServer({ handshakeTimeout: HANDSHAKE_TIMEOUT_MS, ...options, ...own });
     // Node leaves a socket open whose handshake has timed out.
     server.on('tlsClientError', (_, socket) => socket.destroy());
-    server.on('secureConnection', (socket) => onSecure(socket.on('error', () => {})));
-    this.#servers.add(server);
-    return server.once('close', () => this.#servers.delete(server));
+    return server.on('secureConnection', (socket) => onSecure(socket.on('error', () => {})));
   }
 
   close(): void {
@@ -62,10 +60,8 @@ export class ReplicaTls {
   async #rotate(authority: ClusterAuthority, name: string, log: Logger): Promise<void> {
     const { privateKey: key, publicKey } = newKeyPair();
     const { cert, trust, notAfterMs } = await authority.issue({ role: 'replica', name, publicKey });
-    this.#credentials = { key, cert, trust };
-    const context = contextOf(this.#credentials);
-    this.#client = { ...towardsReplica(this.#credentials), secureContext: createSecureContext(context) };
-    for (const server of this.#servers) server.setSecureContext(context);
+    const credentials = { key, cert, trust };
+    this.#client = { ...towardsReplica(credentials), secureContext: createSecureContext(contextOf(credentials)) };
     const waitMs = Math.min(Math.max((notAfterMs - Date.now()) / 2, MIN_WAIT_MS), MAX_WAIT_MS);
     const again = (): void =>
       void this.#rotate(authority, name, log).catch((error) =>

@@ -74,7 +74,10 @@ test("a worker's calls reach the control plane only in the shapes that it knows"
     ['record', { ...event, details: { more: 'x'.repeat(300_000) } }],
     ['record', { ...event, details: { deep } }],
     ['record', { ...event, repeat: { kind: '', allowance: 1e9 } }],
-    ['record', { ...event, type: 'network.end', details: { policy: '', rule: '', count: 1, bytesSent: -1, bytesReceived: 0 } }],
+    [
+      'record',
+      { ...event, type: 'network.end', details: { policy: '', rule: '', count: 1, bytesSent: -1, bytesReceived: 0 } },
+    ],
     ['used', [{ ...ref, project: 'p', session: 's', atMs: 1, cpuMs: -5, memoryBytes: 1, state: 'running' }]],
     ['certificate', { ...ref, host: 'x'.repeat(1000) }],
   ];
@@ -87,7 +90,11 @@ test("a worker's calls reach the control plane only in the shapes that it knows"
 
 test("a worker's replies and errors are checked too", async () => {
   const odd = () => Promise.reject(new StockadeError('made-up', 'x'.repeat(100_000)));
-  const { worker } = await joined({ start: async () => ({ slot: 'other/slot', startedAtMs: 1 }), usage: odd, dial: odd });
+  const { worker } = await joined({
+    start: async () => ({ slot: 'other/slot', startedAtMs: 1 }),
+    usage: odd,
+    dial: odd,
+  });
   await expect(worker.start(ref)).rejects.toThrow('reply to start is not valid');
   for (const method of ['usage', 'dial'])
     await expect(worker[method](ref)).rejects.toMatchObject({ code: 'internal', message: 'x'.repeat(4000) });
