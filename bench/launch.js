@@ -18,7 +18,7 @@ const keepSourceDirectories = {
 async function bundle(dir) {
   await build({
     cwd: import.meta.dirname,
-    input: { prepare: 'prepare.ts', main: 'main.ts', stub: 'floor/stub.ts' },
+    input: { prepare: 'prepare.ts', main: 'main.ts', stub: 'floor/stub.ts', leader: 'fleet/leader.ts' },
     platform: 'node',
     transform: { target: 'node20.19' },
     // The SDK runs as it was published.
@@ -26,6 +26,7 @@ async function bundle(dir) {
     resolve: {
       alias: {
         '#test-server': `${root}/test/support/server.ts`,
+        '#test-support': `${root}/test/support`,
         '#test-cluster': `${root}/test/heavy/cluster/release.ts`,
       },
     },

@@ -11,6 +11,7 @@ import { deploy, wake } from './sections/deploy.ts';
 import { desktop } from './sections/desktop.ts';
 import { download } from './sections/download.ts';
 import { files } from './sections/files.ts';
+import { fleet } from './sections/fleet.ts';
 import { gvisor, gvisorMemory } from './sections/gvisor.ts';
 import { cell, firstCells } from './sections/interpreter.ts';
 import { langchain } from './sections/langchain.ts';
@@ -39,6 +40,7 @@ const SECTIONS = [
   langchain,
   tracing,
   ...[gvisor, gvisorMemory, microvm],
+  fleet,
   cluster,
 ];
 

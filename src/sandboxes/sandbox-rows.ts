@@ -17,9 +17,14 @@ export class SandboxRows {
     return rows.map((row) => new Sandbox(this.#read(row.record), row.deadline_at));
   }
 
-  async insert({ record, deadlineMs }: Sandbox): Promise<void> {
-    const row = { id: record.id, project: record.project, deadline_at: deadlineMs, record: this.#write(record) };
-    await this.#store.insertAll([{ table: 'sandboxes', row }]);
+  async insert(...sandboxes: Sandbox[]): Promise<void> {
+    const rows = sandboxes.map(({ record, deadlineMs }) => ({
+      id: record.id,
+      project: record.project,
+      deadline_at: deadlineMs,
+      record: this.#write(record),
+    }));
+    await this.#store.insertAll(rows.map((row) => ({ table: 'sandboxes', row })));
   }
 
   async update(record: SandboxRecord, deadlineMs?: number): Promise<void> {
