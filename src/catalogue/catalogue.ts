@@ -133,8 +133,8 @@ export class Catalogue {
   /** Has it built if it is `unbuilt`, and says whether that is over. If it is not, the build goes on. */
   async untilBuilt(actor: Actor, reference: string, patience: Patience): Promise<boolean> {
     const { builtIns } = this.#parts;
-    // A set-up may have made it a moment ago.
-    if (this.unbuilt(actor.project, reference)) await builtIns.look();
+    // A set-up may have made it a moment ago, or a worker brought it.
+    if (this.unbuilt(actor.project, reference) || builtIns.current().size === 0) await builtIns.look();
     const unbuilt = this.unbuilt(actor.project, reference);
     return !unbuilt || builtIns.firstBuilds.wait(unbuilt, actor, patience);
   }
