@@ -112,7 +112,7 @@ export class Drains implements Drainer {
 
   /** One that is leaving gets no sandboxes anyway, so it is not cordoned, and is as before if it starts again. */
   #changeFor(name: string, member: Member | undefined, row: Row | undefined): (() => Promise<void>) | undefined {
-    const { leavingMs } = this.#parts;
+    const leavingMs = member?.load?.leavingWithinMs ?? this.#parts.leavingMs;
     if (member?.load?.leaving) {
       if (row && row.deadline_at <= Date.now() + leavingMs) return undefined;
       return () => this.#begin(name, { mode: 'move', timeoutMs: leavingMs }, row?.cause ?? 'leaving');

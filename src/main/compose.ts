@@ -22,7 +22,6 @@ import { hostBuiltIns } from '../setup/current-images.ts';
 import { openStore, type Store } from '../store/store.ts';
 import { LocalWorker } from '../worker/local-worker.ts';
 import type { Control, Worker } from '../worker/seam.ts';
-import { connectWorker, serveWorker } from '../worker/socket-seam.ts';
 import { composeAgents } from './compose-agents.ts';
 import { composeArchive } from './compose-archive.ts';
 import { composeAudit } from './compose-audit.ts';
@@ -62,6 +61,7 @@ async function joinWorker(
   const makeWorker = (itsControl: Control): Worker =>
     new LocalWorker(instance, config.host, itsControl, log, hostBuiltIns);
   if (seam === 'direct') return makeWorker(control);
+  const { connectWorker, serveWorker } = await import('../worker/socket-seam.ts');
   const path = `${stateDir}/seam.sock`;
   rmSync(path, { force: true });
   const listener = createServer((socket) => {
