@@ -54,5 +54,6 @@ async function openFleet(cluster: ClusterParts, parts: WorkerParts): Promise<Wor
 }
 
 export function clusterGround(cluster: ClusterParts): Ground {
-  return { openStore: async () => cluster.store, openWorkers: (parts) => openFleet(cluster, parts) };
+  const leader = { replica: cluster.direct, term: cluster.term };
+  return { leader, openStore: async () => cluster.store, openWorkers: (parts) => openFleet(cluster, parts) };
 }

@@ -120,7 +120,7 @@ export async function composeOn(
     auditServices,
     close: closeAudit,
   } = await composeAudit({ config, store, stateDir, log, freeze, publicUrl });
-  const details = { version: VERSION, config: redacted(config.current) };
+  const details = { version: VERSION, ...ground.leader, config: redacted(config.current) };
   await audit.recordDurably({ type: 'server.start', message: `Starting Stockade ${VERSION}`, details });
   const secrets = await Secrets.open({ config, store, audit, log, stateDir, publicUrl });
   const broker = new Broker(audit, log);

@@ -6,6 +6,8 @@ import type { Feature } from './feature.ts';
 
 /** All that differs between one machine and a cluster: where the state is, and where sandboxes run. */
 export interface Ground {
+  /** For the audit log, which has a start for each take-over. */
+  leader?: { replica: string; term: number };
   openStore(): Promise<Store>;
   openWorkers(parts: WorkerParts): Promise<Workers>;
 }

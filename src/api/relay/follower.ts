@@ -12,7 +12,7 @@ export class Follower {
   readonly #parts: LineParts;
   readonly #log: Logger;
   #wanted: Leader | undefined;
-  #term = 0;
+  #last: Leader | undefined;
   #closeIdle: boolean | undefined;
 
   constructor(parts: LineParts, log: Logger) {
@@ -22,11 +22,12 @@ export class Follower {
 
   /** A new term cuts all that was relayed to the earlier leader, whose node may have vanished without a word. */
   follow(leader: Leader): void {
-    if (leader.term !== this.#term) {
-      this.close();
+    if (leader.term !== this.#last?.term) {
+      // One that has started afresh and leads again may have said so before PostgreSQL did.
+      if (leader.address !== this.#last?.address || this.line?.state === 'standing-by') this.close();
       this.#log(`following ${leader.address}, in term ${leader.term}`);
     }
-    this.#term = leader.term;
+    this.#last = leader;
     this.#wanted = leader;
     void this.#keepLine(leader);
   }

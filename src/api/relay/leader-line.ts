@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { once, setMaxListeners } from 'node:events';
 import { connect, type Socket } from 'node:net';
-import { connect as secureConnect } from 'node:tls';
+import { type ConnectionOptions, connect as secureConnect } from 'node:tls';
 import type { Endpoint } from '../../core/hostname.ts';
 import { abort, splice } from '../../core/splice.ts';
 import type { ReplicaTls } from '../../link/replica-tls.ts';
@@ -36,6 +36,8 @@ export class LeaderLine {
   readonly #spares = new Set<Socket>();
   readonly #clients = new Set<Socket>();
   readonly #workers = new Set<Socket>();
+  /** Resuming one spares both ends the certificates. Each holds only with the certificate that it began with. */
+  readonly #sessions = new WeakMap<ConnectionOptions, Buffer>();
   #watch: Socket | undefined;
   #last = { state: 'standing-by' as LeaderState, workerPort: 0, atMs: 0 };
   #farewell: { closeIdle: boolean } | undefined;
@@ -104,7 +106,9 @@ export class LeaderLine {
     const timer = setTimeout(() => under.destroy(new Error('it did not answer')), DIAL_TIMEOUT_MS);
     try {
       await once(under, 'connect', { signal });
-      const secure = passCuts(secureConnect({ ...this.#parts.tls.clientOptions(), socket: under }));
+      const options = this.#parts.tls.clientOptions();
+      const secure = passCuts(secureConnect({ ...options, socket: under, session: this.#sessions.get(options) }));
+      secure.once('session', (session) => this.#sessions.set(options, session));
       await once(secure, 'secureConnect', { signal });
       return secure;
     } catch (error) {

@@ -87,8 +87,11 @@ test('a client waits until the leader serves, and is cut when another leads, tho
   await until(() => room.size === 1 && follower.line?.state === 'recovering', 'the client to be held');
   leader.relayPort.announce('serving');
   expect(String(await once(client, 'data'))).toBe('early');
-  follower.follow({ ...(await leaderThat(echo)), term: 2 });
-  await expect(once(client, 'end')).rejects.toThrow('ECONNRESET');
+  const [line, cut] = [follower.line, once(client, 'end')];
+  follower.follow({ ...leader, term: 2 });
+  expect(line.state).toBe('serving');
+  follower.follow({ ...(await leaderThat(echo)), term: 3 });
+  await expect(cut).rejects.toThrow('ECONNRESET');
   expect(await text(dial().end('next'))).toBe('next');
 });
 
