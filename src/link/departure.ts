@@ -4,7 +4,7 @@ export interface Standing {
   /** 0 while it has a leader. */
   leaderlessMs: number;
   isReleased: boolean;
-  /** Since the leader last asked for anything that matters. */
+  /** Since the leader last asked for anything that matters. 0 while a call is open. */
   quietMs: number;
 }
 
@@ -15,7 +15,7 @@ const QUIET_MS = 30_000;
 
 /** Completes "It exits because …". Unset while it is to stay. */
 export function reasonToExit({ sandboxes, leaderlessMs, isReleased, quietMs }: Standing): string | undefined {
-  if (sandboxes === 0 && isReleased) return 'it has been drained';
+  if (sandboxes === 0 && isReleased && quietMs > 0) return 'it has been drained';
   if (leaderlessMs > LEADERLESS_MS[sandboxes === 0 ? 'empty' : 'holding']) return 'there is no leader to drain it';
   if (sandboxes === 0 && quietMs > QUIET_MS) return 'it is empty, and the leader has asked nothing more of it';
   return undefined;

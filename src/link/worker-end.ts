@@ -83,8 +83,9 @@ export class WorkerEnd {
 
   /** For how long it has been asked for nothing that matters. */
   get quietMs(): number {
-    if (this.#changes.size + this.#starting + (this.#streams?.size ?? 0) > 0) this.#busyAtMs = bootClockMs();
-    return bootClockMs() - this.#busyAtMs;
+    const nowMs = bootClockMs();
+    if (this.#changes.size + this.#starting + (this.#streams?.size ?? 0) > 0) this.#busyAtMs = nowMs;
+    return nowMs - this.#busyAtMs;
   }
 
   /** Resolves when it has closed, and neither its calls nor an earlier link's can change anything any more. */

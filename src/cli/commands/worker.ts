@@ -44,7 +44,7 @@ export function addWorker(program: Command): void {
     .option('--volumes-dir <dir>', 'a directory that all workers share, for volumes')
     .option(
       '--drain-timeout <duration>',
-      'after SIGTERM, how long its sandboxes may run on (default: 5m)',
+      'after SIGTERM, how long its sandboxes may run on (default: cluster.drainTimeout)',
       parseDrainTimeout,
     )
     .option('--probe-port <number>', 'answer GET /ready and GET /live there, on all addresses', parsePort)
