@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { LEASE_MS, pass, request, simulatedFleets, VERDICT_MS } from '../../test/support/simulated-fleet.ts';
+import { SimulatedWorker } from '../../test/support/simulated-worker.ts';
 import { DEFAULT_POLICY } from '../policy/policy.ts';
 
 const { lead } = simulatedFleets();
@@ -53,6 +54,17 @@ describe('a start', () => {
     await pass(VERDICT_MS);
     await expect(leader.start({ image })).rejects.toMatchObject({ code: 'not_found' });
     expect(leader.fleet.place(request({ image })).name).toBe('a');
+  });
+
+  test("is dated by the leader's clock, whatever the worker says", async () => {
+    const { fleet } = await lead();
+    const worker = new SimulatedWorker('a');
+    fleet.join(worker.facts, (control) => {
+      const link = worker.connect(control);
+      return { ...link, worker: { ...link.worker, start: async () => ({ slot: 'one', startedAtMs: 0 }) } };
+    });
+    await pass(0);
+    expect(await fleet.start(request())).toEqual({ slot: 'a/one', startedAtMs: Date.now() });
   });
 
   test('of a new epoch leaves the old one reachable on its own worker', async () => {

@@ -1,7 +1,7 @@
 import { StockadeError } from '../core/errors.ts';
 import { partsOf } from '../core/image.ts';
 import { ENTRY_MEMORY_BYTES } from '../worker/capacity.ts';
-import { isCourier, type Started, type StartRequest, specOf } from '../worker/seam.ts';
+import { isCourier, type Started, type StartRequest, specOf, type Worker } from '../worker/seam.ts';
 import type { Custody } from './custody.ts';
 import type { Mounts } from './mounts.ts';
 import type { FleetParts } from './parts.ts';
@@ -114,11 +114,14 @@ export class Dispatch {
     // Another holder may have been placed while this one's files were on their way.
     if ((this.#mounts.homeOf(request) ?? seat) !== seat)
       throw noRoom('Its volume has just been mounted on another worker');
-    const placement = placements.add({ spec: specOf(request, Date.now()), seat, phase: 'starting' });
+    const askedAtMs = Date.now();
+    const placement = placements.add({ spec: specOf(request, askedAtMs), seat, phase: 'starting' });
     seat.claimedBytes += ENTRY_MEMORY_BYTES[request.policy.tier];
     if (!request.fromDisk) this.#pools.noteTaken(seat, kindOf(request));
     try {
-      const { slot, startedAtMs } = await (seat.told as NonNullable<Seat['told']>).start(request);
+      const { slot, ...claimed } = await (seat.told as Worker).start(request);
+      // Its bill and its lifetime count from here, so the worker's clock is not trusted.
+      const startedAtMs = Math.min(Math.max(claimed.startedAtMs, askedAtMs), Date.now());
       if (placement.phase === 'gone') throw new StockadeError('unavailable', 'The sandbox ended as it started');
       placements.change(placement, { deadlineMs: startedAtMs + request.timeoutMs });
       Object.assign(placement, { slot, phase: 'held' });
