@@ -13,14 +13,14 @@ export async function operate(release, ...words) {
 
 /** Keeps new sandboxes off these workers while `task` runs. */
 export async function avoiding(release, names, task) {
-  const mark = (verb) =>
+  const mark = (verb, request) =>
     Promise.all(
       names.map(async (name) => {
-        const { status, body } = await release.api('POST', `/stockade/v1/workers/${name}/${verb}`, { body: {} });
+        const { status, body } = await release.api('POST', `/stockade/v1/workers/${name}/${verb}`, { body: request });
         expect(status, body?.message).toBeLessThan(300);
       }),
     );
-  await mark('cordon');
+  await mark('drain', { mode: 'finish', timeoutMs: 3_600_000 });
   return task().finally(() => mark('uncordon'));
 }
 
@@ -62,7 +62,7 @@ export function moveTests(release) {
     const [machine, second] = ['machine', 'second'].map((name) => new TestWorker(release, name));
     onTestFinished(async () => {
       await Promise.all([machine.destroy(), second.destroy()]);
-      await operate(release, 'remove', '--force', 'machine');
+      await operate(release, 'rm', '--force', 'machine');
     });
     await machine.start();
     await expect(Object.assign(second, { token: machine.token }).start()).rejects.toThrow(/second ended: .*token/s);
