@@ -89,5 +89,7 @@ export async function startNode(clusterDir, number, pauseArchive, defer) {
   plugIn(number, holder.pid);
   await appears('containerd.sock');
   for (const archive of [pauseArchive, IMAGE_ARCHIVE]) await ctr('images', 'import', archive);
-  return { name: `node${number}`, dir, inside, ctr };
+  // Once unpacked, the large layers would only take memory.
+  await ctr('content', 'remove', ...(await ctr('content', 'list')).match(/^sha256:\w+(?=\s+[\d.]+\s?[MG]B)/gm));
+  return { name: `node${number}`, dir, inside };
 }

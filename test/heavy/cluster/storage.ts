@@ -1,5 +1,6 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { AwsClient } from 'aws4fetch';
+import { removeAtEnd } from '../../support/machine/machine.ts';
 import { startPostgres } from '../../support/postgres.ts';
 import { LOOPBACK_ALIAS } from './network.ts';
 import { startDaemon, together, WEED } from './programs.ts';
@@ -29,6 +30,7 @@ async function startSeaweed(dir, defer) {
 export async function startStorage(dir, defer) {
   const [postgres] = await together([
     startPostgres().then((server) => {
+      defer(removeAtEnd(server.directory));
       defer(server.stop);
       return server;
     }),
