@@ -52,7 +52,8 @@ export function faultTests(release, { provider, upstream }) {
   /** Waits for the session's next sandbox, which must be on another worker. */
   async function restartOf({ describe, first }, pod) {
     const next = async () => {
-      const { sandbox, state } = await describe();
+      const { sandbox, state, ending } = await describe();
+      expect(ending).toBeUndefined();
       return state === 'running' && sandbox !== first.id && sandbox;
     };
     const id = await until(next, 'the session to restart', 40_000);
@@ -100,9 +101,12 @@ export function faultTests(release, { provider, upstream }) {
           .then((run) => run.disconnect());
         return { sandbox, ...(await watchTicks(sandbox.sandboxId)) };
       };
-      const request = (method) => `curl -sk -m 0.5 -o /dev/null -w '%{http_code}' -X ${method} https://site.test/cut`;
-      const [denied, brief] = await avoiding(release, others, () => Promise.all([ticker(request('PUT')), ticker()]));
-      await brief.sandbox.commands.run(request('GET'));
+      const request = (method, seconds) =>
+        `curl -sk -m ${seconds} -o /dev/null -w '%{http_code}' -X ${method} https://site.test/cut`;
+      const [denied, brief] = await avoiding(release, others, () =>
+        Promise.all([ticker(request('PUT', 0.5)), ticker()]),
+      );
+      await brief.sandbox.commands.run(request('GET', 20));
       await brief.sandbox.setTimeout(2000);
       const deadlineMs = Date.now() + 2000;
       const letBack = await cutOff(release, pod);

@@ -88,9 +88,10 @@ export class Release extends TestServer {
       if (pods.length === 4 && pods.every((pod) => pod.isReady && isNew(pod)) && (await this.#answers())) return true;
       return new Promise((done) => setTimeout(done, 200));
     };
-    await until(isUp, 'the pods to be ready', 150_000).catch(async ({ message }) => {
-      const events = await this.kubernetes.kubectl(['get', 'pods,events', '--all-namespaces']);
-      throw new Error(`${message}\n${events}\n${this.log}`);
+    await until(isUp, 'the pods to be ready', 90_000).catch(async ({ message }) => {
+      const get = (...what) => this.kubernetes.kubectl(['get', '--all-namespaces', ...what]);
+      const lists = await Promise.all([get('pods'), get('events', '--field-selector=type=Warning')]);
+      throw new Error([message, ...lists, this.log.slice(-6000)].join('\n'));
     });
   }
 
