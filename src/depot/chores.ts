@@ -6,7 +6,7 @@ import type { Shipments } from './shipments.ts';
 import { idsOf, type WorkerCaches } from './worker-caches.ts';
 
 const ROUND_EVERY_MS = 1000;
-const RETRY_AFTER_MS = 10_000;
+const RETRY_MS = { first: 2000, most: 300_000 };
 /** A worker's figure of its free disk is no fresher than its last renewal. */
 const EVICT_EVERY_MS = 10_000;
 
@@ -19,6 +19,7 @@ export class Chores {
   readonly #unswept = new Set<string>();
   /** Those that are running, or resting after their last run. */
   readonly #busy = new Set<string>();
+  readonly #retryMs = new Map<string, number>();
   #hasMembershipChanged = true;
   #timer: NodeJS.Timeout | undefined;
 
@@ -88,10 +89,15 @@ export class Chores {
     this.#busy.add(failure);
     const rest = (ms: number): void => void setTimeout(() => this.#busy.delete(failure), ms).unref();
     chore().then(
-      () => rest(restMs),
+      () => {
+        this.#retryMs.delete(failure);
+        rest(restMs);
+      },
       (error) => {
         if (!this.#closing.signal.aborted) this.#parts.log(`${failure}: ${StockadeError.from(error).message}`);
-        rest(RETRY_AFTER_MS);
+        const afterMs = this.#retryMs.get(failure) ?? RETRY_MS.first;
+        this.#retryMs.set(failure, Math.min(2 * afterMs, RETRY_MS.most));
+        rest(afterMs);
       },
     );
   }

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { StockadeError } from '../core/errors.ts';
 import { withUndo } from '../core/undo-stack.ts';
 import { isCourier, type Started, type StartRequest } from '../worker/seam.ts';
@@ -48,7 +49,9 @@ export class Launches {
         return await this.#startOn(worker, request, needs);
       } catch (error) {
         const { code } = StockadeError.from(error);
-        if (!LOCAL_FAILURES.includes(code)) throw error;
+        // A resume is worth the wait until the start that is in doubt cannot be running. A create is quicker made anew.
+        const isCutOff = code === 'unavailable' && needs.disk !== undefined && (await this.#isAway(worker));
+        if (!isCutOff && !LOCAL_FAILURES.includes(code)) throw error;
         // A worker that is only full is worth waiting for.
         first = code === 'exhausted' ? error : (first ?? error);
         if (except.push(worker) === MAX_WORKERS_TRIED) throw first;
@@ -59,6 +62,12 @@ export class Launches {
         }
       }
     }
+  }
+
+  /** A link's calls fail just before the fleet hears that it has closed. */
+  async #isAway(worker: string): Promise<boolean> {
+    await setImmediate();
+    return !this.#parts.fleet.members().some(({ name, state }) => name === worker && state === 'ready');
   }
 
   /** The workers that have its disk, or else the newest of its files that are not in S3. */

@@ -1,0 +1,165 @@
+import { readdirSync, writeFileSync } from 'node:fs';
+import { afterAll, afterEach, beforeAll, beforeEach, expect, test } from 'vitest';
+import { build } from './support/builds.ts';
+import { TestCluster } from './support/cluster.ts';
+import { auditOf, output } from './support/fixtures.ts';
+import { withOtherBuild } from './support/other-build.ts';
+import { ask, moveIn, whoIsIn } from './support/resident.ts';
+import { s3Error } from './support/s3.ts';
+import { until } from './support/server.ts';
+
+const CONFIG = `
+host: { maxSandboxes: 3 }
+pools: []
+policies:
+  default: { limits: { memory: 256MiB, disk: 256MiB } }
+  kernel: { tier: gvisor }
+  dozing: { tier: gvisor, idle: 1s }
+`;
+const WRITE = `echo kept >note; ln note link; touch -d @1700000000.123456789 note; truncate -s 1G hole; rm /usr/bin/yes`;
+const READ = `cat link; stat -c '%h %.9Y' note; stat -c %s hole; ls /usr/bin/yes 2>/dev/null || echo deleted`;
+const WRITTEN = 'kept\n2 1700000000.123456789\n1073741824\ndeleted\n';
+const IN_HOME = { user: 'root', cwd: '/home/user' };
+
+const cluster = new TestCluster({ config: CONFIG, lease: '3s' });
+const admin = (method, path, body) => cluster.api(method, `/stockade/v1${path}`, { body });
+const create = (options) => cluster.create({ template: 'minimal', ...options });
+const rowOf = async ({ sandboxId }) => (await admin('GET', '/sandboxes')).body.find(({ id }) => id === sandboxId);
+const workerOf = async ({ sandboxId }) =>
+  JSON.parse(
+    (await cluster.postgres.query(`select record from sandboxes where id = '${sandboxId}'`))[0].record,
+  ).slot.split('/')[0];
+const cordon = (name) => admin('POST', `/workers/${name}/drain`, { mode: 'finish' });
+const uncordon = (name) => admin('POST', `/workers/${name}/uncordon`, {});
+const switchWorkers = () => Promise.all([cordon('worker-1'), uncordon('worker-2')]);
+const objects = () => [...cluster.s3.objects.keys()].filter((name) => name.startsWith('files/'));
+const requests = (method) => cluster.s3.requests.filter((request) => request.startsWith(`${method} /bucket/files/`));
+const storedOn = ({ storeDir }, kind) => readdirSync(`${storeDir}/${kind}`);
+const refuseFiles = ({ url }) => (url.includes('/files/') ? s3Error(403, 'AccessDenied') : undefined);
+
+async function written(options) {
+  const sandbox = await create(options);
+  await output(sandbox, WRITE, IN_HOME);
+  return sandbox;
+}
+
+beforeAll(async () => {
+  await cluster.start();
+  await cluster.addWorker('worker-2', withOtherBuild(cluster));
+});
+afterAll(() => cluster.destroy());
+beforeEach(async () => {
+  await Promise.all([uncordon('worker-1'), cordon('worker-2')]);
+  cluster.s3.requests.length = 0;
+});
+afterEach(async () => {
+  cluster.s3.interfere = () => undefined;
+  for (const { id } of (await admin('GET', '/sandboxes')).body) await cluster.api('DELETE', `/sandboxes/${id}`);
+  for (const { id } of (await admin('GET', '/snapshots')).body) await admin('DELETE', `/snapshots/${id}`);
+});
+
+test('a fork stays on its worker until a snapshot lies on it, which a worker of another build then fetches once', async () => {
+  const [fork] = await (await written()).fork();
+  expect([await workerOf(fork), objects()]).toEqual(['worker-1', []]);
+  const { snapshotId: template } = await fork.createSnapshot();
+  expect(objects()).toHaveLength(3);
+  await switchWorkers();
+  const copies = await Promise.all([create({ template }), create({ template })]);
+  expect(new Set(requests('GET')).size).toBe(3);
+  const unpackings = (await auditOf(cluster, 'type=sandbox.create')).filter(({ message }) => /unpacking/.test(message));
+  expect(unpackings).toHaveLength(3);
+  cluster.s3.requests.length = 0;
+  for (const copy of [...copies, await create({ template })])
+    expect([await workerOf(copy), await output(copy, READ, IN_HOME)]).toEqual(['worker-2', WRITTEN]);
+  expect(requests('GET')).toEqual([]);
+});
+
+test('while S3 refuses, so do a pause and a snapshot, and the sandbox runs on', async () => {
+  const sandbox = await create();
+  const resident = await moveIn(sandbox);
+  cluster.s3.interfere = refuseFiles;
+  await expect(sandbox.pause()).rejects.toThrow(/was not paused.*AccessDenied/);
+  await expect(sandbox.createSnapshot()).rejects.toThrow('AccessDenied');
+  expect([await whoIsIn(sandbox), (await admin('GET', '/snapshots')).body]).toEqual([resident, []]);
+});
+
+test('a pause at a timeout is stored as soon as S3 is back, and is not acknowledged until then', async () => {
+  cluster.s3.interfere = refuseFiles;
+  const sandbox = await create({ timeoutMs: 100, lifecycle: { onTimeout: 'pause' } });
+  await until(async () => (await auditOf(cluster, 'type=sandbox.unsaved')).length, 'the failure');
+  await expect(sandbox.pause()).rejects.toThrow('AccessDenied');
+  cluster.s3.interfere = () => undefined;
+  const before = objects();
+  await until(() => objects().some((name) => !before.includes(name)), 'the next try');
+});
+
+test('a full worker can pause, a resume there needs no S3, and one elsewhere takes only genuine files', async () => {
+  const [sandbox] = await Promise.all([written(), create(), create()]);
+  await sandbox.pause({ keepMemory: false });
+  await uncordon('worker-2');
+  await sandbox.connect();
+  expect([await workerOf(sandbox), requests('GET')]).toEqual(['worker-1', []]);
+  await output(sandbox, 'echo again >later', IN_HOME);
+  await sandbox.pause({ keepMemory: false });
+  await cordon('worker-2');
+  await create();
+  await uncordon('worker-2');
+  const object = cluster.s3.objects.get(requests('PUT').at(-1).replace('PUT /bucket/', ''));
+  object[100] ^= 1;
+  await expect(sandbox.connect()).rejects.toThrow(/The disk \w+ cannot be fetched.*is damaged/);
+  object[100] ^= 1;
+  await sandbox.connect();
+  expect(await output(sandbox, `${READ}; cat later`, IN_HOME)).toBe(`${WRITTEN}again\n`);
+  expect([await workerOf(sandbox), storedOn(cluster.workers[0], 'disks')]).toEqual(['worker-2', []]);
+});
+
+test("gVisor's processes, and the files that they have open, carry on elsewhere from a pause and from a snapshot", async () => {
+  const sandbox = await written({ policy: 'kernel' });
+  await output(sandbox, 'touch log; chmod 666 log', IN_HOME);
+  const resident = await moveIn(sandbox);
+  await ask(sandbox, 'exec 7>/home/user/log; echo before >&7');
+  const { snapshotId: template } = await sandbox.createSnapshot();
+  await sandbox.pause();
+  await switchWorkers();
+  for (const moved of await Promise.all([sandbox.connect(), create({ template })])) {
+    expect([await workerOf(moved), await whoIsIn(moved)]).toEqual(['worker-2', resident]);
+    await ask(moved, 'echo after >&7');
+    expect(await output(moved, `${READ}; cat log`, IN_HOME)).toBe(`${WRITTEN}before\nafter\n`);
+  }
+});
+
+test('what was acknowledged outlasts its worker, and a sandbox that had run on since is lost', async () => {
+  const dozing = await create({ policy: 'dozing' });
+  await build(cluster, 'FROM minimal\nRUN echo built >/made', { name: 'app' });
+  const [paused, ranOn] = await Promise.all([written(), create()]);
+  await Promise.all([paused.pause(), ranOn.pause()]);
+  await ranOn.connect();
+  await until(async () => (await rowOf(dozing)).paused?.memoryIn === 'disk', 'the doze');
+  await Promise.all([cluster.workers[0].destroy(), uncordon('worker-2')]);
+  await expect(paused.connect()).rejects.toThrow(/out of touch|was lost|were lost/);
+  await until(async () => !(await rowOf(ranOn)) && !(await rowOf(dozing)), 'the loss');
+  for (const { sandboxId } of [ranOn, dozing])
+    expect((await cluster.api('GET', `/sandboxes/${sandboxId}`)).body.message).toMatch(/worker.* was lost/);
+  await expect(paused.connect()).rejects.toThrow('files are kept, but its processes were lost');
+  await paused.connect({ onResume: 'reboot' });
+  expect(await output(paused, READ, IN_HOME)).toBe(WRITTEN);
+  expect(await output(await create({ template: 'app' }), 'cat /made')).toBe('built\n');
+});
+
+test('a new leader sweeps a worker and evicts its copies, and deleting all leaves only the base in S3', async () => {
+  const worker = cluster.workers[1];
+  await uncordon(worker.name);
+  const sandbox = await written({ template: 'app' });
+  await sandbox.pause({ keepMemory: false });
+  const [disk] = storedOn(worker, 'disks');
+  writeFileSync(`${worker.storeDir}/layers/${disk.slice(0, 6).padEnd(24, '0')}`, '');
+  await cluster.signal('SIGKILL');
+  cluster.config = CONFIG.replace('maxSandboxes: 3', 'reserve: { disk: 100TiB }');
+  await cluster.start();
+  await until(() => storedOn(worker, 'layers').length + storedOn(worker, 'disks').length === 0, 'the eviction');
+  await sandbox.connect();
+  expect(await output(sandbox, `cat /made; ${READ}`, IN_HOME)).toBe(`built\n${WRITTEN}`);
+  await sandbox.kill();
+  await cluster.api('DELETE', '/templates/app');
+  await until(() => objects().length === 1, 'the objects to go');
+});
