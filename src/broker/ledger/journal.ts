@@ -60,6 +60,8 @@ export class Journal {
     const { amount, inputTokens: input_tokens, outputTokens: output_tokens } = estimate;
     const rows: Row[] = [{ id, ...key, nano_usd: Number(amount.usd), input_tokens, output_tokens, boot: null }];
     if (this.#boot === undefined) {
+      // This may have the room of a call that has just ended. If it were stored first, a crash would charge both in full.
+      await this.#books.flush();
       await this.#store.insertAll([{ table: 'reservations', row: rows[0] as Row }]);
       return this.#sync.run();
     }

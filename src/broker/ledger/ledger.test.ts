@@ -207,6 +207,23 @@ test('in a cluster no call goes ahead of the disk, and the next leader charges o
   expect(await spent(await openLedger({ path: first.path, boot: null }))).toBe(0.32);
 });
 
+test('in a cluster a reservation is stored only after the charges that made room for it', async () => {
+  const first = await openLedger({ boot: null });
+  const budget = { usd: 0.5 };
+  const earlier = await first.reserve({ budget });
+  const next = first.reserve({ budget });
+  let finish;
+  vi.spyOn(first.store.db, 'transaction').mockReturnValueOnce({
+    execute: () => new Promise((done) => (finish = done)),
+  });
+  earlier.settle(SMALL);
+  await stateOf(next);
+  const afterCrash = await spent(await openLedger({ path: first.path, boot: null }));
+  finish();
+  await next;
+  expect(afterCrash).toBe(0.3);
+});
+
 test('a call that goes ahead does so before its sync begins, and is synced all the same', async () => {
   const { reserve, store } = await openLedger();
   await reserve();
