@@ -18,6 +18,7 @@ interface Options extends ServerOptions {
   masterKeyFile?: string;
 }
 
+const LAST_BACKUP_MS = 15_000;
 const TAKE_OVER_MS = 120_000;
 
 function namedCluster(): ApiClient {
@@ -34,9 +35,11 @@ function namedCluster(): ApiClient {
   });
 }
 
+const keyFileOf = (dataDir: string): string => `${dataDirPaths(dataDir).state}/master.key`;
+
 function masterKeyOf(header: BackupHeader, { masterKeyFile }: Options, dataDir: string): string {
   const opens = (key: string): boolean => keyOf(header, key) !== undefined;
-  const own = `${dataDirPaths(dataDir).state}/master.key`;
+  const own = keyFileOf(dataDir);
   const path = masterKeyFile ?? (existsSync(own) ? own : undefined);
   const found =
     (path === undefined ? undefined : [readMasterKey(path)].find(opens)) ??
@@ -45,6 +48,18 @@ function masterKeyOf(header: BackupHeader, { masterKeyFile }: Options, dataDir: 
   throw new StockadeError('invalid_argument', "No master key at hand opens the machine's data", {
     hint: 'Give it with --master-key-file. By default it is state/master.key in the data directory.',
   });
+}
+
+/** The backup of an import that was cut a moment ago may still be ending. */
+async function backupOf(dataDir: string, onDone: (done: BackupDone) => void, signal: AbortSignal) {
+  const server = await connect({ dataDir: sourceOf({ dataDir }) });
+  for (const giveUpAt = performance.now() + LAST_BACKUP_MS; ; await sleep(200)) {
+    try {
+      return await readHeader(downloadBackup(server, onDone, signal));
+    } catch (error) {
+      if (StockadeError.from(error).code !== 'already_exists' || performance.now() > giveUpAt) throw error;
+    }
+  }
 }
 
 /** The leader that took the import stops, and the next one starts after it in the log. */
@@ -75,16 +90,17 @@ function report({ lost, borrowedFrom, objectsIn, missingPolicies }: Imported, do
 
 export async function importCluster(file: string | undefined, options: Options): Promise<void> {
   const cluster = namedCluster();
-  // A server that is started here to be read would otherwise take the cluster's key for one of its own.
-  for (const name of ['STOCKADE_API_URL', 'STOCKADE_API_KEY']) delete process.env[name];
   const dataDir = dataDirOf(options);
+  // A server that is started here to be read would otherwise take the cluster's keys for its own.
+  for (const name of ['STOCKADE_API_URL', 'STOCKADE_API_KEY']) delete process.env[name];
+  if (file === undefined && existsSync(keyFileOf(dataDir))) delete process.env.STOCKADE_MASTER_KEY;
   await cluster.call('GET', `${ADMIN}/server`);
   let done: BackupDone | undefined;
   const hangUp = new AbortController();
-  const fromServer = async (): Promise<Bytes> =>
-    downloadBackup(await connect({ dataDir: sourceOf({ dataDir }) }), (summary) => (done = summary), hangUp.signal);
   try {
-    const { header, body } = await readHeader(file === undefined ? await fromServer() : contentOf(file));
+    const { header, body } = await (file === undefined
+      ? backupOf(dataDir, (summary) => (done = summary), hangUp.signal)
+      : readHeader(contentOf(file)));
     const masterKey = masterKeyOf(header, options, dataDir);
     async function* request(): Bytes {
       yield Buffer.concat([Buffer.from(masterKey), encodeHeader(header)]);
@@ -97,7 +113,8 @@ export async function importCluster(file: string | undefined, options: Options):
       .catch((cause: unknown) => {
         const { code, message } = StockadeError.from(cause);
         if (code !== 'unavailable') throw cause;
-        throw new StockadeError(code, `The import was cut short, and can be run again. ${message}`, { cause });
+        const why = message.startsWith('Cannot reach') ? 'The connection to the cluster was lost' : message;
+        throw new StockadeError(code, `The import was cut short, and can be run again. ${why}`, { cause });
       });
     await untilLoaded(cluster, imported);
     const counts = Object.entries(done?.counts ?? {}).map(([what, count]) => `${what}: ${count}`);
