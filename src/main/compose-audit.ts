@@ -17,6 +17,7 @@ import type { LiveConfig } from '../config/live-config.ts';
 import type { Logger } from '../core/logger.ts';
 import type { Poster } from '../core/post.ts';
 import { posterFor } from '../gate/poster.ts';
+import { requireClusterKey } from '../secrets/vault.ts';
 import type { Store } from '../store/store.ts';
 
 export interface AuditParts {
@@ -44,6 +45,7 @@ async function placeOf(
     import('../archive/bucket-head.ts'),
     import('../audit/cluster-keys.ts'),
   ]);
+  await requireClusterKey(store, config.current.secrets);
   return { head: new BucketHead(clusterFolder(cluster, 'audit', post), store, log), keysOf: clusterKeys };
 }
 

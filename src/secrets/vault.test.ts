@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { parseConfig } from '../config/load.ts';
 import { openStore } from '../store/store.ts';
 import { decrypt, newKey } from './cipher.ts';
-import { Vault } from './vault.ts';
+import { requireClusterKey, Vault } from './vault.ts';
 
 const settingsOf = (key, previous) => ({
   masterKey: key && { sensitive: key },
@@ -35,6 +35,26 @@ test('sealed text opens only unchanged and in its own context', async () => {
   const flipped = sealed.slice(0, 20) + (sealed[20] === 'A' ? 'B' : 'A') + sealed.slice(21);
   for (const bad of ['', flipped, sealed.slice(0, -8), `7${sealed}`])
     expect(() => vault.unseal(bad, 'here')).toThrow('has been changed');
+});
+
+test("after an import, what either server sealed opens with the cluster's master key alone", async () => {
+  const [machine, cluster, own] = [await setUp(), await setUp(), newKey()];
+  const [theirs, ours] = [await machine.open(), await cluster.open(own)];
+  const itsKey = machine.inside();
+  fs.rmSync(`${machine.dir}/master.key`);
+  await expect(ours.shareKeysWith(machine.store, own)).rejects.toThrow('does not open');
+  await ours.shareKeysWith(machine.store, itsKey);
+  const next = await machine.open(own);
+  for (const vault of [theirs, ours]) expect(next.unseal(vault.seal('text', 'here'), 'here')).toBe('text');
+  expect(() => theirs.unseal(next.seal('text', 'here'), 'here')).toThrow('has been changed');
+});
+
+test("a replica's master key must be the database's, or take over from that", async () => {
+  const [{ store, open }, right, other] = [await setUp(), newKey(), newKey()];
+  await requireClusterKey(store, settingsOf(right));
+  await open(right);
+  for (const settings of [settingsOf(right), settingsOf(other, right)]) await requireClusterKey(store, settings);
+  await expect(requireClusterKey(store, settingsOf(other))).rejects.toThrow('Give all replicas the right one');
 });
 
 test('a rotation keeps old text, leaves no trace for the old key, and seals new text out of its reach', async () => {

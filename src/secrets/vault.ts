@@ -19,6 +19,27 @@ function wrongKey({ masterKey }: SecretsSettings): StockadeError {
       });
 }
 
+async function readSealed({ db }: Store, name: string): Promise<string | undefined> {
+  return (await db.selectFrom('sealed_keys').select('sealed').where('name', '=', name).executeTakeFirst())?.sealed;
+}
+
+/** A cluster's signing key follows from its master key, so its audit log would take a wrong one for forgery. */
+export async function requireClusterKey(
+  store: Store,
+  { masterKey, previousMasterKey }: SecretsSettings,
+): Promise<void> {
+  const wrapped = await readSealed(store, DATA_KEYS);
+  if (!wrapped || [masterKey, previousMasterKey].some((key) => key && decrypt(key.sensitive, wrapped, DATA_KEYS)))
+    return;
+  throw new StockadeError(
+    'invalid_argument',
+    "This master key is not the one that the cluster's database is sealed with",
+    {
+      hint: 'Give all replicas the right one. To change keys, give the old one too, in STOCKADE_PREVIOUS_MASTER_KEY.',
+    },
+  );
+}
+
 /**
  * Seals with the newest data key, and keeps all of them under the master key. Each new master key brings a new data key,
  * so an old one, even with an old copy of the database, opens nothing that was sealed after its time.
@@ -40,7 +61,7 @@ export class Vault {
 
   static async open(store: Store, audit: AuditLog, stateDir: string, settings: SecretsSettings): Promise<Vault> {
     const vault = new Vault(store, audit, stateDir);
-    const wrapped = await vault.#read(DATA_KEYS);
+    const wrapped = await readSealed(store, DATA_KEYS);
     if (wrapped !== undefined) vault.#unwrap(wrapped, settings);
     await vault.#adopt(settings);
     return vault;
@@ -66,14 +87,13 @@ export class Vault {
   }
 
   /** Leaves another server's database with its data keys and ours under our master key, and a new one that only that opens. */
-  async shareKeysWith({ db }: Store, itsMasterKey: string): Promise<void> {
-    const row = await db.selectFrom('sealed_keys').select('sealed').where('name', '=', DATA_KEYS).executeTakeFirst();
-    const itsKeys = decrypt(itsMasterKey, row?.sealed ?? '', DATA_KEYS);
+  async shareKeysWith(other: Store, itsMasterKey: string): Promise<void> {
+    const itsKeys = decrypt(itsMasterKey, (await readSealed(other, DATA_KEYS)) ?? '', DATA_KEYS);
     if (itsKeys === undefined)
       throw new StockadeError('invalid_argument', "This master key does not open the backup's database");
     const all = JSON.stringify([...JSON.parse(itsKeys), ...this.#dataKeys, newKey()]);
     const sealed = this.sealWithMasterKey(all, DATA_KEYS);
-    await db.updateTable('sealed_keys').set({ sealed }).where('name', '=', DATA_KEYS).execute();
+    await other.db.updateTable('sealed_keys').set({ sealed }).where('name', '=', DATA_KEYS).execute();
   }
 
   get isMasterKeyOutside(): boolean {
@@ -82,7 +102,7 @@ export class Vault {
 
   /** One of the server's own keys, as it was given to `keep`. */
   async kept<T>(name: string): Promise<T | undefined> {
-    const sealed = await this.#read(name);
+    const sealed = await readSealed(this.#store, name);
     return sealed === undefined ? undefined : JSON.parse(this.unseal(sealed, name));
   }
 
@@ -163,11 +183,6 @@ export class Vault {
   #settle(isOutside: boolean): void {
     this.#isOutside = isOutside;
     this.#file.keepOnly(isOutside ? undefined : this.#masterKey);
-  }
-
-  async #read(name: string): Promise<string | undefined> {
-    const query = this.#store.db.selectFrom('sealed_keys').select('sealed').where('name', '=', name);
-    return (await query.executeTakeFirst())?.sealed;
   }
 
   async #upsert(name: string, sealed: string): Promise<void> {
