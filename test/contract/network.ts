@@ -50,7 +50,7 @@ export function networkContract({ server, upstream, sized }) {
       'E2b-Sandbox-Port': '3000',
       'e2b-traffic-access-token': sandbox.trafficAccessToken,
     };
-    await until(async () => (await fetch(server.url, { headers })).ok, 'the server');
+    await until(async () => (await fetch(server.url, { headers })).ok, 'the server', sized(20_000, 60_000));
     for (let count = 0; count < 20; count++) await (await fetch(server.url, { headers })).text();
     expect(server.log).not.toContain('Warning');
     const body = randomBytes(sized(20e6, 4e6));
