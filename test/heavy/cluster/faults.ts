@@ -14,7 +14,7 @@ const SLACK_MS = 1000;
 async function cutOff(release, { node, address }) {
   const { inside } = release.kubernetes.nodes.find(({ name }) => name === node);
   const drops = `ip saddr ${address} tcp dport 7374 drop; ip daddr ${address} tcp sport 7374 drop;`;
-  await inside(['nft', `table ip cut { chain all { type filter hook prerouting priority -300; ${drops} }; }`]);
+  await inside(['nft', `table ip cut { chain cut { type filter hook prerouting priority -300; ${drops} }; }`]);
   const letBack = () => inside(['nft', 'table ip cut; delete table ip cut']);
   onTestFinished(letBack);
   return letBack;
