@@ -1,3 +1,4 @@
+import { get } from 'node:http';
 import { Sandbox } from 'e2b';
 import { expect, onTestFinished, test } from 'vitest';
 import { sandboxOn } from '../../support/fixtures.ts';
@@ -16,11 +17,15 @@ export function upgradeTests(release) {
     );
     await paused.sandbox.pause();
     const answers = [];
+    // Each on a new connection, since any server may close an idle one just as a request sets out on it.
     const ask = () =>
-      release.api('GET', `/sandboxes/${kernel.id}`).then(
-        ({ status }) => status,
-        (error) => String(error.cause),
-      );
+      new Promise((resolve) => {
+        const options = { agent: false, headers: { 'X-API-Key': release.key } };
+        const asked = get(`${release.url}/sandboxes/${kernel.id}`, options, (reply) =>
+          resolve(reply.resume().statusCode),
+        );
+        asked.on('error', ({ message }) => resolve(`${new Date().toISOString()} ${message}`));
+      });
     const timer = setInterval(() => answers.push(ask()), 200);
     onTestFinished(() => clearInterval(timer));
 
