@@ -58,6 +58,7 @@ function linkTo(socketPath: string, facts: WorkerFacts, control: Control): Link 
 
 const log = stderrLogger('leader');
 const delays = monitorEventLoopDelay({ resolution: 5 });
+delays.enable();
 let services: Services;
 
 const calls: LeaderCalls = {
@@ -65,7 +66,8 @@ const calls: LeaderCalls = {
     const config = loadConfig(configPath, { required: true });
     const settings = config.cluster as ClusterSettings;
     const authority = ClusterAuthority.open(settings.ca, settings.certificateLifeMs);
-    const { store, term } = await lead(settings.databaseUrl.sensitive, { address: '127.0.0.1:1', log });
+    const { store, term, lost } = await lead(settings.databaseUrl.sensitive, { address: '127.0.0.1:1', log });
+    void lost.then((error) => Promise.reject(error));
     const ground = clusterGround({ store, term, authority, settings, direct: '127.0.0.1:1', onWorkerPort: () => {} });
     const operatorKeyHashes = [sha256(process.env.STOCKADE_API_KEY as string)];
     const composed = await composeOn(
@@ -81,7 +83,6 @@ const calls: LeaderCalls = {
     await once(server.listen(0, '127.0.0.1'), 'listening');
     const { port } = server.address() as AddressInfo;
     const leader = new Leader(composed, port);
-    delays.enable();
     return { port };
   },
   async settled() {

@@ -62,8 +62,7 @@ export const fleet: Section = {
       const times = await cluster.lead();
       if (times.sandboxes !== expected) throw new Error(`The leader has ${times.sandboxes} of ${expected} sandboxes`);
       await readMeters(cluster);
-      await cluster.ask('stallMs');
-      return times;
+      return { ...times, stallMs: await cluster.ask('stallMs') };
     };
     const [small, large] = [await takeOver(few, FEW), await takeOver(many, count)];
 
@@ -93,6 +92,7 @@ export const fleet: Section = {
       once("The leader's memory", 'MB', many.residentBytes / MB, few.residentBytes / MB),
       once('A take-over, until it serves', 'ms', large.servingMs, small.servingMs),
       once('A take-over, until all workers are back', 'ms', large.settledMs, small.settledMs),
+      once('The longest stall in a take-over', 'ms', large.stallMs, small.stallMs),
     ];
   },
 };

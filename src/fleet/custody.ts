@@ -1,5 +1,6 @@
 import { StockadeError } from '../core/errors.ts';
 import type { SandboxId } from '../core/ids.ts';
+import { slicesOf } from '../core/slices.ts';
 import {
   type Ending,
   type Reading,
@@ -34,16 +35,23 @@ export class Custody {
   /** Takes the last leader's word for where they are, and gives those that may still be running. */
   async inherit(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]> {
     const { roster, placements, control } = this.#parts;
-    const kept: SandboxSpec[] = [];
-    for (const { slot: place, ...spec } of sandboxes) {
-      const [name = '', slot] = place.split('/');
-      const seat = roster.find(name);
-      if (seat && !seat.isLost) kept.push(placements.add({ spec, seat, slot, phase: 'held' }).spec);
-      else if (slot) await control.ended({ id: spec.id, epoch: spec.epoch, reason: 'lost', detail: workerLost(name) });
+    const ids: SandboxId[] = [];
+    for await (const slice of slicesOf(sandboxes)) {
+      const kept: SandboxSpec[] = [];
+      const endings: Promise<void>[] = [];
+      for (const { slot: place, ...spec } of slice) {
+        const [name = '', slot] = place.split('/');
+        const seat = roster.find(name);
+        if (seat && !seat.isLost) kept.push(placements.add({ spec, seat, slot, phase: 'held' }).spec);
+        else if (slot)
+          endings.push(control.ended({ id: spec.id, epoch: spec.epoch, reason: 'lost', detail: workerLost(name) }));
+      }
+      // Or their bills would be closed, and opened again from their starts.
+      const readings = kept.map((spec) => readingOf(spec, spec.paused ? 'paused' : 'running', Date.now()));
+      await Promise.all([...endings, control.used(readings)]);
+      ids.push(...kept.map(({ id }) => id));
     }
-    // Or their bills would be closed, and opened again from their starts.
-    await control.used(kept.map((spec) => readingOf(spec, spec.paused ? 'paused' : 'running', Date.now())));
-    return kept.map(({ id }) => id);
+    return ids;
   }
 
   /** One that calls may still go to. */
@@ -91,7 +99,9 @@ export class Custody {
     const held = before.filter(({ phase }) => phase === 'held');
     const stopping = before.filter(({ phase }) => phase === 'stopping');
     seat.behind.clear();
-    const alive = new Set(await worker.recover(held.map(({ spec, slot }) => ({ ...spec, slot: slot as string }))));
+    const alive = new Set(
+      await worker.recover(held.map(({ spec, slot }) => Object.assign({ slot: slot as string }, spec))),
+    );
     if (!isCurrent()) return;
     const missing = held.filter(({ spec }) => !alive.has(spec.id));
     this.writeOff([...stopping, ...missing], `its worker ${seat.name} came back without it`);

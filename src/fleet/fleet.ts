@@ -2,6 +2,7 @@ import type { Duplex } from 'node:stream';
 import { StockadeError } from '../core/errors.ts';
 import type { SandboxId } from '../core/ids.ts';
 import type { BuiltInImages, Stored } from '../core/image.ts';
+import { Semaphore } from '../core/semaphore.ts';
 import { within } from '../core/time-limit.ts';
 import type { WorkloadTemplate } from '../core/workload-templates.ts';
 import type { Link, WorkerFacts, WorkerLoad } from '../link/link.ts';
@@ -43,6 +44,9 @@ export interface FleetSettings extends Pick<FleetParts, 'audit' | 'control' | 'l
   store: Store;
   leaseMs: number;
 }
+
+/** The answers of all workers, taken in one turn, would stall a large cluster's leader. */
+const METERS_AT_ONCE = 4;
 
 /** Many workers as one. A slot is `<worker>/<slot>`. */
 export class Fleet implements Worker {
@@ -222,7 +226,9 @@ export class Fleet implements Worker {
   async readMeters(): Promise<void> {
     const { roster, timing } = this.#parts;
     const busy = roster.ready().filter(({ placements }) => placements.size > 0);
-    await Promise.allSettled(busy.map(({ name }) => within(timing.patienceMs, 'It', this.on(name).readMeters())));
+    const turns = new Semaphore(METERS_AT_ONCE);
+    const read = (name: string): Promise<void> => within(timing.patienceMs, 'It', this.on(name).readMeters());
+    await Promise.allSettled(busy.map(({ name }) => turns.run(() => read(name))));
   }
 
   async status(): Promise<WorkerStatus> {

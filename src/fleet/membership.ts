@@ -1,4 +1,6 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { StockadeError } from '../core/errors.ts';
+import { Semaphore } from '../core/semaphore.ts';
 import { within } from '../core/time-limit.ts';
 import type { Link, WorkerFacts } from '../link/link.ts';
 import type { GateSettings } from '../policy/gate-settings.ts';
@@ -14,6 +16,7 @@ export interface MemberEvent {
 }
 
 const LOOK_EVERY_MS = 200;
+const MANY_SANDBOXES = 50;
 const JOIN_PATIENCE_MS = 120_000;
 /** A pod never comes back. Its row is kept a while for whoever wonders where it went. */
 const FORGET_PODS_AFTER_MS = 3_600_000;
@@ -25,6 +28,8 @@ export class Membership {
   onRenewed: (seat: Seat) => void = () => {};
   readonly #parts: FleetParts;
   readonly #custody: Custody;
+  /** All workers come back at once after a take-over, and a leader that is busy for seconds loses its lock. */
+  readonly #turnstile = new Semaphore(1);
   readonly #timers: NodeJS.Timeout[] = [];
   #gate: GateSettings | undefined;
   #state: 'new' | 'open' | 'closed' = 'new';
@@ -103,6 +108,7 @@ export class Membership {
     seat.facts = facts;
     seat.stage = 'joining';
     if (this.#gate) await worker.setGate(this.#gate);
+    if (seat.placements.size > MANY_SANDBOXES) await this.#turnstile.run(nextTurn);
     if (isCurrent()) await this.#custody.reconcile(seat, worker, isCurrent);
     if (isCurrent()) await this.#takeStock(seat, worker);
     if (!isCurrent()) return;

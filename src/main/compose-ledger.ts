@@ -13,6 +13,8 @@ import type { Feature } from './feature.ts';
 
 /** It divides a day, so one reading falls at midnight. */
 const READING_INTERVAL_MS = 60_000;
+/** Each reading is a write, so a large cluster takes them less often. */
+const MANY = { sandboxes: 10_000, intervalMs: 600_000 };
 
 export async function composeLedger(core: CoreServices): Promise<Feature<UsageServices>> {
   const { store, log, projects, config, metrics, sandboxes } = core;
@@ -46,14 +48,15 @@ export async function composeLedger(core: CoreServices): Promise<Feature<UsageSe
   const readOnTheMinute = (): void => {
     time.endUnclaimed(isAwaited);
     void readMeters();
-    timer = setTimeout(readOnTheMinute, READING_INTERVAL_MS - (Date.now() % READING_INTERVAL_MS)).unref();
+    const intervalMs = sandboxes.index.size > MANY.sandboxes ? MANY.intervalMs : READING_INTERVAL_MS;
+    timer = setTimeout(readOnTheMinute, intervalMs - (Date.now() % intervalMs)).unref();
   };
   return {
     services: {
       ledger,
       async reportUsage(selection) {
         await readMeters();
-        await books.flush();
+        await books.flushAll();
         return sumUsage(store, selection);
       },
     },

@@ -1,5 +1,6 @@
 import { forAll, slicesOf } from '../core/slices.ts';
-import { type Ending, TIMED_OUT } from '../worker/seam.ts';
+import type { Policy } from '../policy/policy.ts';
+import { type Ending, type SandboxSpec, TIMED_OUT } from '../worker/seam.ts';
 import { asConfigured } from './changes.ts';
 import { ABANDONED, hasDeadline, lifeOf, type Sandbox, termsOf } from './sandbox.ts';
 import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
@@ -9,16 +10,18 @@ export const LOST_WHILE_DOWN: Ending = { reason: 'lost', detail: 'it was lost wh
 /** Finds the sandboxes that the last server left, and records the end of those that are gone. */
 export async function recover({ config, worker }: SandboxesParts, sandboxes: Sandboxes): Promise<void> {
   const stored = await sandboxes.rows.all();
+  const policies = new Map<string, Policy>();
+  const specs: (SandboxSpec & { slot: string })[] = [];
   for await (const slice of slicesOf(stored)) {
     for (const sandbox of slice) {
-      sandbox.change({ policy: asConfigured(sandbox.record.policy, config.current) });
+      const { policy, held, slot } = sandbox.record;
+      const key = JSON.stringify(policy);
+      if (!policies.has(key)) policies.set(key, asConfigured(policy, config.current));
+      sandbox.change({ policy: policies.get(key) });
       sandboxes.adopt(sandbox);
+      if (slot && !held) specs.push(Object.assign(termsOf(sandbox.record), lifeOf(sandbox), { slot }));
     }
   }
-  const specs = stored.flatMap((sandbox) => {
-    const { held, slot } = sandbox.record;
-    return held || !slot ? [] : Object.assign(termsOf(sandbox.record), lifeOf(sandbox), { slot });
-  });
   const alive = new Set(await worker.recover(specs));
   const endIfGone = ({ ref, record, deadlineMs }: Sandbox): Promise<void> | undefined => {
     if (record.held) return sandboxes.ended(ref, ABANDONED);

@@ -1,6 +1,9 @@
 import type { Secrets } from '../secrets/secrets.ts';
 import type { Store } from '../store/store.ts';
+import type { Tables } from '../store/tables.ts';
 import { Sandbox, type SandboxRecord } from './sandbox.ts';
+
+const PAGE = 1000;
 
 /** The sandboxes that a restarted server must find again. */
 export class SandboxRows {
@@ -12,9 +15,23 @@ export class SandboxRows {
     this.#store = store;
   }
 
+  /** Oldest first. */
   async all(): Promise<Sandbox[]> {
-    const rows = await this.#store.db.selectFrom('sandboxes').selectAll().execute();
-    return rows.map((row) => new Sandbox(this.#read(row.record), row.deadline_at));
+    const query = this.#store.db.selectFrom('sandboxes').selectAll();
+    const read = (rows: Tables['sandboxes'][]): Sandbox[] =>
+      rows.map((row) => new Sandbox(this.#read(row.record), row.deadline_at));
+    if (this.#store.engine === 'sqlite') return read(await query.execute());
+    // A leader that is busy for seconds loses its lock.
+    const all: Sandbox[] = [];
+    for (let page: Sandbox[] | undefined; !page || page.length === PAGE; all.push(...page))
+      page = read(
+        await query
+          .where('id', '>', all.at(-1)?.record.id ?? '')
+          .orderBy('id')
+          .limit(PAGE)
+          .execute(),
+      );
+    return all.sort((a, b) => a.record.startedAtMs - b.record.startedAtMs);
   }
 
   async insert(...sandboxes: Sandbox[]): Promise<void> {
@@ -60,9 +77,12 @@ export class SandboxRows {
   }
 
   #read(text: string): SandboxRecord {
-    const { secret, ...record } = JSON.parse(text);
+    const record = JSON.parse(text);
+    const { secret } = record;
     const { network, env, session, inherited } =
       typeof secret === 'string' ? JSON.parse(this.#secrets.unseal(secret, record.id)) : secret;
-    return { ...record, network, env, session, environment: { ...record.environment, env: inherited } };
+    // After a spread, V8 would give each record a hidden class of its own, which takes more memory than the record.
+    record.environment.env = inherited;
+    return Object.assign(record, { network, env, session, secret: undefined });
   }
 }

@@ -85,7 +85,14 @@ export type Draft = Omit<SandboxRecord, 'slot' | 'startedAtMs'>;
 export function termsOf(record: Draft): Omit<SandboxSpec, 'deadlineMs' | 'paused'> {
   const { id, epoch, environment, volumes, shown, policy, limits, network, frozen, disk, lifecycle } = record;
   return {
-    ...{ id, epoch, volumes, shown, policy, limits, network, disk },
+    id,
+    epoch,
+    volumes,
+    shown,
+    policy,
+    limits,
+    network,
+    disk,
     image: environment.image,
     payer: { project: record.project, session: record.session?.id ?? id },
     frozen: frozen !== undefined,

@@ -18,6 +18,8 @@ export interface Entry {
 
 const ZEROS = Object.fromEntries(FIGURES.map((figure) => [figure, 0])) as Figures;
 const ROWS_PER_STATEMENT = 100;
+/** A commit has the store to itself, and the readings of a large cluster would keep it for seconds. */
+const LAZY_PER_COMMIT = 100;
 const LAZY_MS = 100;
 const RETRY_MS = 1000;
 
@@ -28,6 +30,8 @@ export class Books {
   readonly #store: Store;
   readonly #log: Logger;
   #entries: Entry[] = [];
+  readonly #lazy: Entry[] = [];
+  #lazyTaken = 0;
   readonly #writer = new SharedRun(() => this.#write());
   #timer: NodeJS.Timeout | undefined;
   #isClosed = false;
@@ -43,20 +47,28 @@ export class Books {
   }
 
   enterLazily(entry: Entry): void {
-    this.#entries.push(entry);
+    this.#lazy.push(entry);
     this.#flushIn(LAZY_MS);
   }
 
-  /** Resolves when all that was entered has been committed. */
+  /** Resolves when all that was entered has been committed, though perhaps not all that was entered lazily. */
   flush(): Promise<void> {
     return this.#writer.run();
+  }
+
+  async flushAll(): Promise<void> {
+    const wanted = this.#lazyTaken + this.#lazy.length;
+    do await this.flush();
+    while (this.#lazyTaken < wanted);
+    // Another's run may have taken the last of them.
+    await this.flush();
   }
 
   /** A call that ends after this is found open by the next server. */
   async close(): Promise<void> {
     this.#isClosed = true;
     clearTimeout(this.#timer);
-    await this.flush();
+    await this.flushAll();
     await this.#store.sync();
   }
 
@@ -73,7 +85,9 @@ export class Books {
   }
 
   async #write(): Promise<void> {
-    const entries = this.#entries.splice(0);
+    const lazy = this.#lazy.splice(0, LAZY_PER_COMMIT);
+    this.#lazyTaken += lazy.length;
+    const entries = [...this.#entries.splice(0), ...lazy];
     if (entries.length === 0) return;
     try {
       await this.#store.db.transaction().execute((tx) => write(tx, entries));
@@ -82,6 +96,8 @@ export class Books {
       this.#flushIn(RETRY_MS);
       throw error;
     }
+    if (this.#lazy.length >= LAZY_PER_COMMIT) setImmediate(() => this.#flushUnasked());
+    else if (this.#lazy.length > 0) this.#flushIn(LAZY_MS);
   }
 }
 

@@ -24,7 +24,10 @@ export function chargesBetween(from: Omit<Mark, 'boot'>, toMs: number, cpuMs: nu
   for (let start = atMs; start < toMs; ) {
     const end = Math.min((Math.floor(start / DAY_MS) + 1) * DAY_MS, toMs);
     charges.push({
-      ...{ project, session, day: dayOf(start), model: '' },
+      project,
+      session,
+      day: dayOf(start),
+      model: '',
       cpu_us: cpuUsBy(end) - cpuUsBy(start),
       running_ms: end - start,
       memory_mib_ms: Math.round(memoryBytes / MiB) * (end - start),
@@ -64,9 +67,10 @@ export class SandboxTime {
   /** `startedAtMs` is for one that is known to have started earlier, in case its first reading was lost. */
   take(reading: Reading, startedAtMs?: number): void {
     const id = keyOf(reading);
-    const unmarked = startedAtMs === undefined ? undefined : { ...reading, atMs: startedAtMs, cpuMs: 0 };
+    const unmarked =
+      startedAtMs === undefined ? undefined : Object.assign({}, reading, { atMs: startedAtMs, cpuMs: 0 });
     const last = this.#marks.get(id) ?? unmarked;
-    const mark = { ...reading, cpuMs: reading.cpuMs ?? last?.cpuMs ?? 0, boot: this.#boot };
+    const mark = Object.assign({}, reading, { cpuMs: reading.cpuMs ?? last?.cpuMs ?? 0, boot: this.#boot });
     const toMs = Math.min(reading.atMs, this.#inherited.get(id) ?? Infinity);
     const hasEnded = reading.state === 'ended';
     this.#inherited.delete(id);
