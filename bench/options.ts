@@ -20,6 +20,7 @@ import { mcp } from './sections/mcp.ts';
 import { memory } from './sections/memory.ts';
 import { microvm } from './sections/microvm.ts';
 import { models } from './sections/models.ts';
+import { moves } from './sections/moves.ts';
 import { preview } from './sections/preview.ts';
 import { inspect, latency } from './sections/requests.ts';
 import { resume, snapshot, templates } from './sections/state.ts';
@@ -41,6 +42,7 @@ const SECTIONS = [
   tracing,
   ...[gvisor, gvisorMemory, microvm],
   fleet,
+  moves,
   cluster,
 ];
 

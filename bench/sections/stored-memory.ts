@@ -10,12 +10,12 @@ import { runChecked } from '../side.ts';
 import type { Stockade } from '../stockade.ts';
 
 /** Random bytes, so that neither side gains by leaving pages out. */
-const holder = (mebibytes: number): Command => ({
+export const holder = (mebibytes: number): Command => ({
   text: `setsid --fork perl -e 'open F, "/dev/urandom"; sysread F, $held[$_], 1 << 20 for 1 .. ${mebibytes};
     $0 = "holder"; sleep' </dev/null >/dev/null 2>&1; until pgrep -xf holder >/dev/null; do sleep 0.1; done`,
   prints: '',
 });
-const STILL_HELD: Command = { text: 'pgrep -cxf holder', prints: '1\n' };
+export const STILL_HELD: Command = { text: 'pgrep -cxf holder', prints: '1\n' };
 
 async function evict(directory: string): Promise<void> {
   const each = ['-exec', 'sync', '{}', ';', '-exec', 'dd', 'if={}', 'iflag=nocache', 'count=0', 'status=none', ';'];
