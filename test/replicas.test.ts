@@ -118,7 +118,8 @@ test('replicas that are stopped in turn fail no request, and leave the warm pool
     const replica = await cluster.withRole(role);
     await writes.progress();
     replica.process.kill('SIGTERM');
-    await until(async () => (await replica.probe('/ready')).status !== 200, 'it to be unready');
+    await until(() => replica.isLeaving, 'it to get the signal');
+    expect((await replica.probe('/ready')).status).not.toBe(200);
     expect(await replica.exited).toEqual([0, null]);
     await replica.start();
     await cluster.follower();

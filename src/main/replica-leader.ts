@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Arrival } from '../api/address.ts';
 import { createHttpServer } from '../api/http-server.ts';
 import { Listener } from '../api/listener.ts';
-import { InFlight } from '../api/relay/in-flight.ts';
+import { Connections } from '../api/relay/connections.ts';
 import type { Destination } from '../api/relay/relay-port.ts';
 import type { Composed } from './compose.ts';
 
@@ -21,8 +21,8 @@ export async function waitUntil(isDone: () => boolean, withinMs: number): Promis
 export class Leader implements Destination {
   readonly #composed: Composed;
   readonly #listener: Listener;
-  readonly #inFlight: InFlight;
-  /** Those that were busy when it was told to stop. */
+  readonly #connections: Connections;
+  /** Those that were open when it was told to stop. */
   #early = new Set<Socket>();
 
   constructor(composed: Composed, port: number) {
@@ -31,7 +31,7 @@ export class Leader implements Destination {
     services.address.port = port;
     this.#composed = composed;
     this.#listener = new Listener(services, http);
-    this.#inFlight = new InFlight(http, services.address);
+    this.#connections = new Connections(http, services.address);
   }
 
   accept(socket: Socket, arrival?: Arrival): void {
@@ -39,22 +39,22 @@ export class Leader implements Destination {
     this.#listener.accept(socket);
   }
 
-  retire(relay: string | undefined, closeIdle: boolean): void {
-    this.#inFlight.retire(relay, closeIdle);
+  retire(relay: string | undefined): void {
+    this.#connections.retire(relay);
   }
 
   /** New requests are served meanwhile, so a stream that never ends holds up nobody. */
   async finishRequests(withinMs: number): Promise<void> {
-    this.#inFlight.retire(undefined, false);
-    this.#early = new Set(this.#inFlight.busy());
+    this.retire(undefined);
+    this.#early = new Set(this.#connections.all());
     await waitUntil(() => [...this.#early].every(({ destroyed }) => destroyed), withinMs);
   }
 
   /** Call once no new connection is sent here. The lock is free when this resolves. */
   async handOver(why: string): Promise<void> {
-    this.#inFlight.retire(undefined, true);
+    this.retire(undefined);
     await sleep(IN_TRANSIT_MS);
-    await waitUntil(() => this.#inFlight.busy().every((socket) => this.#early.has(socket)), LAST_REQUESTS_MS);
+    await waitUntil(() => this.#connections.all().every((socket) => this.#early.has(socket)), LAST_REQUESTS_MS);
     await this.#listener.close();
     this.#composed.services.audit.note({ type: 'server.stop', message: `Handing over the lead because ${why}` });
     await this.#composed.close(false);

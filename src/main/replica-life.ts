@@ -65,13 +65,12 @@ export class Replica {
     const { settings, log } = this.#parts;
     log(`stopping because ${why}`);
     this.#leaving.abort();
-    this.#follower.retire(false);
+    this.#follower.retire();
     const leader = this.#leader;
     const finished = leader?.finishRequests(settings.lingerMs + REQUESTS_MS);
     await sleep(settings.lingerMs);
     this.#ports.api.close();
     await finished;
-    this.#follower.retire(true);
     const isDrained = (): boolean => this.#clients.size === 0 && !this.#follower.line?.clients;
     await waitUntil(isDrained, REQUESTS_MS);
     if (!this.#leader) return;

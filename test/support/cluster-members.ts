@@ -86,6 +86,11 @@ export class TestReplica extends Member {
     return this.log.lastIndexOf('leading, in term') > this.log.lastIndexOf('listening as the replica');
   }
 
+  /** A Service would hear that it is not ready. */
+  get isLeaving() {
+    return this.log.lastIndexOf('stopping because') > this.log.lastIndexOf('listening as the replica');
+  }
+
   /** `{ status, role, term }`, or `{}` if it does not answer. */
   async probe(path = '/status') {
     if (!this.isRunning || this.isStopped) return {};

@@ -152,7 +152,7 @@ export class TestCluster extends TestServer {
   }
 
   #hosts(through) {
-    const up = this.replicas.filter(({ isRunning, isStopped }) => isRunning && !isStopped);
+    const up = this.replicas.filter(({ isRunning, isStopped, isLeaving }) => isRunning && !isStopped && !isLeaving);
     const first = this.#turn++ % up.length;
     const inTurn = [...up.slice(first), ...up.slice(0, first)];
     const isWanted = (replica) => through === 'any' || (through === 'leader') === replica.isLeading;

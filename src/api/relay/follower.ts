@@ -13,7 +13,7 @@ export class Follower {
   readonly #log: Logger;
   #wanted: Leader | undefined;
   #last: Leader | undefined;
-  #closeIdle: boolean | undefined;
+  #isLeaving = false;
 
   constructor(parts: LineParts, log: Logger) {
     this.#parts = parts;
@@ -43,9 +43,9 @@ export class Follower {
   }
 
   /** This replica is stopping. */
-  retire(closeIdle: boolean): void {
-    this.#closeIdle = closeIdle;
-    this.line?.retire(closeIdle);
+  retire(): void {
+    this.#isLeaving = true;
+    this.line?.retire();
   }
 
   async #keepLine(wanted: Leader): Promise<void> {
@@ -53,7 +53,7 @@ export class Follower {
     await this.line?.closed.catch(() => {});
     for (let told = ''; leader && this.#wanted === wanted; await sleep(REDIAL_MS)) {
       this.line = new LeaderLine(leader, this.#parts);
-      if (this.#closeIdle !== undefined) this.line.retire(this.#closeIdle);
+      if (this.#isLeaving) this.line.retire();
       await this.line.closed.catch(({ message }: Error) => {
         if (message !== told && this.#wanted === wanted)
           this.#log(`cannot reach the leader at ${wanted.address}`, message);

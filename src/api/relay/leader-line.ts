@@ -40,7 +40,7 @@ export class LeaderLine {
   readonly #sessions = new WeakMap<ConnectionOptions, Buffer>();
   #watch: Socket | undefined;
   #last = { state: 'standing-by' as LeaderState, workerPort: 0, atMs: 0 };
-  #farewell: { closeIdle: boolean } | undefined;
+  #isLeaving = false;
   #dials = 0;
 
   constructor(leader: Endpoint, parts: LineParts) {
@@ -83,9 +83,9 @@ export class LeaderLine {
   }
 
   /** Only the leader can tell where a request ends, so it is asked to close this follower's connections between two. */
-  retire(closeIdle: boolean): void {
-    this.#farewell = { closeIdle };
-    if (this.#watch) send(this.#watch, this.#farewell);
+  retire(): void {
+    this.#isLeaving = true;
+    if (this.#watch) send(this.#watch, { leaving: true });
   }
 
   close(): void {
@@ -124,7 +124,7 @@ export class LeaderLine {
     this.#watch = watch;
     const silence = setTimeout(() => watch.destroy(), SILENCE_MS);
     send(watch, { relay: this.#id });
-    if (this.#farewell) send(watch, this.#farewell);
+    if (this.#isLeaving) this.retire();
     onMessages(watch, beat, (said) => {
       silence.refresh();
       this.#last = { ...said, atMs: performance.now() };

@@ -18,7 +18,7 @@ export const greeting = z.object({
 });
 
 /** On a watch, from a follower that is stopping. */
-export const farewell = z.object({ closeIdle: z.boolean() });
+export const farewell = z.object({ leaving: z.literal(true) });
 
 /** On a watch, at each change and each beat. Workers are taken while it recovers, and clients only while it serves. */
 export const beat = z.object({

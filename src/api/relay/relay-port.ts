@@ -9,7 +9,7 @@ const KEEP_ALIVE_MS = 10_000;
 export interface Destination {
   accept(socket: Socket, arrival: Arrival): void;
   /** A follower is stopping, and its clients should move to another. */
-  retire(relay: string, closeIdle: boolean): void;
+  retire(relay: string): void;
 }
 
 /** Where followers reach this replica, should it lead. What comes in here is never relayed again, so there are no loops. */
@@ -50,7 +50,7 @@ export class RelayPort {
 
   #watch(socket: Socket, relay: string): void {
     this.#watches.add(socket.once('close', () => this.#watches.delete(socket)));
-    onMessages(socket, farewell, ({ closeIdle }) => this.destination?.retire(relay, closeIdle));
+    onMessages(socket, farewell, () => this.destination?.retire(relay));
     this.#beat(socket);
   }
 
