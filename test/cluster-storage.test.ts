@@ -146,7 +146,7 @@ test('what was acknowledged outlasts its worker, and a sandbox that had run on s
   expect(await output(await create({ template: 'app' }), 'cat /made')).toBe('built\n');
 });
 
-test('a new leader sweeps a worker and evicts its copies, and deleting all leaves only the base in S3', async () => {
+test('a new leader sweeps a worker and evicts its copies, and deleting all leaves at most a base in S3', async () => {
   const worker = cluster.workers[1];
   await uncordon(worker.name);
   const sandbox = await written({ template: 'app' });
@@ -161,5 +161,7 @@ test('a new leader sweeps a worker and evicts its copies, and deleting all leave
   expect(await output(sandbox, `cat /made; ${READ}`, IN_HOME)).toBe(`built\n${WRITTEN}`);
   await sandbox.kill();
   await cluster.api('DELETE', '/templates/app');
-  await until(() => objects().length === 1, 'the objects to go');
+  const parcels = await cluster.postgres.query('select id, label from parcels where label is not null');
+  expect(parcels.map(({ label }) => JSON.parse(label)).filter(({ kind }) => kind !== 'base')).toEqual([]);
+  await until(() => objects().length === parcels.length, 'the objects to go');
 });

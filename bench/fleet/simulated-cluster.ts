@@ -44,7 +44,10 @@ export class SimulatedCluster {
       cwd: this.#dir,
       stdio: 'pipe',
     });
-    const cluster = { s3: { url: s3.url, region: s3.region, prefix: randomHex(8) }, ca: { certificateFile: 'ca.crt', keyFile: 'ca.key' } };
+    const cluster = {
+      s3: { url: s3.url, region: s3.region, prefix: randomHex(8) },
+      ca: { certificateFile: 'ca.crt', keyFile: 'ca.key' },
+    };
     writeFileSync(`${this.#dir}/stockade.yaml`, JSON.stringify({ pools: [], cluster }));
     const server = createServer((socket) => this.#serve(socket)).listen({
       path: `${this.#dir}/socket`,
