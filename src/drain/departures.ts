@@ -8,6 +8,7 @@ import { companiesOf, type Situation, type Way, wayOf } from './plan.ts';
 
 /** A sandbox is stopped from its turn on, so more would only keep more of them waiting for the worker's disk. Deployments copy nothing. */
 const AT_ONCE = 2;
+const BETWEEN_STEPS_MS = 1000;
 const FIRST_RETRY_MS = 1000;
 const MAX_RETRY_MS = 30_000;
 
@@ -28,6 +29,7 @@ export class Departures {
   readonly #underWay = new Set<Sandbox>();
   readonly #failures = new WeakMap<Sandbox, { count: number; refusals: number; retryAtMs: number }>();
   #isCancelled = false;
+  #benchSeenAt = -Infinity;
 
   constructor(parts: DrainParts, arrivals: Arrivals, worker: string) {
     this.#parts = parts;
@@ -40,6 +42,11 @@ export class Departures {
     const { depot, sandboxes } = this.#parts;
     const stored = depot.onlyOn(this.#worker).flatMap((disk) => [...sandboxes.index.needing(disk)]);
     return [...new Set([...sandboxes.index.on(this.#worker), ...stored, ...this.#underWay])];
+  }
+
+  /** A build that is between two steps has no sandbox, and its last layer may be on this worker alone. */
+  get mayBeBuilding(): boolean {
+    return performance.now() - this.#benchSeenAt < BETWEEN_STEPS_MS;
   }
 
   /** Those that have not begun to leave stay. */
@@ -56,6 +63,7 @@ export class Departures {
       !this.#underWay.has(sandbox) &&
       Date.now() >= (this.#failures.get(sandbox)?.retryAtMs ?? 0) &&
       wayFor(sandbox) !== undefined;
+    if (all.some(({ record }) => record.purpose)) this.#benchSeenAt = performance.now();
     for (const { record } of all) if (record.purpose) void this.#parts.volumeBenches.letGo(record.volumes);
     for (const company of companiesOf(all.filter(({ record }) => !record.purpose))) {
       if (!company.every(isReady)) continue;

@@ -92,9 +92,9 @@ export class Drains implements Drainer {
     this.#drains.delete(name);
   }
 
-  /** A sandbox that is starting or ending is known to the fleet alone, and a build may be between two of its sandboxes. */
+  /** A sandbox that is starting or ending is known to the fleet alone. */
   #remainingOn({ row: { worker }, departures }: Drain): number {
-    return Math.max(departures.remaining().length, this.#parts.fleet.workOn(worker));
+    return Math.max(departures.remaining().length, this.#parts.fleet.workOn(worker), Number(departures.mayBeBuilding));
   }
 
   #makeRound(): void {

@@ -37,19 +37,15 @@ export class Custody {
     const { roster, placements, control } = this.#parts;
     const ids: SandboxId[] = [];
     for await (const slice of slicesOf(sandboxes)) {
-      const kept: SandboxSpec[] = [];
       const endings: Promise<void>[] = [];
       for (const { slot: place, ...spec } of slice) {
         const [name = '', slot] = place.split('/');
         const seat = roster.find(name);
-        if (seat && !seat.isLost) kept.push(placements.add({ spec, seat, slot, phase: 'held' }).spec);
+        if (seat && !seat.isLost) ids.push(placements.add({ spec, seat, slot, phase: 'held' }).spec.id);
         else if (slot)
           endings.push(control.ended({ id: spec.id, epoch: spec.epoch, reason: 'lost', detail: workerLost(name) }));
       }
-      // Or their bills would be closed, and opened again from their starts.
-      const readings = kept.map((spec) => readingOf(spec, spec.paused ? 'paused' : 'running', Date.now()));
-      await Promise.all([...endings, control.used(readings)]);
-      ids.push(...kept.map(({ id }) => id));
+      await Promise.all(endings);
     }
     return ids;
   }

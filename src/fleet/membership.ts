@@ -182,7 +182,10 @@ export class Membership {
       if (now - (seat.askedAt ?? now) > timing.leaseMs) seat.hangUp();
       if (seat.stage === 'leased') continue;
       // If it is we who have stalled, it gets the margin to dial again.
-      if (!seat.isLost && now > Math.max(seat.leaseEndsAt, seat.absentSince) + timing.marginMs) this.#lose(seat);
+      const dueAt = Math.max(seat.leaseEndsAt, seat.absentSince) + timing.marginMs;
+      // After a take-over, one with many sandboxes may be back and still waiting for us.
+      const graceMs = seat.stage !== 'none' && seat.placements.size > MANY_SANDBOXES ? timing.leaseMs : 0;
+      if (!seat.isLost && now > dueAt + graceMs) this.#lose(seat);
       const isOld = seat.facts.kind === 'pod' && Date.now() - seat.seenAtMs > FORGET_PODS_AFTER_MS;
       if (seat.isLost && !seat.link && isOld)
         roster.remove(seat).catch((error) => log(`the worker ${seat.name} was not forgotten`, error));
