@@ -1,0 +1,75 @@
+import type { Turns } from '../core/turns.ts';
+import type { Ending, SandboxRef } from '../worker/seam.ts';
+import { LOST_WHILE_DOWN } from './recovery.ts';
+import { keptOf } from './safekeeping.ts';
+import { type Draft, hasDeadline, pausedError, type Sandbox, storedFor } from './sandbox.ts';
+import { endEvent, eventOf } from './sandbox-events.ts';
+import type { Sandboxes, SandboxesParts } from './sandboxes.ts';
+
+/** Ends sandboxes, or only their processes if they have a disk that is to outlast those. */
+export class Finishes {
+  /** Those that have ended, and whose processes may not have yet. */
+  readonly halting = new Set<Draft>();
+  readonly #parts: SandboxesParts;
+  readonly #sandboxes: Sandboxes;
+  readonly #turns: Turns<Sandbox>;
+
+  constructor(parts: SandboxesParts, sandboxes: Sandboxes, turns: Turns<Sandbox>) {
+    this.#parts = parts;
+    this.#sandboxes = sandboxes;
+    this.#turns = turns;
+  }
+
+  async ended({ id, epoch }: SandboxRef, ending: Ending): Promise<void> {
+    const sandbox = this.#sandboxes.index.find(id);
+    if (sandbox?.record.epoch !== epoch) return;
+    const failed = (error: unknown): void => this.#parts.log(`the end of ${id} was not stored`, error);
+    const { disk, held } = sandbox.record;
+    if (disk && !held && ['lost', 'memory', 'host-memory'].includes(ending.reason)) {
+      return this.#turns.run(sandbox, () => this.#keepFiles(sandbox, epoch, ending)).catch(failed);
+    }
+    this.#parts.audit.note(endEvent(sandbox.record, ending));
+    await this.finish(sandbox, ending).catch(failed);
+  }
+
+  /** It has lost its processes, and keeps its disk unless that has gone with its worker. */
+  async #keepFiles(sandbox: Sandbox, epoch: number, ending: Ending): Promise<void> {
+    const { record } = sandbox;
+    const { reason, detail } = ending;
+    if (sandbox.gone || record.epoch !== epoch) return;
+    const kept = reason === 'lost' && keptOf(record);
+    if (kept && (await this.#parts.depot?.paused.hasSurvived(kept)) === false && !sandbox.gone) {
+      this.#parts.audit.note(endEvent(record, ending));
+      return this.finish(sandbox, ending);
+    }
+    if (sandbox.gone || !record.slot) return;
+    const cause = !record.paused || hasDeadline(record) ? 'lost' : record.paused.cause;
+    const message = `The sandbox is paused with only its files, because ${detail}`;
+    this.#parts.audit.note(eventOf(record, 'sandbox.pause', undefined, message, { cause, memory: 'lost', reason }));
+    const atMs = record.paused?.atMs ?? Date.now();
+    const lostBecause = detail === LOST_WHILE_DOWN.detail ? undefined : detail;
+    sandbox.change({ slot: undefined, paused: { atMs, cause, memory: 'lost', lostBecause } });
+    sandbox.interrupt(pausedError(record));
+    this.#sandboxes.releaseQuota(sandbox);
+    await this.#sandboxes.rows.update(record);
+  }
+
+  /** Its end is on record already. */
+  async finish(sandbox: Sandbox, ending: Ending): Promise<void> {
+    const { approvals, storage, store } = this.#parts;
+    const { id, slot, disk } = sandbox.record;
+    if (!this.#sandboxes.index.delete(sandbox)) return;
+    const release = storage.hold(storedFor(sandbox.record));
+    sandbox.end(ending);
+    this.#sandboxes.releaseQuota(sandbox);
+    approvals.withdraw(id);
+    this.#sandboxes.endings.add(sandbox, ending);
+    this.halting.add(sandbox.record);
+    await Promise.all([slot && this.#sandboxes.halt(sandbox.ref), this.#sandboxes.rows.delete(id)]).finally(() =>
+      this.halting.delete(sandbox.record),
+    );
+    // Or a power cut could bring back a paused sandbox without its files.
+    if (disk) await store.sync();
+    await release();
+  }
+}
