@@ -22,15 +22,15 @@ import { type Ending, isCourier, type SandboxRef, type Started, type Worker } fr
 import { Changes } from './changes.ts';
 import type { WantedMount } from './create-request.ts';
 import { Endings } from './endings.ts';
+import { Finishes } from './finishes.ts';
 import { Lanes, laneOf } from './lanes.ts';
 import { mountsOf } from './memory.ts';
 import { describeNetwork } from './network-request.ts';
 import { Quotas } from './quotas.ts';
-import { LOST_WHILE_DOWN, recover } from './recovery.ts';
+import { recover } from './recovery.ts';
 import { Revocations } from './revocations.ts';
 import { isListed, type Roster } from './roster.ts';
-import { keptOf } from './safekeeping.ts';
-import { type Draft, hasDeadline, pausedError, Sandbox, type SandboxRecord, storedFor, termsOf } from './sandbox.ts';
+import { type Draft, Sandbox, type SandboxRecord, storedFor, termsOf } from './sandbox.ts';
 import { endEvent, eventOf } from './sandbox-events.ts';
 import { SandboxIndex } from './sandbox-index.ts';
 import { SandboxRows } from './sandbox-rows.ts';
@@ -88,8 +88,8 @@ export class Sandboxes {
   readonly #lanes: Lanes;
   readonly #changes: Changes;
   readonly #revocations: Revocations;
+  readonly #finishes: Finishes;
   readonly #starting = new Set<Draft>();
-  readonly #halting = new Set<Draft>();
   readonly #launches = new Set<Promise<Sandbox>>();
   readonly #expected = new Map<string, Promise<unknown>>();
   readonly #counted = new WeakSet<Sandbox>();
@@ -99,6 +99,7 @@ export class Sandboxes {
     this.rows = new SandboxRows(parts.store, parts.secrets);
     this.#changes = new Changes(parts, this.rows, this.#turns);
     this.#revocations = new Revocations(parts, this, this.#changes);
+    this.#finishes = new Finishes(parts, this, this.#turns);
     this.#lanes = new Lanes(parts.config.current.host.queue);
     parts.storage.addIndex((id) => this.index.needing(id).size > 0);
     parts.storage.addRoots(() => [...this.#starting].flatMap(storedFor));
@@ -225,7 +226,7 @@ export class Sandboxes {
   /** Those of `among` that may have files open: running, or paused with their memory. With them, all that are starting or ending. */
   holders(among: Iterable<Sandbox>): Draft[] {
     const live = [...among].filter(({ record, reboot }) => record.slot || reboot || record.paused?.memory === 'kept');
-    return [...this.#starting, ...this.#halting, ...live.map(({ record }) => record)];
+    return [...this.#starting, ...this.#finishes.halting, ...live.map(({ record }) => record)];
   }
 
   /** All that changes a sandbox takes its turn. Only its end does not wait, and what it cuts short fails with that. */
@@ -342,59 +343,11 @@ export class Sandboxes {
   async kill(caller: Caller, id: string): Promise<void> {
     const sandbox = this.get(caller, id);
     await this.#parts.audit.record(endEvent(sandbox.record, KILLED, caller.id));
-    await this.#finish(sandbox, KILLED);
+    await this.#finishes.finish(sandbox, KILLED);
   }
 
   /** For ends that nobody asked for, which happen even if they cannot be recorded. */
-  async ended({ id, epoch }: SandboxRef, ending: Ending): Promise<void> {
-    const sandbox = this.index.find(id);
-    if (sandbox?.record.epoch !== epoch) return;
-    const failed = (error: unknown): void => this.#parts.log(`the end of ${id} was not stored`, error);
-    const { disk, held } = sandbox.record;
-    if (disk && !held && ['lost', 'memory', 'host-memory'].includes(ending.reason)) {
-      return this.#turns.run(sandbox, () => this.#keepFiles(sandbox, epoch, ending)).catch(failed);
-    }
-    this.#parts.audit.note(endEvent(sandbox.record, ending));
-    await this.#finish(sandbox, ending).catch(failed);
-  }
-
-  /** It has lost its processes, and keeps its disk unless that has gone with its worker. */
-  async #keepFiles(sandbox: Sandbox, epoch: number, ending: Ending): Promise<void> {
-    const { record } = sandbox;
-    const { reason, detail } = ending;
-    if (sandbox.gone || record.epoch !== epoch) return;
-    const kept = reason === 'lost' && keptOf(record);
-    if (kept && (await this.#parts.depot?.paused.hasSurvived(kept)) === false && !sandbox.gone) {
-      this.#parts.audit.note(endEvent(record, ending));
-      return this.#finish(sandbox, ending);
-    }
-    if (sandbox.gone || !record.slot) return;
-    const cause = !record.paused || hasDeadline(record) ? 'lost' : record.paused.cause;
-    const message = `The sandbox is paused with only its files, because ${detail}`;
-    this.#parts.audit.note(eventOf(record, 'sandbox.pause', undefined, message, { cause, memory: 'lost', reason }));
-    const atMs = record.paused?.atMs ?? Date.now();
-    const lostBecause = detail === LOST_WHILE_DOWN.detail ? undefined : detail;
-    sandbox.change({ slot: undefined, paused: { atMs, cause, memory: 'lost', lostBecause } });
-    sandbox.interrupt(pausedError(record));
-    this.releaseQuota(sandbox);
-    await this.rows.update(record);
-  }
-
-  async #finish(sandbox: Sandbox, ending: Ending): Promise<void> {
-    const { approvals, storage, store } = this.#parts;
-    const { id, slot, disk } = sandbox.record;
-    if (!this.index.delete(sandbox)) return;
-    const release = storage.hold(storedFor(sandbox.record));
-    sandbox.end(ending);
-    this.releaseQuota(sandbox);
-    approvals.withdraw(id);
-    this.endings.add(sandbox, ending);
-    this.#halting.add(sandbox.record);
-    await Promise.all([slot && this.halt(sandbox.ref), this.rows.delete(id)]).finally(() =>
-      this.#halting.delete(sandbox.record),
-    );
-    // Or a power cut could bring back a paused sandbox without its files.
-    if (disk) await store.sync();
-    await release();
+  ended(ref: SandboxRef, ending: Ending): Promise<void> {
+    return this.#finishes.ended(ref, ending);
   }
 }
