@@ -70,6 +70,7 @@ images: { hosts: { a.test: {} } }
 volumes: { host: { a: { path: /a, projects: [a] } } }
 coldStorage: { s3: { url: "https://a.test" } }
 objects: { s3: { url: "https://a.test" } }
+cluster: { databaseUrlFile: database, s3: { url: "https://a.test" }, ca: { certificateFile: ca.crt, keyFile: ca.key } }
 providers: { openai: {} }
 tools: { a: { mcp: "https://a.test", credential: { secret: a } }, b: { http: { a: { description: a, url: "https://a.test" } } } }
 `);

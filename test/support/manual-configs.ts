@@ -8,6 +8,7 @@ const TOKEN = 'ab'.repeat(32);
 
 /** What a file that an example names would hold. */
 function standIn(name) {
+  if (/database/.test(name)) return 'postgres://a.test/a';
   if (/audit/.test(name)) return generateKeyPairSync('ed25519').privateKey.export({ type: 'pkcs8', format: 'pem' });
   if (/\.(pem|crt)$/.test(name)) return rootCertificates[0];
   return /\.secret$/.test(name) ? `whsec_${TOKEN}` : TOKEN;
