@@ -40,6 +40,7 @@ const VALID = {
   list: null,
   disk: { slot },
   budget: { memoryBytes: GiB, reserveDiskBytes: GiB },
+  lease: { untilMs: 1, reconciled: true },
   settle: null,
 };
 
@@ -50,6 +51,7 @@ const OPTIONAL = { create: ['memory', 'trial'] };
 const ALSO_GOOD = {
   reserveDiskBytes: [0],
   bytes: [0],
+  untilMs: [0],
   deadlineMs: [null],
   base: [undefined],
   machine: [undefined],
