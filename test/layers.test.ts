@@ -1,6 +1,6 @@
 import { buffer } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { GiB, MiB } from '../src/core/units.ts';
 import { stored } from './support/state.ts';
 import { AWKWARD_ATTRIBUTES, AWKWARD_FILES, dir, FINGERPRINT, symlink, tarWith } from './support/trees.ts';
@@ -219,4 +219,16 @@ describe("a policy's files", () => {
     const traces = `grep -RlF '${authority.split('\n')[2]}' /etc/ssl /usr/local/share /var/tmp; find /etc/ssl -xtype l`;
     expect(await bench.sh(`${traces}; cat /etc/hosts /etc/pip.conf`)).toBe(`${hosts}mine\nmine\n`);
   });
+});
+
+test('a sandbox that ends while its row is being stored gives its quota back', async () => {
+  const { project, signal, services } = shop;
+  const { sandboxes, creation } = services;
+  const insert = sandboxes.rows.insert.bind(sandboxes.rows);
+  vi.spyOn(sandboxes.rows, 'insert').mockImplementationOnce(async (sandbox) => {
+    await Promise.all([insert(sandbox), sandboxes.ended(sandbox.ref, { reason: 'lost', detail: 'it was lost' })]);
+  });
+  const caller = { id: 'key', project, role: 'admin', policies: ['*'], defaultPolicy: null, minimumTier: null };
+  await creation.create(caller, { template: 'base', defaultTimeoutMs: 60_000, env: {}, metadata: {} }, signal);
+  expect(sandboxes.quotas.useOf(project).sandboxes).toBe(0);
 });
