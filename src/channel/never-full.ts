@@ -20,6 +20,7 @@ export function neverFull(socket: Duplex): Duplex {
   });
   socket.on('data', (chunk) => wrapper.push(chunk) || socket.pause());
   socket.on('error', () => {}).once('close', () => wrapper.destroy());
-  socket.once('end', () => wrapper.push(null));
+  // An end that was passed on would make Node shut down its side, and fail an assertion if the session wrote meanwhile.
+  socket.once('end', () => wrapper.destroy());
   return wrapper;
 }
