@@ -7,20 +7,24 @@ import type { Seat } from './seat.ts';
 type Build = BuiltInImages[string];
 
 const TEMPLATES = ['base', 'minimal', ...WORKLOAD_TEMPLATES];
-/** It counts only where no worker that stays has a build. */
-const RETIRING_VOTE = 0.001;
 
-/** The build that most workers have. In a tie the one in use stays, or else the newest wins. */
+/**
+ * The build that most workers have, cordoned or not. In a tie the one in use stays, or else the newest wins. An older one
+ * comes back only when no worker has the one in use, so the choice does not swing as workers come and go in an upgrade.
+ */
 function elect(template: string, seats: Seat[], inUse: Build | undefined): Build | undefined {
   const tally = new Map<string, { build: Build; votes: number }>();
-  for (const { load, isRetiring } of seats) {
+  for (const { load } of seats) {
     const build = load?.builtIns[template];
     if (!build) continue;
-    const votes = (tally.get(build.image)?.votes ?? 0) + (isRetiring ? RETIRING_VOTE : 1);
+    const votes = (tally.get(build.image)?.votes ?? 0) + 1;
     tally.set(build.image, { build: build.image === inUse?.image ? inUse : build, votes });
   }
+  const oldestMs = inUse && tally.has(inUse.image) ? inUse.builtAtMs : -Infinity;
   const rank = (build: Build): number => (build === inUse ? Number.MAX_SAFE_INTEGER : build.builtAtMs);
-  return [...tally.values()].sort((a, b) => b.votes - a.votes || rank(b.build) - rank(a.build))[0]?.build;
+  return [...tally.values()]
+    .filter(({ build }) => build.builtAtMs >= oldestMs)
+    .sort((a, b) => b.votes - a.votes || rank(b.build) - rank(a.build))[0]?.build;
 }
 
 /** Which build of each built-in template the whole cluster uses. It is stored, so a leader can start with no worker. */

@@ -131,6 +131,24 @@ describe('a built-in template', () => {
     expect(await chosen(next)).toBe('new');
   });
 
+  test('changes once in an upgrade, whoever is cordoned, and goes back only when nobody has the new build', async () => {
+    const leader = await lead();
+    const lose = async (worker) => {
+      worker.hangUp();
+      await pass(VERDICT_MS);
+      return chosen(leader);
+    };
+    await leader.add('a', having('old', 1));
+    expect(await chosen(leader)).toBe('old');
+    const first = await leader.add('b', having('new', 2));
+    await leader.fleet.cordon('a', true);
+    expect(await chosen(leader)).toBe('old');
+    const second = await leader.add('c', having('new', 2));
+    expect(await chosen(leader)).toBe('new');
+    await leader.add('d', having('old', 1));
+    expect([await lose(first), await lose(second)]).toEqual(['new', 'old']);
+  });
+
   test('that is large is built on a worker, and is unbuilt again when no copy is left', async () => {
     const leader = await lead();
     const worker = await leader.add('a');
