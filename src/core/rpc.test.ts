@@ -65,3 +65,13 @@ test.each([
   await near.closed;
   await expect(near.call('echo', 1)).rejects.toMatchObject(lost);
 });
+
+test.each([
+  ['an error that is no text', { id: 0, error: { message: { toString: 0 } } }],
+  ['an id that is no number', { id: [[]], method: 'echo' }],
+])('%s ends the connection, and leaves no call waiting', async (_, packet) => {
+  const { near, farSocket } = await connectedPeers();
+  const call = near.call('never');
+  farSocket.write(jsonFrame('message', packet));
+  await expect(call).rejects.toMatchObject({ code: 'unavailable' });
+});

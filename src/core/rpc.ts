@@ -52,14 +52,17 @@ export class RpcPeer {
       if (frame.kind !== 'message') return;
       const packet = frame.value as Packet;
       const { id } = packet;
+      if (typeof id !== 'number') return;
       if ('method' in packet) {
-        void this.#answer(id, () => handler(packet.method, packet.argument));
+        const { method, argument } = packet;
+        void this.#answer(id, () => handler(method, argument));
         continue;
       }
       const waiter = this.#waiting.get(id);
-      this.#waiting.delete(id);
       if (packet.error) waiter?.reject(StockadeError.revive(packet.error));
       else waiter?.resolve(packet.result);
+      // Last, so that a call whose error cannot be read fails with the connection.
+      this.#waiting.delete(id);
     }
   }
 

@@ -103,3 +103,16 @@ test('a certificate is given only for a host that the sandbox may reach', async 
   expect(await a.control.certificate({ ...ref, host: 'other.test' })).toBe('answered');
   await expect(a.control.certificate({ ...ref, host: 'bank.test' })).rejects.toMatchObject({ code: 'denied' });
 });
+
+test("a worker does not say how large another's file is", async () => {
+  const { leader, a, b } = await twoWorkers();
+  const file = { kind: 'disk', id: 'theirs', bytes: 1 };
+  let link;
+  leader.fleet.join(b.facts, (control) => (link = b.connect(control)));
+  await pass(0);
+  a.files.set(file.id, file);
+  leader.fleet.noteStored('a', file.id);
+  leader.fleet.noteStored('b', 'own');
+  link.worker.stored = async () => [{ ...file, bytes: 2 ** 50 }];
+  expect(await leader.fleet.stored([file.id, 'own'])).toEqual([file]);
+});

@@ -29,7 +29,10 @@ export class Stock {
     const ask = async (seat: Seat): Promise<Stored[]> => {
       const named = only?.filter((id) => seat.stored.has(id) || unknown.has(id)) ?? null;
       if (named?.length === 0) return [];
-      return (await seat.reach()).stored(named);
+      const listed = await (await seat.reach()).stored(named);
+      // The sizes count against quotas, so it speaks only of what it was asked about.
+      const asked = named && new Set(named);
+      return listed.filter(({ id }) => asked?.has(id) ?? true);
     };
     const answers = await Promise.allSettled(this.#parts.roster.ready().map(ask));
     const all = answers.flatMap((answer) => (answer.status === 'fulfilled' ? answer.value : []));

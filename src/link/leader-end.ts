@@ -4,7 +4,7 @@ import { StockadeError } from '../core/errors.ts';
 import { parseInput } from '../core/parse.ts';
 import { within } from '../core/time-limit.ts';
 import { TokenBucket } from '../core/token-bucket.ts';
-import { KiB } from '../core/units.ts';
+import { KiB, MiB } from '../core/units.ts';
 import type { Control } from '../worker/seam.ts';
 import { answerWorker, SeamClient } from '../worker/socket-seam.ts';
 import type { Issued } from './authority.ts';
@@ -13,8 +13,10 @@ import type { Link, WorkerFacts } from './link.ts';
 import { ASKED_AT, CERTIFY, HELLO_REPLY, type Hello, LOAD, type Renewal, requireCompatible } from './protocol.ts';
 
 const HELLO_TIMEOUT_MS = 10_000;
-/** What one worker may ask of the control plane. An entry for the log counts once more for each KiB. */
+/** What one worker may ask of the control plane. An entry for the log counts once more for each KiB, and a list for each item. */
 const CALLS = { perSecond: 20_000, burst: 100_000 };
+/** A call stays in memory until it is answered. Small ones are bounded by their number, and large ones never hold them up. */
+const LARGE_CALLS = { fromBytes: 8 * KiB, openBytes: 128 * MiB };
 
 export interface LeaderEndParts {
   hello: Hello;
@@ -30,6 +32,7 @@ export class LeaderEnd {
   readonly #calls = new TokenBucket(CALLS);
   #control: Control | undefined;
   #askedAtMs = 0;
+  #openBytes = 0;
 
   constructor(socket: TLSSocket, parts: LeaderEndParts) {
     this.#parts = parts;
@@ -67,9 +70,22 @@ export class LeaderEnd {
 
   async #answer(method: string, argument: unknown): Promise<unknown> {
     if (method === 'beat') return void (this.#askedAtMs = parseInput(ASKED_AT, argument, 'The beat'));
-    const size = method === 'record' ? Math.floor((JSON.stringify(argument) ?? '').length / KiB) : 0;
-    if (!this.#calls.take(1 + size))
+    const bytes = (JSON.stringify(argument) ?? '').length;
+    const items = Array.isArray(argument) ? argument.length : 0;
+    if (!this.#calls.take(1 + (method === 'record' ? Math.floor(bytes / KiB) : items)))
       throw new StockadeError('exhausted', `This worker is past its rate of ${CALLS.perSecond} calls a second`);
+    const held = bytes < LARGE_CALLS.fromBytes ? 0 : bytes;
+    if (this.#openBytes + held > LARGE_CALLS.openBytes)
+      throw new StockadeError('exhausted', 'This worker has too many large calls open');
+    this.#openBytes += held;
+    try {
+      return await this.#dispatch(method, argument);
+    } finally {
+      this.#openBytes -= held;
+    }
+  }
+
+  #dispatch(method: string, argument: unknown): Promise<unknown> {
     if (method === 'certify') return this.#parts.certify(parseInput(CERTIFY, argument, 'The request').publicKey);
     if (!this.#control) throw new StockadeError('unavailable', 'This worker has not joined yet');
     return answerWorker(this.#control, method, argument);

@@ -41,7 +41,9 @@ function small<T>(schema: z.ZodType<T>): z.ZodType<T> {
   return z.custom(isSmall, 'it is too large').pipe(schema);
 }
 
-export const builtIns = small(z.record(storedId, z.object({ image: storedId, builtAtMs: amount.max(LATEST_MS) })));
+/** Only a base's name has a hyphen. A project's layer or disk that passed for one would be sent to every worker. */
+const baseName = storedId.includes('-');
+export const builtIns = small(z.record(storedId, z.object({ image: baseName, builtAtMs: amount.max(LATEST_MS) })));
 
 const source = z.union([z.object({ secret: name }), z.object({ audience: line }), z.object({ login: line })]);
 const placement = z.discriminatedUnion('as', [

@@ -6,7 +6,9 @@ import fc from 'fast-check';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { GuestCall } from '../channel/guest-call.ts';
 import { StockadeError } from '../core/errors.ts';
-import { newSandboxId } from '../core/ids.ts';
+import { newSandboxId, randomHex } from '../core/ids.ts';
+import { newImageName } from '../setup/current-images.ts';
+import { PREFIXES } from '../setup/workload-recipes.ts';
 import { CONTROL_REQUESTS, WORKER_REPLIES } from './seam-schemas.ts';
 import { connectWorker, controlOf, serveWorker } from './socket-seam.ts';
 
@@ -98,6 +100,11 @@ test("a worker's replies and errors are checked too", async () => {
   await expect(worker.start(ref)).rejects.toThrow('reply to start is not valid');
   for (const method of ['usage', 'dial'])
     await expect(worker[method](ref)).rejects.toMatchObject({ code: 'internal', message: 'x'.repeat(4000) });
+});
+
+test("a worker cannot offer a project's stored file as a built-in image", () => {
+  const isTaken = (image) => WORKER_REPLIES.builtIns.safeParse({ browser: { image, builtAtMs: 1 } }).success;
+  expect([newImageName(PREFIXES.browser), randomHex(24)].map(isTaken)).toEqual([true, false]);
 });
 
 test('no JSON makes a schema throw', () => {
