@@ -107,7 +107,7 @@ workers:
     # Further limits for the workers' namespace.
     hard: {}
 
-# A ReadWriteMany claim that all workers mount. Without one, a volume lives and dies with one worker.
+# A ReadWriteMany claim that all workers mount. Without one, creating a volume is refused.
 volumes:
   enabled: false
   # In the workers' namespace. Empty: one is made, and kept even by "helm uninstall".
