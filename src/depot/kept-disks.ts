@@ -48,11 +48,9 @@ export class KeptDisks {
     if (memory && this.#hasCopyWith(disk, memory)) return this.rewind(disk);
     const home = this.homeOf(disk);
     if (home === undefined) throw this.#goneError(disk);
-    await allOver([
-      this.#upload(home, kept),
-      this.#shipments.keepImage(project, image, home),
-      memory && this.#shipments.keepMemory(memory, limits, home),
-    ]);
+    // First, since a disk with a current copy counts as kept, and nothing tries again for it.
+    await this.#shipments.keepImage(project, image, home);
+    await allOver([this.#upload(home, kept), memory && this.#shipments.keepMemory(memory, limits, home)]);
   }
 
   /** Makes that worker its home. The worker has the image already. */
