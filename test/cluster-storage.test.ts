@@ -2,11 +2,12 @@ import { readdirSync, writeFileSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, beforeEach, expect, test } from 'vitest';
 import { build } from './support/builds.ts';
 import { TestCluster } from './support/cluster.ts';
-import { auditOf, output } from './support/fixtures.ts';
+import { auditOf, guestPids, output } from './support/fixtures.ts';
 import { withOtherBuild } from './support/other-build.ts';
 import { ask, moveIn, whoIsIn } from './support/resident.ts';
 import { s3Error } from './support/s3.ts';
 import { until } from './support/server.ts';
+import { clientOf, sessionOn, sh, untilPrinted } from './support/sessions.ts';
 
 const CONFIG = `
 host: { maxSandboxes: 3 }
@@ -35,6 +36,11 @@ const switchWorkers = () => Promise.all([cordon('worker-1'), uncordon('worker-2'
 const objects = () => [...cluster.s3.objects.keys()].filter((name) => name.startsWith('files/'));
 const requests = (method) => cluster.s3.requests.filter((request) => request.startsWith(`${method} /bucket/files/`));
 const storedOn = ({ storeDir }, kind) => readdirSync(`${storeDir}/${kind}`);
+const labels = async () =>
+  (await cluster.postgres.query('select label from parcels where label is not null')).map(({ label }) =>
+    JSON.parse(label),
+  );
+const disksInS3 = async () => (await labels()).filter(({ kind }) => kind === 'disk');
 const refuseFiles = ({ url }) => (url.includes('/files/') ? s3Error(403, 'AccessDenied') : undefined);
 
 async function written(options) {
@@ -130,6 +136,15 @@ test("gVisor's processes, and the files that they have open, carry on elsewhere 
   }
 });
 
+test('a session that ends because its sandbox has lost its processes leaves its newest files in S3', async () => {
+  const { id } = await sessionOn(cluster, { template: 'app', command: sh('echo begun; sleep 600'), restarts: 0 });
+  await untilPrinted(cluster, { id }, 'begun');
+  const [first] = await disksInS3();
+  for (const pid of guestPids(cluster.workers[0])) process.kill(pid, 'SIGKILL');
+  await until(async () => (await clientOf(cluster).sessions.get(id)).state === 'ended', 'its end');
+  expect(await disksInS3()).toMatchObject([{ id: first.id, isCurrent: true }]);
+});
+
 test('what was acknowledged outlasts its worker, and a sandbox that had run on since is lost', async () => {
   const dozing = await create({ policy: 'dozing' });
   const [paused, ranOn] = await Promise.all([written(), create()]);
@@ -161,7 +176,7 @@ test('a new leader sweeps a worker and evicts its copies, and deleting all leave
   expect(await output(sandbox, `cat /made; ${READ}`, IN_HOME)).toBe(`built\n${WRITTEN}`);
   await sandbox.kill();
   await cluster.api('DELETE', '/templates/app');
-  const parcels = await cluster.postgres.query('select id, label from parcels where label is not null');
-  expect(parcels.map(({ label }) => JSON.parse(label)).filter(({ kind }) => kind !== 'base')).toEqual([]);
+  const parcels = await labels();
+  expect(parcels.filter(({ kind }) => kind !== 'base')).toEqual([]);
   await until(() => objects().length === parcels.length, 'the objects to go');
 });

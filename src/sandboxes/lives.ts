@@ -122,7 +122,7 @@ export class Lives {
   sync(sandbox: Sandbox, { thenEnd = false } = {}): Promise<void> {
     const { worker } = this.#parts;
     return this.#ifCurrent(sandbox.ref, async ({ record }) => {
-      if (!record.slot) return;
+      if (!record.slot) return this.safekeeping.keep(sandbox);
       await worker
         .setLife({ ...lifeOf(sandbox), paused: true })
         .then(() => this.safekeeping.keep(sandbox))
