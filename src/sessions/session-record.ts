@@ -37,6 +37,8 @@ export interface SessionRecord
   /** Unset between sandboxes. Any other that it still has is to be ended. */
   sandbox?: string;
   hasRun: boolean;
+  /** Its worker was drained, which is no fault of the agent's, so the next sandbox costs no restart. */
+  isMoving?: true;
   restarts: number;
   maxRestarts: number;
   createdAtMs: number;

@@ -52,8 +52,6 @@ export class Supervisor {
   readonly #session: HostedSession;
   readonly #interruption = new AbortController();
   #isLeaving = false;
-  /** Its worker was drained, which is no fault of the agent's, so the next sandbox costs no restart. */
-  #isMoving = false;
 
   constructor(parts: SupervisorParts, session: HostedSession) {
     this.#parts = parts;
@@ -155,7 +153,7 @@ export class Supervisor {
     const message = `${outcome.message}. The agent starts again on another worker`;
     this.#parts.audit.note(session.event('session.exit', undefined, message, { restarts: record.restarts }));
     log.notice({ type: 'session.exit', message });
-    this.#isMoving = true;
+    record.isMoving = true;
     this.#release();
     await this.#parts.rows.update(record);
   }
@@ -171,16 +169,15 @@ export class Supervisor {
     const { record } = session;
     const { signal } = this.#interruption;
     await this.#endSandboxes();
-    if (record.restarts > 0 && !this.#isMoving) await sleep(backOffMs(record.restarts), undefined, { signal });
+    if (record.restarts > 0 && !record.isMoving) await sleep(backOffMs(record.restarts), undefined, { signal });
     if (record.frozen !== undefined) return this.#decide(frozenOut(record.frozen));
     if (Date.now() >= (record.deadlineMs ?? Infinity)) return this.#decide(timedOut(record));
     try {
       this.#adopt(await this.#boot());
-      this.#isMoving = false;
     } catch (cause) {
       signal.throwIfAborted();
       const error = StockadeError.from(cause);
-      if (this.#isMoving && PASSING.includes(error.code)) return sleep(RETRY_MS, undefined, { signal });
+      if (record.isMoving && PASSING.includes(error.code)) return sleep(RETRY_MS, undefined, { signal });
       if (record.restarts > 0 && PASSING.includes(error.code))
         return this.#conclude(died(`A new sandbox did not start: ${error.message}`));
       return this.#decide(failed((session.failure = error)));
@@ -221,6 +218,7 @@ export class Supervisor {
     const { record, log } = session;
     session.sandbox = sandbox;
     record.sandbox = sandbox.record.id;
+    record.isMoving = undefined;
     record.tier = sandbox.record.policy.tier;
     record.disk ??= sandbox.record.disk;
     record.frozen = sandbox.frozen;
@@ -250,6 +248,7 @@ export class Supervisor {
     audit.note(session.event('session.end', undefined, message, { reason, exitCode }));
     await this.#endSandboxes();
     this.#release();
+    record.isMoving = undefined;
     await rows.update({ ...record, phase: 'ended' });
     log.notice({ type: 'session.end', message });
     record.phase = 'ended';
