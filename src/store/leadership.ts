@@ -49,9 +49,6 @@ const ANSWER_MS = 5000;
 const PATIENCE = 0.8;
 const BEATS_PER_SILENCE = 20;
 
-/** If PostgreSQL restarts or fails over unseen by the leader, that may go on for this long beside the next one. */
-export const MAX_OVERLAP_MS = SILENCE_MS * PATIENCE;
-
 /** It asks again and again, because a statement that waited for the lock would keep VACUUM from all dead rows. */
 async function awaitLock(client: pg.Client, silenceMs: number, signal: AbortSignal | undefined): Promise<void> {
   for (let polls = 1; ; polls++) {
