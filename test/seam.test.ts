@@ -8,6 +8,7 @@ import { DEFAULT_POLICY } from '../src/policy/policy.ts';
 import { hostBuiltIns, requireImages } from '../src/setup/current-images.ts';
 import { LocalWorker } from '../src/worker/local-worker.ts';
 import { specOf } from '../src/worker/seam.ts';
+import { shapeOf } from '../src/worker/shape.ts';
 import { connectWorker, serveWorker } from '../src/worker/socket-seam.ts';
 import { ownServer } from './support/fixtures.ts';
 import { until } from './support/server.ts';
@@ -44,6 +45,13 @@ describe.each(['direct', 'socket'])('a worker, reached %s', (transport) => {
     };
     return { worker, ended, spec };
   }
+
+  test("takes no memory from elsewhere on a single machine's jailer", async () => {
+    const { worker, spec } = await join();
+    const shape = shapeOf(spec(), DEFAULT_POLICY, DEFAULT_POLICY.limits, parseConfig('', '').host);
+    const passport = { shape, fingerprint: {}, program: '0'.repeat(16), files: [{ name: 'state', bytes: 1 }] };
+    await expect(worker.moveMemory({ memory: 'a'.repeat(24), passport })).rejects.toThrow("Only a cluster's worker");
+  });
 
   test('serves calls of the current epoch, and refuses all of another', async () => {
     const { worker, spec } = await join();

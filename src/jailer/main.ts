@@ -74,7 +74,10 @@ async function main(settings: JailerSettings): Promise<void> {
     name: ({ memory }) => slots.track(shelf.memories.name(memory)),
     vet: (request) => ({ bytes: builder.openMemory(request).bytes }),
     offerMemory: (request) => transfers.offer(request),
-    expectMemory: (request) => transfers.expect(request),
+    expectMemory(request) {
+      if (!settings.isWorker) throw new StockadeError('denied', "Only a cluster's worker takes memory from elsewhere");
+      return transfers.expect(request);
+    },
     createVolume: ({ id, diskBytes }) => shelf.createVolume(id, diskBytes),
     buildImage: ({ template }) => imageBuilds.build(template),
     stored: (only) => shelf.list(only),

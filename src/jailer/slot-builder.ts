@@ -30,6 +30,8 @@ export interface JailerSettings {
   hostDirectories: HostDirectories;
   /** Where a cluster's volumes are. */
   volumesDir?: string;
+  /** Only a cluster's worker may be sent a memory that this machine did not store. */
+  isWorker?: boolean;
 }
 
 /**

@@ -22,11 +22,11 @@ async function main({ variables, sqliteAddon, refresh, workloads, tiers, server 
       throw new StockadeError('invalid_argument', 'The name of the instance is not valid');
     const account = server.uid === undefined ? await ensureServerAccount() : undefined;
     const serverUid = server.uid ?? (account?.uid as number);
-    const { instance } = server;
+    const { instance, isWorker } = server;
     const volumesDir = server.volumesDir && vetVolumesDir(server.volumesDir);
     const hostDirectories = vetHostDirectories(server.hostDirectories, server.privatePaths.concat(volumesDir ?? []));
     await startJailer(
-      { instance, serverUid, programDir, hostDirectories, volumesDir },
+      { instance, serverUid, programDir, hostDirectories, volumesDir, isWorker },
       nodeOf(programDir),
       SYSTEM_PATH,
     );

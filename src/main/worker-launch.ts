@@ -110,7 +110,13 @@ export async function launchWorker(options: WorkerOptions): Promise<void> {
   const volumesDir = options.volumesDir && resolve(options.volumesDir);
   const given = [options.dataDir, options.podToken ?? []].flat().map((path) => resolve(path));
   const privatePaths = [lock.dataDir, config.path, ...given, ...userPaths()];
-  const { stateDir, launchOf } = await startJailerFor(lock, { instance, hostDirectories, privatePaths, volumesDir });
+  const { stateDir, launchOf } = await startJailerFor(lock, {
+    instance,
+    hostDirectories,
+    privatePaths,
+    volumesDir,
+    isWorker: true,
+  });
   const settings: WorkerSettings = {
     ...{ join, probePort, drainTimeoutMs, instance, stateDir, proof, host: config.host },
     boot: bootOf(lock.dataDir),

@@ -23,6 +23,7 @@ export interface RootTask {
     hostDirectories: HostDirectories;
     privatePaths: string[];
     volumesDir?: string;
+    isWorker?: boolean;
   };
 }
 

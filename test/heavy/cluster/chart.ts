@@ -104,6 +104,7 @@ export function chartTests(release) {
 
     test.each([
       [{ 'workers.namespace': NAMESPACES.replica }, "must not be the release's own"],
+      [{ 'service.type': 'NodePort' }, 'Set behindProxy'],
       [{ 'worker.count': 3 }, "'worker' not allowed"],
       [{ 'database.secretName': '' }, 'Set database.secretName'],
       [{ 'ca.secretName': 'missing' }, 'set ca.certificate'],
