@@ -15,14 +15,19 @@ export async function timeBarePod({ api, open }: Kubernetes, image: string): Pro
   const name = `bare-${randomHex(8)}`;
   const containers = [{ name: 'main', image, imagePullPolicy: 'Never', command: COMMAND }];
   const changes = await open('GET', `${PODS}?watch=true&timeoutSeconds=60&fieldSelector=metadata.name=${name}`);
+  /** The kubelet may say that a pod runs a moment before it will give its log. */
+  async function firstOutput(): Promise<string> {
+    const log = await open('GET', `${PODS}/${name}/log?follow=true`);
+    const [text] = log.statusCode === 200 ? await once(log, 'data') : [''];
+    log.destroy();
+    return String(text);
+  }
   let printed = '';
   const elapsedMs = await timed(async () => {
     await api('POST', PODS, { metadata: { name }, spec: { containers, automountServiceAccountToken: false } });
     for await (const line of createInterface({ input: changes }))
       if (JSON.parse(line).object.status.phase === 'Running') break;
-    const log = await open('GET', `${PODS}/${name}/log?follow=true`);
-    printed = String((await once(log, 'data'))[0]);
-    log.destroy();
+    printed = await until(firstOutput, "the pod's log");
   });
   changes.destroy();
   expectSame('a bare pod', printed, `${process.version}\n`);

@@ -43,7 +43,7 @@ export const cluster: Section = {
     const inCluster = (policy: string): Sampler =>
       sampler(() => createThroughSdk({ ...release.sdk, metadata: { 'stockade.policy': policy } }));
     const { warm, cold, warmAlone, coldAlone } = await interleave(
-      { rounds: scale(40, 3), warmUps: scale(10, 1), signal },
+      { rounds: scale(30, 3), warmUps: scale(10, 1), signal },
       {
         warm: inCluster('default'),
         warmAlone: sampler(() => machine.create('default')),
@@ -53,7 +53,7 @@ export const cluster: Section = {
     );
     // Apart, since a kubelet goes on clearing a pod away after it has gone.
     const { pod } = await interleave(
-      { rounds: scale(15, 2), warmUps: 1, signal },
+      { rounds: scale(10, 2), warmUps: 1, signal },
       { pod: () => timeBarePod(release.kubernetes, release.image) },
     );
     return [
