@@ -1,6 +1,6 @@
 import { isIP } from 'node:net';
 import { z } from 'zod';
-import { formatEndpoint, type Host, isAddress, parseEndpoint, parseHost } from '../core/hostname.ts';
+import { formatEndpoint, type Host, isAddress, isWildcard, parseEndpoint, parseHost } from '../core/hostname.ts';
 import type { Sensitive } from '../core/sensitive.ts';
 import { section } from '../policy/schema.ts';
 import { certificates } from './certificates.ts';
@@ -69,8 +69,6 @@ export const DEFAULT_LISTEN = '127.0.0.1' as Host;
 export const LOOPBACK_PREVIEW_DOMAIN = 'sbx.localhost';
 
 export const hostOfUrl = (url: string): Host => parseHost(new URL(url).hostname) as Host;
-
-export const isWildcard = (host: string): boolean => host === '0.0.0.0' || host === '::';
 
 export const isWithin = (host: string, domain: string): boolean => host === domain || host.endsWith(`.${domain}`);
 

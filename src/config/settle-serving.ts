@@ -1,13 +1,12 @@
 import { createPrivateKey, type KeyObject, X509Certificate } from 'node:crypto';
 import { StockadeError } from '../core/errors.ts';
-import { type Host, isAddress } from '../core/hostname.ts';
+import { type Host, isAddress, isWildcard } from '../core/hostname.ts';
 import type { Sensitive } from '../core/sensitive.ts';
 import { surroundingsOf } from './config-files.ts';
 import {
   DEFAULT_LISTEN,
   hostOfUrl,
   isLoopback,
-  isWildcard,
   isWithin,
   LOOPBACK_PREVIEW_DOMAIN,
   type ServeSettings,

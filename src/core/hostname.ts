@@ -58,3 +58,5 @@ export function parseEndpoint(text: string, defaultPort?: number): Endpoint | un
 export function formatEndpoint({ host, port }: Endpoint, defaultPort?: number): string {
   return (host.includes(':') ? `[${host}]` : host) + (port === defaultPort ? '' : `:${port}`);
 }
+
+export const isWildcard = (host: string): boolean => host === '0.0.0.0' || host === '::';

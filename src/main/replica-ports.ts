@@ -1,6 +1,7 @@
 import type { Server, Socket } from 'node:net';
 import { listen } from '../api/listener.ts';
-import { DEFAULT_LISTEN, isWildcard } from '../config/serve-section.ts';
+import { DEFAULT_LISTEN } from '../config/serve-section.ts';
+import { isWildcard } from '../core/hostname.ts';
 import type { Logger } from '../core/logger.ts';
 import type { PortName, ReplicaSettings } from './replica-launch.ts';
 

@@ -1,7 +1,6 @@
 import { type Command, InvalidArgumentError } from 'commander';
-import { isWildcard } from '../../config/serve-section.ts';
 import type { ServeFlags } from '../../config/settle-serving.ts';
-import { type Host, isAddress, parseHost } from '../../core/hostname.ts';
+import { type Host, isAddress, isWildcard, parseHost } from '../../core/hostname.ts';
 import { parseDurationMs } from '../../core/units.ts';
 import { parsePort } from '../option-values.ts';
 

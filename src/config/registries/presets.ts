@@ -1,5 +1,6 @@
 import { StockadeError } from '../../core/errors.ts';
 import type { Host } from '../../core/hostname.ts';
+import { isWildcard } from '../../core/hostname.ts';
 import type { Sensitive } from '../../core/sensitive.ts';
 import {
   type Credential,
@@ -10,7 +11,7 @@ import {
   type Rule,
 } from '../../policy/network.ts';
 import type { HostView } from '../host-view.ts';
-import { isLoopback, isWildcard } from '../serve-section.ts';
+import { isLoopback } from '../serve-section.ts';
 import { aptPlan } from './apt.ts';
 import { npmPlan } from './npm.ts';
 import { pipPlan } from './pip.ts';
