@@ -17,10 +17,10 @@ import type { LayerRecipe } from './layer-cache.ts';
 /** deploy/entrypoint mounts what is here. */
 const BAKED = '/opt/stockade/baked';
 
-/** Trees that share files by hard links go on doing so. */
+/** Trees that share files by hard links go on doing so, but each name of a symbolic link takes an inode. */
 const MAKE_FILESYSTEM = `stage=$1 file=$2; shift 2
 for tree; do mkdir "$stage/\${tree##*/}" && mount --bind -o ro "$tree" "$stage/\${tree##*/}"; done
-inodes=$(du -s --inodes "$stage" | cut -f1)
+inodes=$(($(du -s --inodes "$stage" | cut -f1) + $(find "$stage" -type l | wc -l)))
 kib=$(du -sk "$stage" | cut -f1)
 mkfs.ext4 -q -b 4096 -m 0 -O ^has_journal,^resize_inode -N $((inodes + 1024)) -d "$stage" "$file" $((kib * 102 / 100 + inodes / 4 + 16384))k`;
 
