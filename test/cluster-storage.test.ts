@@ -121,7 +121,7 @@ test('a full worker can pause, a resume there needs no S3, and one elsewhere tak
   expect([await workerOf(sandbox), storedOn(cluster.workers[0], 'disks')]).toEqual(['worker-2', []]);
 });
 
-test("gVisor's processes, and the files that they have open, carry on elsewhere from a pause and from a snapshot", async () => {
+test("gVisor's processes, and the files that they have open, carry on under another build from a pause and from a snapshot", async () => {
   const sandbox = await written({ policy: 'kernel' });
   await output(sandbox, 'touch log; chmod 666 log', IN_HOME);
   const resident = await moveIn(sandbox);
@@ -133,7 +133,12 @@ test("gVisor's processes, and the files that they have open, carry on elsewhere 
     expect([await workerOf(moved), await whoIsIn(moved)]).toEqual(['worker-2', resident]);
     await ask(moved, 'echo after >&7');
     expect(await output(moved, `${READ}; cat log`, IN_HOME)).toBe(`${WRITTEN}before\nafter\n`);
+    const bundle = 'grep -c "Another build" /.stockade/agent.cjs; touch /.stockade/new 2>/dev/null || echo sealed';
+    expect(await output(moved, bundle, IN_HOME)).toBe('0\nsealed\n');
   }
+  await sandbox.pause();
+  await sandbox.connect();
+  expect(await whoIsIn(sandbox)).toEqual(resident);
 });
 
 test('a session that ends because its sandbox has lost its processes leaves its newest files in S3', async () => {
@@ -161,17 +166,18 @@ test('what was acknowledged outlasts its worker, and a sandbox that had run on s
   expect(await output(paused, `cat /made; ${READ}`, IN_HOME)).toBe(`built\n${WRITTEN}`);
 });
 
-test('a new leader sweeps a worker and evicts its copies, and deleting all leaves at most a base in S3', async () => {
+test('a new leader sweeps a worker and evicts its copies, and deleting all leaves only bases in S3', async () => {
   const worker = cluster.workers[1];
   await uncordon(worker.name);
   const sandbox = await written();
   await sandbox.pause({ keepMemory: false });
   const [disk] = storedOn(worker, 'disks');
+  const bundles = (await cluster.postgres.query(`select id from parcels where label like '%"id":"program-%'`)).length;
   writeFileSync(`${worker.storeDir}/layers/${disk.slice(0, 6).padEnd(24, '0')}`, '');
   await cluster.signal('SIGKILL');
   cluster.config = CONFIG.replace('maxSandboxes: 3', 'reserve: { disk: 100TiB }');
   await cluster.start();
-  await until(() => storedOn(worker, 'layers').length + storedOn(worker, 'disks').length === 0, 'the eviction');
+  await until(() => storedOn(worker, 'layers').length + storedOn(worker, 'disks').length === bundles, 'the eviction');
   await sandbox.connect();
   expect(await output(sandbox, `cat /made; ${READ}`, IN_HOME)).toBe(`built\n${WRITTEN}`);
   await sandbox.kill();

@@ -1,6 +1,6 @@
 import type { Duplex } from 'node:stream';
 import { allOver } from '../core/all-over.ts';
-import { isLayerOfBase, layerOfBase } from '../core/base-layer.ts';
+import { isLayerOfBase, layerOfBase, programOfBase } from '../core/base-layer.ts';
 import { StockadeError } from '../core/errors.ts';
 import type { SandboxId } from '../core/ids.ts';
 import type { Image, Stored } from '../core/image.ts';
@@ -137,14 +137,15 @@ export class Depot implements Worker {
     const { parcels } = this.#parts;
     const mayChange = (id: string): boolean => (parcels.labelOf(id)?.kind ?? 'disk') === 'disk';
     const onWorkers = await this.#fleet.stored(only?.filter(mayChange) ?? null);
-    const inS3 = only?.flatMap((id) => parcels.labelOf(id) ?? []) ?? parcels.labels();
+    const inS3 =
+      only?.flatMap((id) => parcels.labelOf(id) ?? []) ?? parcels.labels().filter(({ id }) => !programOfBase(id));
     const all = [...inS3, ...onWorkers.filter(({ id }) => mayChange(id) && !isLayerOfBase(id))];
     return [...new Map(all.map(({ kind, id, bytes }) => [id, { kind, id, bytes }])).values()];
   }
 
-  /** The layer that stands in for a base goes with the base. */
+  /** The layer that stands in for a base goes with the base. A guest bundle stays: any sandbox may be running on it. */
   async remove(id: string): Promise<void> {
-    if (isLayerOfBase(id)) return;
+    if (isLayerOfBase(id) || programOfBase(id)) return;
     const ids = this.#parts.parcels.bases.has(id) ? [id, layerOfBase(id)] : [id];
     this.#caches.forget(id);
     await this.#parts.parcels.remove(id);

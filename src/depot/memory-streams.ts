@@ -32,12 +32,17 @@ async function readLine<T>(reader: ByteReader, schema: z.ZodType<T>, what: strin
 }
 
 /** Passes on a memory as a worker gives it, a line and then its files, and throws unless it is whole. */
-export async function* checkedMemory(source: Bytes, maxBytes: number): AsyncGenerator<Buffer> {
+export async function* checkedMemory(
+  source: Bytes,
+  maxBytes: number,
+  onPassport?: (passport: Passport) => void,
+): AsyncGenerator<Buffer> {
   const reader = new ByteReader(source);
   try {
     const passport = await readLine(reader, passportSchema, "The memory's passport");
     let missing = passport.files.reduce((sum, { bytes }) => sum + bytes, 0);
     if (missing > maxBytes) throw new StockadeError('too_large', "The stored memory is far larger than the sandbox's");
+    onPassport?.(passport);
     yield Buffer.from(`${JSON.stringify(passport)}\n`);
     for await (const piece of reader.rest()) {
       missing -= piece.length;

@@ -17,6 +17,8 @@ export interface LayerLabel extends Stored {
 
 export interface MemoryLabel extends Stored {
   kind: 'memory';
+  /** The guest bundle that it ran, as a base, if another worker may be given that. */
+  bundle?: string;
 }
 
 export interface DiskLabel extends Stored {

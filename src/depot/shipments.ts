@@ -1,14 +1,17 @@
 import { addAbortSignal, type Duplex } from 'node:stream';
 import type { Bytes } from '../blobs/byte-reader.ts';
 import { allOver } from '../core/all-over.ts';
-import { layerOfBase } from '../core/base-layer.ts';
+import { baseOfProgram, layerOfBase } from '../core/base-layer.ts';
 import { StockadeError } from '../core/errors.ts';
 import type { Image, Shown } from '../core/image.ts';
+import { FIRST_PROJECT } from '../core/roles.ts';
 import { GiB } from '../core/units.ts';
 import { unusable } from '../jailer/memory-fit.ts';
+import type { Passport } from '../jailer/requests.ts';
 import type { MemoryMove } from '../worker/seam.ts';
+import type { Errand } from './couriers.ts';
 import { checkedMemory, deliverMemory } from './memory-streams.ts';
-import type { Label, LayerLabel } from './parcels.ts';
+import type { Label, LayerLabel, MemoryLabel } from './parcels.ts';
 import type { Belongings, DepotParts } from './parts.ts';
 
 type Part = Omit<LayerLabel, 'bytes'>;
@@ -51,14 +54,20 @@ export class Shipments {
 
   keepMemory(id: string, limits: Belongings['limits'], from?: string): Promise<void> {
     return this.#keep('memory', id, from, (worker, signal) => {
-      const label: Label = { kind: 'memory', id, bytes: 0 };
+      const label: MemoryLabel = { kind: 'memory', id, bytes: 0 };
+      const noteBundle = ({ shape, program }: Passport): void => {
+        if (shape.tier === 'gvisor') label.bundle = baseOfProgram(program);
+      };
+      const keepBundle = (bundle: string): Promise<void> => this.#keepBundle(bundle, worker, signal);
       const open = (): Promise<Duplex> => this.#moveMemory(worker, { memory: id });
       async function* memory(signal: AbortSignal): Bytes {
         const stream = addAbortSignal(signal, await open());
-        for await (const piece of checkedMemory(stream, 2 * limits.memoryBytes + GiB)) {
+        for await (const piece of checkedMemory(stream, 2 * limits.memoryBytes + GiB, noteBundle)) {
           label.bytes += piece.length;
           yield piece;
         }
+        // Before the memory counts as stored.
+        if (label.bundle) await keepBundle(label.bundle);
       }
       return this.#parts.parcels.write(id, memory, () => label, signal);
     });
@@ -94,23 +103,43 @@ export class Shipments {
     const open = (passport: MemoryMove['passport']): Promise<Duplex> =>
       this.#moveMemory(worker, { memory: id, passport, disk });
     const keep = (): Promise<void> => this.keepMemory(id, limits);
-    await this.#bring(worker, id, keep, (signal) => deliverMemory(this.#parts.parcels.read(id, signal), open, signal));
+    const { parcels } = this.#parts;
+    const bring = (): Promise<void> =>
+      this.#bring(worker, id, keep, (signal) => deliverMemory(parcels.read(id, signal), open, signal));
+    try {
+      await bring();
+    } catch (error) {
+      // Only the worker knows which builds it has, and it refuses before it takes any bytes.
+      const { bundle } = (parcels.labelOf(id) ?? {}) as Partial<MemoryLabel>;
+      if (!bundle || StockadeError.from(error).code !== 'memory_unusable') throw error;
+      await this.bringImage(worker, FIRST_PROJECT, { base: bundle, layers: [] });
+      await bring();
+    }
+  }
+
+  /** It runs in the turn of the memory's courier, which must not wait for another. */
+  async #keepBundle(id: string, worker: string, signal: AbortSignal): Promise<void> {
+    if (this.#parts.parcels.labelOf(id)) return;
+    const part: Part = { kind: 'base', id, under: { layers: [] } };
+    await this.#once(id, () => this.#upload({ worker, project: FIRST_PROJECT, signal }, part));
   }
 
   #keepPart(project: string, part: Part, from?: string): Promise<void> {
+    return this.#keep(part.kind, part.id, from, (worker, signal) => this.#upload({ worker, project, signal }, part));
+  }
+
+  async #upload({ worker, project, signal }: Errand, part: Part): Promise<void> {
     const { above, fleet, parcels } = this.#parts;
     const { kind, id } = part;
-    return this.#keep(kind, id, from, async (worker, signal) => {
-      const [stored] = kind === 'base' ? [{ bytes: 0 }] : await fleet.on(worker).stored([id]);
-      if (!stored) throw new StockadeError('unavailable', `The worker ${worker} no longer has the layer ${id}`);
-      const show = kind === 'base' ? { base: id } : { layer: id };
-      const pack = (signal: AbortSignal): Bytes =>
-        withinReason(
-          above().archives.pack({ worker, project, signal }, show),
-          kind === 'base' ? LARGEST_BASE_BYTES : stored.bytes,
-        );
-      await parcels.write(id, pack, () => ({ ...part, bytes: stored.bytes }), signal);
-    });
+    const [stored] = kind === 'base' ? [{ bytes: 0 }] : await fleet.on(worker).stored([id]);
+    if (!stored) throw new StockadeError('unavailable', `The worker ${worker} no longer has the layer ${id}`);
+    const show = kind === 'base' ? { base: id } : { layer: id };
+    const pack = (signal: AbortSignal): Bytes =>
+      withinReason(
+        above().archives.pack({ worker, project, signal }, show),
+        kind === 'base' ? LARGEST_BASE_BYTES : stored.bytes,
+      );
+    await parcels.write(id, pack, () => ({ ...part, bytes: stored.bytes }), signal);
   }
 
   async #keep(

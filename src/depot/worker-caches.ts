@@ -1,4 +1,4 @@
-import { isLayerOfBase, layerOfBase } from '../core/base-layer.ts';
+import { isLayerOfBase, layerOfBase, programOfBase } from '../core/base-layer.ts';
 import { partsOf, type Stored } from '../core/image.ts';
 import type { PoolSpec } from '../worker/seam.ts';
 import type { KeptDisks } from './kept-disks.ts';
@@ -73,7 +73,8 @@ export class WorkerCaches {
   }
 
   async #evictOne(worker: string, id: string, label: Label): Promise<boolean> {
-    if (this.#isInUse(worker, label.id)) return false;
+    // Which guest bundle a fork or a dozing sandbox needs is known only to the worker.
+    if (programOfBase(label.id) || this.#isInUse(worker, label.id)) return false;
     if (label.kind === 'disk') return this.#disks.turns.run(id, () => this.#disks.vacate(id, worker));
     this.#parts.fleet.noteStored(worker, label.id, false);
     await this.#disks.removeFrom(worker, id);

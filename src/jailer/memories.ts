@@ -71,10 +71,10 @@ export class Memories {
   }
 
   /** Like `find`, if it can be restored in that setting. */
-  open(id: string, wanted: Setting): Manifest & { directory: string } {
+  open(id: string, wanted: Setting, hasBundle: (made: Makings) => boolean): Manifest & { directory: string } {
     const manifest = this.find(id);
     const reasons = misfits(manifest, wanted);
-    if (!fs.existsSync(manifest.guestBundle)) reasons.push(`the agent that it ran, ${manifest.guestBundle}, is gone`);
+    if (!hasBundle(manifest)) reasons.push(`the agent that it ran, ${manifest.guestBundle}, is gone`);
     if (reasons.length > 0) throw unusable(reasons.join('; '));
     return manifest;
   }

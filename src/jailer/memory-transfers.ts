@@ -1,15 +1,15 @@
 import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { createServer, type Socket } from 'node:net';
-import { basename, dirname } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { noteBulkBytes } from '../core/bulk-garbage.ts';
 import { StockadeError } from '../core/errors.ts';
-import { hostPaths, instancePaths } from '../core/host-paths.ts';
+import { instancePaths } from '../core/host-paths.ts';
 import { randomHex } from '../core/ids.ts';
 import type { Logger } from '../core/logger.ts';
 import { Turns } from '../core/turns.ts';
 import { MiB } from '../core/units.ts';
+import { bundleOfProgram, hasBundle, programOfBundle } from './guest-bundles.ts';
 import { unusable } from './memory-fit.ts';
 import type { JailerReplies, JailerRequest, Passport } from './requests.ts';
 import { hasRunSince } from './seals.ts';
@@ -43,7 +43,7 @@ export class MemoryTransfers {
     const { shape, fingerprint, guestBundle, directory, disk } = this.#shelf.memories.find(memory);
     if (disk && !this.#shelf.seals.isWhole(disk, memory)) throw hasRunSince();
     const files = fs.readdirSync(directory).map((name) => ({ name, bytes: fs.statSync(`${directory}/${name}`).size }));
-    const passport = { shape, fingerprint, program: basename(dirname(guestBundle)), files };
+    const passport = { shape, fingerprint, program: programOfBundle(guestBundle), files };
     async function* content(): AsyncGenerator<Buffer> {
       yield Buffer.from(`${JSON.stringify(passport)}\n`);
       for (const { name } of files) {
@@ -58,8 +58,9 @@ export class MemoryTransfers {
 
   /** The socket takes the files, and answers with a line of JSON once the memory has its name, or cannot have it. */
   expect(request: JailerRequest<'expectMemory'>): Promise<JailerReplies['expectMemory']> {
-    const guestBundle = `${hostPaths.programs}/${request.passport.program}/guest`;
-    if (!fs.existsSync(guestBundle)) throw unusable('it was stored by another build of Stockade');
+    const { shape, program } = request.passport;
+    const guestBundle = bundleOfProgram(program);
+    if (!hasBundle(this.#shelf, { shape, guestBundle })) throw unusable('it was stored by another build of Stockade');
     return this.#serveOnce(async (socket) => {
       const outcome = await this.#arrivals
         .run(request.memory, () => this.#receive(socket, request, guestBundle))

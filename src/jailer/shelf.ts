@@ -1,7 +1,7 @@
 import * as fs from 'node:fs';
 import { rm, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { layerOfBase } from '../core/base-layer.ts';
+import { layerOfBase, programOfBase } from '../core/base-layer.ts';
 import { errnoOf, StockadeError, tolerating } from '../core/errors.ts';
 import { hostPaths, instancePaths } from '../core/host-paths.ts';
 import { STORED_KINDS, type Stored, type StoredKind } from '../core/image.ts';
@@ -12,6 +12,7 @@ import { dropCache } from './disk-files.ffi.ts';
 import { freeDiskBytes } from './disk-guard.ts';
 import { closeOffThread, type Disk, type Disks, fsync, withFile } from './disks.ts';
 import { Epitaphs } from './epitaphs.ts';
+import { bundleOfProgram } from './guest-bundles.ts';
 import { LayerMounts } from './layer-mounts.ts';
 import { Memories } from './memories.ts';
 import { Seals } from './seals.ts';
@@ -64,17 +65,26 @@ export class Shelf {
     });
   }
 
+  hasLayer(id: string): boolean {
+    return fs.existsSync(this.#pathOf('layer', id));
+  }
+
   async openLayer(id: string): Promise<string> {
     return this.mounts.open(id, this.find(id, 'layer'));
   }
 
   /** Says that this instance needs it, which keeps set-up from removing it, and gives its files. */
   async openBase(name: string): Promise<string> {
+    const program = programOfBase(name);
+    if (program) {
+      const bundle = bundleOfProgram(program);
+      return fs.existsSync(bundle) ? bundle : this.openLayer(layerOfBase(name));
+    }
     fs.writeFileSync(this.#pathOf('base', name), '');
     const path = `${hostPaths.images}/${name}/rootfs`;
     if (fs.existsSync(path)) return path;
     // A worker with another build is given it as a layer, and must not go on claiming the image itself.
-    if (fs.existsSync(this.#pathOf('layer', layerOfBase(name)))) {
+    if (this.hasLayer(layerOfBase(name))) {
       fs.rmSync(this.#pathOf('base', name));
       return this.openLayer(layerOfBase(name));
     }

@@ -11,6 +11,7 @@ import { groupOf } from './cgroup-layout.ts';
 import type { Cgroups } from './cgroups.ts';
 import { ContainerRuntime } from './container-runtime.ts';
 import { closeOffThread, type Disks } from './disks.ts';
+import { hasBundle, stageBundle } from './guest-bundles.ts';
 import { GvisorRuntime } from './gvisor/gvisor-runtime.ts';
 import { IdRanges } from './id-ranges.ts';
 import type { Manifest } from './memories.ts';
@@ -73,7 +74,8 @@ export class SlotBuilder {
 
   /** Fails with `memory_unusable` unless such a slot could carry on from it. */
   openMemory({ memory, shape, disk }: JailerRequest<'vet'>): Manifest & { directory: string } {
-    return this.#shelf.memories.open(memory, { shape, disk, fingerprint: this.#fingerprint(shape) });
+    const wanted = { shape, disk, fingerprint: this.#fingerprint(shape) };
+    return this.#shelf.memories.open(memory, wanted, (made) => hasBundle(this.#shelf, made));
   }
 
   /** Gives the guest's pid and a descriptor on the slot's disk. After a failure, the caller dismantles the slot. */
@@ -124,8 +126,9 @@ export class SlotBuilder {
         // From 1.1.11, runc takes any path under /proc/PID to mean that process's own namespace, and reads its maps.
         fs.symlinkSync(`/proc/${process.pid}/fd/${userNamespace}`, `${stage}/userns`);
         const launch = { slot, shape, limits, stage, idBase, using, cgroup: groupOf(instance, slot) };
+        const shown = await stageBundle(shelf, makings, stage, userNamespace);
         const started = this.runtimes[shape.tier]
-          .start({ ...launch, guestBundle, memory: restored?.directory })
+          .start({ ...launch, guestBundle: shown, memory: restored?.directory })
           .catch((cause: unknown) => {
             throw restored ? unusable(StockadeError.from(cause).message, cause) : cause;
           });
