@@ -1,4 +1,5 @@
 import { StockadeError } from '../core/errors.ts';
+import { isUnusable } from '../sandboxes/memory.ts';
 import { hasProcesses, type Sandbox, type SandboxRecord, termsOf } from '../sandboxes/sandbox.ts';
 import { Timetable } from '../sandboxes/timetable.ts';
 import type { DrainParts } from './parts.ts';
@@ -66,11 +67,11 @@ export class Arrivals {
   }
 
   async #resume(sandbox: Sandbox): Promise<void> {
-    const { lives, log } = this.#parts;
+    const { log } = this.#parts;
     const { signal } = this.#closing;
     this.#resuming.add(sandbox);
     try {
-      await lives.wakeIfIdle({ sandbox, actor: undefined, signal });
+      await this.#wake(sandbox, signal);
     } catch (cause) {
       const { code, message } = StockadeError.from(cause);
       if (!sandbox.gone && !signal.aborted) log(`${sandbox.record.id} stays paused for now: ${message}`);
@@ -78,6 +79,19 @@ export class Arrivals {
     }
     this.#resuming.delete(sandbox);
     this.advance();
+  }
+
+  /** Waiting would not help memory that fits no worker, as after an upgrade of its runtime. */
+  async #wake(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
+    const { lives } = this.#parts;
+    const visit = { sandbox, actor: undefined, signal };
+    try {
+      await lives.wakeIfIdle(visit);
+    } catch (error) {
+      if (!isUnusable(error)) throw error;
+      await lives.giveUpMemory(sandbox, StockadeError.from(error.cause ?? error).message);
+      if (isWaiting(sandbox.record)) await lives.wakeIfIdle(visit);
+    }
   }
 
   #putOff(sandbox: Sandbox, ms: number): void {

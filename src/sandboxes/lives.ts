@@ -171,6 +171,16 @@ export class Lives {
     });
   }
 
+  /** For one between two workers, whose memory none can restore. It goes on as if it had left by its files. */
+  giveUpMemory(sandbox: Sandbox, why: string): Promise<void> {
+    return this.#inTurn(sandbox, async ({ record }) => {
+      if (record.paused?.cause !== 'move' || !record.paused.stored) return;
+      const message = `Moving the sandbox with its files only, so its processes end. ${why}`;
+      await this.#parts.audit.record(eventOf(record, 'sandbox.move', undefined, message, { way: 'files' }));
+      await this.#pauses.pause(sandbox, 'move', false);
+    });
+  }
+
   /** Resolves when it is running. It throws for one that no request may resume. */
   async wake({ sandbox, actor, signal }: Visit): Promise<void> {
     // If it did not become ready, that is for whoever booted it to hear.
