@@ -22,7 +22,7 @@ const READ = `cat link; stat -c '%h %.9Y' note; stat -c %s hole; ls /usr/bin/yes
 const WRITTEN = 'kept\n2 1700000000.123456789\n1073741824\ndeleted\n';
 const IN_HOME = { user: 'root', cwd: '/home/user' };
 
-const cluster = new TestCluster({ config: CONFIG, lease: '3s' });
+const cluster = new TestCluster({ config: CONFIG, lease: '3s', cluster: { uploadBuiltIns: true } });
 const admin = (method, path, body) => cluster.api(method, `/stockade/v1${path}`, { body });
 const create = (options) => cluster.create({ template: 'app', ...options });
 const rowOf = async ({ sandboxId }) => (await admin('GET', '/sandboxes')).body.find(({ id }) => id === sandboxId);
@@ -51,6 +51,9 @@ async function written(options) {
 
 beforeAll(async () => {
   await cluster.start();
+  const first = await cluster.create({ template: 'minimal' });
+  await until(() => objects().length === 1, 'its image to go to S3 unasked', 60_000);
+  await first.kill();
   // Whichever build is current later on, this lies on the first worker's.
   await build(cluster, 'FROM minimal\nRUN echo built >/made', { name: 'app' });
   await cluster.addWorker('worker-2', withOtherBuild(cluster));

@@ -47,6 +47,7 @@ export class SimulatedCluster {
     const cluster = {
       s3: { url: s3.url, region: s3.region, prefix: randomHex(8) },
       ca: { certificateFile: 'ca.crt', keyFile: 'ca.key' },
+      uploadBuiltIns: false,
     };
     writeFileSync(`${this.#dir}/stockade.yaml`, JSON.stringify({ pools: [], cluster }));
     const server = createServer((socket) => this.#serve(socket)).listen({

@@ -51,6 +51,8 @@ cluster:
   # A worker that is cut off freezes its sandboxes after this long.
   lease: 20s
   certificateLife: 24h
+  # Put a built-in image in S3 at its first use, so that no pause or snapshot waits for that.
+  uploadBuiltIns: true
 
 replicas:
   count: 2

@@ -7,6 +7,7 @@ import { certificates } from './certificates.ts';
 import { type S3Settings, s3Section } from './cold-section.ts';
 import type { Surroundings } from './config-files.ts';
 import { parsedText } from './parsed-text.ts';
+import { yesOrNo } from './receiver.ts';
 
 export interface ClusterSettings {
   databaseUrl: Sensitive;
@@ -20,6 +21,8 @@ export interface ClusterSettings {
   certificateLifeMs: number;
   /** How long the sandboxes of a worker that has been told to stop have to finish. */
   drainTimeoutMs: number;
+  /** Whether a built-in image goes to S3 at its first use, before anything waits for that. */
+  uploadBuiltIns: boolean;
   /** Who may enrol with a ServiceAccount's token. */
   pods?: { namespace: string; serviceAccount: string };
 }
@@ -44,6 +47,7 @@ const givenSection = (surroundings: Surroundings) =>
     lease: duration(1000, 600_000).optional(),
     certificateLife: duration(1000, 30 * DAY_MS).optional(),
     drainTimeout: duration(1000, DAY_MS).optional(),
+    uploadBuiltIns: yesOrNo.default(true),
     pods: section({ namespace: kubernetesName, serviceAccount: kubernetesName }).optional(),
   });
 

@@ -287,6 +287,8 @@ export const KEY_DESCRIPTIONS: Descriptions = {
       'How long the containers of a worker that is told to stop have to finish, before they move by their files',
       '5m',
     ],
+    uploadBuiltIns:
+      'Whether a built-in image goes to S3 in the background at its first use. If not, the first pause, snapshot or build on it waits for that',
     ...under('pods', 'The pods that may enrol as workers with the token of their ServiceAccount. Unset: none', {
       namespace: 'Their namespace',
       serviceAccount: 'The name of their ServiceAccount',

@@ -1,4 +1,5 @@
 import { StockadeError } from '../core/errors.ts';
+import type { Image } from '../core/image.ts';
 import { FIRST_PROJECT } from '../core/roles.ts';
 import type { Member } from '../fleet/fleet.ts';
 import type { DepotParts } from './parts.ts';
@@ -20,6 +21,8 @@ export class Chores {
   /** Those that are running, or resting after their last run. */
   readonly #busy = new Set<string>();
   readonly #retryMs = new Map<string, number>();
+  /** Those that were used, and are not known to be in S3. */
+  readonly #bases = new Set<string>();
   #hasMembershipChanged = true;
   #timer: NodeJS.Timeout | undefined;
 
@@ -39,6 +42,11 @@ export class Chores {
     this.#timer = setInterval(() => this.#round(), ROUND_EVERY_MS).unref();
   }
 
+  /** A sandbox or a pool lies on it, so a pause or a snapshot may soon need it in S3. */
+  noteUse({ base }: Image): void {
+    if (base && this.#parts.uploadsBuiltIns() && !this.#parts.parcels.labelOf(base)) this.#bases.add(base);
+  }
+
   close(): void {
     clearInterval(this.#timer);
     this.#closing.abort();
@@ -56,6 +64,19 @@ export class Chores {
       });
     }
     for (const member of members) if (member.state === 'ready') this.#tend(member);
+    if (this.#bases.size > 0) this.#run('a built-in image is not in S3 yet', () => this.#uploadBases());
+  }
+
+  /** One at a time, and each begins only while nobody waits for a transfer. */
+  async #uploadBases(): Promise<void> {
+    const { couriers, fleet } = this.#parts;
+    for (const base of this.#bases) {
+      const isCurrent = Object.values(await fleet.builtIns()).some(({ image }) => image === base);
+      if (!couriers.isIdle) return;
+      if (isCurrent && fleet.holdersOf(base).length === 0) continue;
+      if (isCurrent) await this.#shipments.keepImage(FIRST_PROJECT, { base, layers: [] });
+      this.#bases.delete(base);
+    }
   }
 
   #tend(member: Member): void {

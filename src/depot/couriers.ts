@@ -31,6 +31,10 @@ export class Couriers {
   readonly #running = new Set<AbortController>();
   #closed: Error | undefined;
 
+  get isIdle(): boolean {
+    return this.#byWorker.size === 0;
+  }
+
   async run(worker: string, transfer: (signal: AbortSignal) => Promise<void>): Promise<void> {
     const own = this.#byWorker.get(worker) ?? { turns: new Semaphore(PER_WORKER), users: 0 };
     this.#byWorker.set(worker, own);

@@ -13,6 +13,8 @@ import type {
   PoolSpec,
   SandboxRef,
   SandboxSpec,
+  Started,
+  StartRequest,
   Worker,
 } from '../worker/seam.ts';
 import { Chores } from './chores.ts';
@@ -47,7 +49,6 @@ export class Depot implements Worker {
     parts.fleet.onMember(({ name, change }) => change === 'joined' && this.#caches.noteBases(name));
   }
 
-  readonly start: Worker['start'] = (request) => this.#launches.start(request);
   readonly setTerms: Worker['setTerms'] = (change) => this.#fleet.setTerms(change);
   readonly setGate: Worker['setGate'] = (settings) => this.#fleet.setGate(settings);
   readonly stop: Worker['stop'] = (sandbox) => this.#fleet.stop(sandbox);
@@ -74,6 +75,11 @@ export class Depot implements Worker {
     this.#parts.couriers.close(new StockadeError('unavailable', 'The server is stopping', { hint: 'Try again.' }));
   }
 
+  start(request: StartRequest): Promise<Started> {
+    this.#chores.noteUse(request.image);
+    return this.#launches.start(request);
+  }
+
   recover(sandboxes: (SandboxSpec & { slot: string })[]): Promise<SandboxId[]> {
     for (const spec of sandboxes) this.paused.noteLife(spec);
     return this.#fleet.recover(sandboxes);
@@ -81,6 +87,7 @@ export class Depot implements Worker {
 
   setPools(pools: PoolSpec[]): Promise<void> {
     this.#caches.pools = pools;
+    for (const { image, size } of pools) if (size > 0) this.#chores.noteUse(image);
     return this.#fleet.setPools(pools);
   }
 

@@ -40,5 +40,6 @@ export interface DepotParts {
   above(): Above;
   /** A worker with less free gives up copies. */
   lowDiskBytes(): number;
+  uploadsBuiltIns(): boolean;
   log: Logger;
 }

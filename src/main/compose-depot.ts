@@ -65,6 +65,7 @@ export async function composeDepot({ fleet, config, store, secrets, log }: Depot
     ...{ fleet, parcels, log },
     couriers: new Couriers(),
     above: () => attached.above,
+    uploadsBuiltIns: () => config.current.cluster?.uploadBuiltIns === true,
     lowDiskBytes: () => 2 * config.current.host.reserve.diskBytes,
   });
   return {

@@ -88,6 +88,7 @@ export class TestCluster extends TestServer {
       ca: { certificateFile: 'ca.crt', keyFile: 'ca.key' },
       workerPort: this.workerPort,
       workerUrl: this.workerUrl,
+      uploadBuiltIns: false,
       ...this.wanted.cluster,
     };
     writeFileSync(this.configPath, stringify({ ...config, cluster }));

@@ -40,6 +40,7 @@ export class Release extends TestServer {
       },
       workers: { drainSeconds: 1, resources: { requests: { cpu: '100m', memory: '1Gi' }, limits: { memory: '6Gi' } } },
       ...values,
+      cluster: { uploadBuiltIns: false, ...values.cluster },
     };
   }
 
