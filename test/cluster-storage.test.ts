@@ -1,5 +1,6 @@
 import { readdirSync, writeFileSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, beforeEach, expect, test } from 'vitest';
+import { tolerating } from '../src/core/errors.ts';
 import { build } from './support/builds.ts';
 import { TestCluster } from './support/cluster.ts';
 import { auditOf, guestPids, output } from './support/fixtures.ts';
@@ -148,7 +149,7 @@ test('a session that ends because its sandbox has lost its processes leaves its 
   const { id } = await sessionOn(cluster, { template: 'app', command: sh('echo begun; sleep 600'), restarts: 0 });
   await untilPrinted(cluster, { id }, 'begun');
   const [first] = await disksInS3();
-  for (const pid of guestPids(cluster.workers[0])) process.kill(pid, 'SIGKILL');
+  for (const pid of guestPids(cluster.workers[0])) tolerating(['ESRCH'], () => process.kill(pid, 'SIGKILL'));
   await until(async () => (await clientOf(cluster).sessions.get(id)).state === 'ended', 'its end');
   expect(await disksInS3()).toMatchObject([{ id: first.id, isCurrent: true }]);
 });
