@@ -16,9 +16,16 @@ truncate --size 1M /run/disk && losetup --detach $(losetup --find --show /run/di
 END
   PATH=/dev:$PATH ${USER.home}/stockade/deploy/entrypoint serve </dev/null`;
 
-test("the Docker image's entrypoint hands cgroup v2's controllers down, and makes loop devices usable", async () => {
-  await asRoot(`modprobe loop && echo +cpu +memory +pids >/sys/fs/cgroup/cgroup.subtree_control && mkdir ${GROUP}`);
-  onTestFinished(async () => void (await asRoot(`find ${GROUP} -depth -type d -delete`)));
-  const start = `unshare --mount --pid --fork --mount-proc sh -c 'echo 0 >${GROUP}/cgroup.procs && exec unshare --cgroup sh -e'`;
-  expect(await asRoot(start, IN_CONTAINER)).toBe('cpu memory pids\nserve');
-});
+test.each([
+  ['a Docker container', 'unshare --cgroup'],
+  ["a pod, which sees all of its node's groups", ''],
+])(
+  "the image's entrypoint hands cgroup v2's controllers down, and makes loop devices usable, in %s",
+  async (_, enter) => {
+    await asRoot(`modprobe loop && echo +cpu +memory +pids >/sys/fs/cgroup/cgroup.subtree_control && mkdir ${GROUP}`);
+    onTestFinished(async () => void (await asRoot(`find ${GROUP} -depth -type d -delete`)));
+    const start = `unshare --mount --pid --fork --mount-proc sh -c 'echo 0 >${GROUP}/cgroup.procs && exec ${enter} sh -e'`;
+    expect(await asRoot(start, IN_CONTAINER)).toBe('cpu memory pids\nserve');
+    expect(await asRoot(`ls -d ${GROUP}/*/`)).toBe(`${GROUP}/main/\n${GROUP}/stockade/`);
+  },
+);
