@@ -73,7 +73,7 @@ describe('a layer', () => {
     await expect(shop.unpack(SCRATCH, whole.subarray(0, -1024))).rejects.toThrow('cut short');
     await expect(shop.unpack(SCRATCH, failing())).rejects.toThrow('The digest is wrong');
     expect(stored(shop.server).layers).toBe(before);
-    expect(shop.services.sandboxes.records()).toEqual([]);
+    expect([...shop.services.sandboxes.records()]).toEqual([]);
   });
 
   test('whose packing is stopped gives an error, not a shorter archive', async () => {
@@ -82,7 +82,7 @@ describe('a layer', () => {
     await chunks.next();
     stop.abort(new Error('Stopped'));
     await expect(buffer(chunks)).rejects.toThrow(/Stopped|ended/);
-    expect(shop.services.sandboxes.records()).toEqual([]);
+    expect([...shop.services.sandboxes.records()]).toEqual([]);
   });
 });
 
