@@ -25,11 +25,11 @@ export async function succeeds([program, ...args], options) {
 }
 
 /** Runs a server in `dir`, until this process ends or undoes what it has deferred. */
-export function startDaemon(dir, defer, command) {
+export function startDaemon(dir, defer, command, via = []) {
   const name = basename(command[0]);
   const log = openSync(`${dir}/${name}.log`, 'w');
   const options = { cwd: dir, env: { PATH: PACKAGE_PATH, HOME: dir, TMPDIR: dir }, stdio: ['ignore', log, log] };
-  const child = spawn('setpriv', ['--pdeathsig=KILL', ...command], options);
+  const child = spawn('setpriv', ['--pdeathsig=KILL', ...via, ...command], options);
   closeSync(log);
   const exited = once(child, 'exit');
   defer(() => child.kill('SIGKILL') && exited);

@@ -7,21 +7,16 @@ import { startDaemon, together, WEED } from './programs.ts';
 
 const [accessKey, secretKey] = ['test-id', 'made-up-s3-key'];
 const BUCKET = 'http://127.0.0.1:8333/bucket';
+/** Its sockets have fixed names there. Root's would be left in the way of the next user's SeaweedFS. */
+const WITH_OWN_TMP = ['unshare', '--mount', 'sh', '-c', 'mount -t tmpfs tmpfs /tmp && exec "$@"', 'sh'];
 
 async function startSeaweed(dir, defer) {
   mkdirSync(dir);
   const identities = [{ name: 'test', credentials: [{ accessKey, secretKey }], actions: ['Admin'] }];
   writeFileSync(`${dir}/s3.json`, JSON.stringify({ identities }));
   const flags = ['-ip=127.0.0.1', '-ip.bind=127.0.0.1', '-master.telemetry=false', '-master.volumeSizeLimitMB=1024'];
-  const weed = startDaemon(dir, defer, [
-    WEED,
-    'server',
-    '-dir=.',
-    '-volume.max=32',
-    '-s3',
-    '-s3.config=s3.json',
-    ...flags,
-  ]);
+  const command = [WEED, 'server', '-dir=.', '-volume.max=32', '-s3', '-s3.config=s3.json', ...flags];
+  const weed = startDaemon(dir, defer, command, WITH_OWN_TMP);
   const client = new AwsClient({ accessKeyId: accessKey, secretAccessKey: secretKey, service: 's3', retries: 0 });
   await weed.waitUntil(async () => (await client.fetch(BUCKET, { method: 'PUT' })).ok);
 }
