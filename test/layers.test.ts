@@ -16,6 +16,7 @@ async function layerOf(under, script) {
   return bench.commit();
 }
 
+const leftSandboxes = ({ sandboxes } = shop.services) => [...sandboxes.records(sandboxes.all(), () => true)];
 const filesOf = async (image) => (await shop.open(image)).sh(`cd /data; ${FINGERPRINT}`);
 
 describe('a layer', () => {
@@ -73,7 +74,7 @@ describe('a layer', () => {
     await expect(shop.unpack(SCRATCH, whole.subarray(0, -1024))).rejects.toThrow('cut short');
     await expect(shop.unpack(SCRATCH, failing())).rejects.toThrow('The digest is wrong');
     expect(stored(shop.server).layers).toBe(before);
-    expect([...shop.services.sandboxes.records()]).toEqual([]);
+    expect(leftSandboxes()).toEqual([]);
   });
 
   test('whose packing is stopped gives an error, not a shorter archive', async () => {
@@ -82,7 +83,7 @@ describe('a layer', () => {
     await chunks.next();
     stop.abort(new Error('Stopped'));
     await expect(buffer(chunks)).rejects.toThrow(/Stopped|ended/);
-    expect([...shop.services.sandboxes.records()]).toEqual([]);
+    expect(leftSandboxes()).toEqual([]);
   });
 });
 

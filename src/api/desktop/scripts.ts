@@ -8,11 +8,14 @@ const { vnc, liveView } = SERVICE_PORTS;
 const REQUIRE_DESKTOP = `command -v desktop-wait >/dev/null || exit ${STATUS.noDesktop}
 hasDisplay() { xdotool getdisplaygeometry >/dev/null 2>&1; }`;
 
-/** Takes the screen's size and its DPI. It starts what the SDK would, and takes over whatever of that is running. */
+/**
+ * Takes the screen's size and its DPI. It starts what the SDK would, and takes over whatever of that is running.
+ * The wait leaves an `xprop` behind, which must not hold the lock.
+ */
 export const START = `${REQUIRE_DESKTOP}
 exec 9>"/tmp/.desktop-start-$UID" && flock 9
 log=/tmp/desktop-$UID.log
-start() { setsid -f "\${@:2}" >"$log" 2>&1 9>&-; desktop-wait $1 || { tail -n 5 "$log" >&2; exit 1; }; }
+start() { setsid -f "\${@:2}" >"$log" 2>&1 9>&-; desktop-wait $1 9>&- || { tail -n 5 "$log" >&2; exit 1; }; }
 hasDisplay || start display Xvfb "$DISPLAY" -ac -screen 0 "$1x24" -dpi "$2" -nolisten tcp -nolisten unix
 pgrep -x xfce4-session >/dev/null || start session startxfce4`;
 

@@ -135,8 +135,11 @@ describe("the SDK's desktop", () => {
     expect(await sizeOf(canvas)).toEqual([1280, 800]);
     await soon(async () => (await examine(await page.screenshot(), [320, 280])).colour).toEqual(WHITE);
     await canvas.click();
-    for (const key of ['Control+a', 'o', 'k', 'Control+s']) await page.keyboard.press(key);
-    await soon(saved).toBe('ok');
+    // The editor may handle the click after the first keys, which drops the selection.
+    await soon(async () => {
+      for (const key of ['Control+a', 'o', 'k', 'Control+s']) await page.keyboard.press(key, { delay: 100 });
+      return saved();
+    }).toBe('ok');
   });
 
   test('a stream that hangs is stopped, the next shows one window, and a drag moves that', async () => {

@@ -40,5 +40,7 @@ test("a page is shown in the sandbox's browser, whole if that is asked, and a fa
 test('the desktop is started for its first screenshot, and has a link', async () => {
   const { call } = await hostOf('desktop');
   expect(sizeOf(await call('screenshot'))).toEqual(['image/png', 1024, 768]);
+  const command = 'flock --nonblock /tmp/.desktop-start-$UID echo free';
+  expect((await call('run_command', { command })).text).toContain('free');
   expect((await call('preview', { port: 6080 })).text).toMatch(/^http:\/\/6080-/);
 });
