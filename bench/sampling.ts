@@ -1,3 +1,4 @@
+import { allOver } from '../src/core/all-over.ts';
 import type { Row } from './report.ts';
 
 /** Takes one sample or several, in milliseconds. What it does outside its own timing is free. */
@@ -17,10 +18,8 @@ export async function timed(task: () => Promise<unknown>): Promise<number> {
 }
 
 /** Like `Promise.all`, but leaves nothing in flight when it fails. */
-export async function atOnce<T>(count: number, task: () => Promise<T>): Promise<T[]> {
-  const tasks = Array.from({ length: count }, task);
-  await Promise.allSettled(tasks);
-  return Promise.all(tasks);
+export function atOnce<T>(count: number, task: () => Promise<T>): Promise<T[]> {
+  return allOver(Array.from({ length: count }, task));
 }
 
 /** The sides take turns, and take turns to go first, so that the host's noise falls on all alike. */

@@ -1,10 +1,11 @@
 import { mkdtempSync } from 'node:fs';
+import { allOver } from '../../../src/core/all-over.ts';
 import { removeAtEnd } from '../../support/machine/machine.ts';
 import { until } from '../../support/server.ts';
 import { startControlPlane } from './control-plane.ts';
 import { makeNetwork, NODES } from './network.ts';
 import { makePauseImage, startNode } from './nodes.ts';
-import { KUBERNETES, succeeds, together } from './programs.ts';
+import { KUBERNETES, succeeds } from './programs.ts';
 
 /**
  * Gives a real cluster of two nodes, which have the image, and the result of `meanwhile`, which gets a scratch directory.
@@ -16,7 +17,7 @@ export async function startKubernetes(defer, meanwhile) {
   defer(removeAtEnd(dir));
   defer(makeNetwork());
   const pause = await makePauseImage(dir);
-  const [other, client, ...nodes] = await together([
+  const [other, client, ...nodes] = await allOver([
     meanwhile(dir),
     startControlPlane(dir, defer),
     ...NODES.map((number) => startNode(dir, number, pause, defer)),

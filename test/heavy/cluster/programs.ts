@@ -11,12 +11,6 @@ export const WEED = '/var/cache/stockade-test/seaweedfs/bin/weed';
 export const IMAGE_ARCHIVE = '/var/cache/stockade-test/image.tar';
 export const IMAGE = { repository: 'localhost/stockade', tag: 'test' };
 
-/** Like `Promise.all`, but leaves nothing in flight when it fails. */
-export async function together(tasks) {
-  await Promise.allSettled(tasks);
-  return Promise.all(tasks);
-}
-
 /** Gives the output of a program, which must succeed. */
 export async function succeeds([program, ...args], options) {
   const { status, stdout, stderr } = await run(program, args, options);

@@ -1,9 +1,10 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { AwsClient } from 'aws4fetch';
+import { allOver } from '../../../src/core/all-over.ts';
 import { removeAtEnd } from '../../support/machine/machine.ts';
 import { startPostgres } from '../../support/postgres.ts';
 import { LOOPBACK_ALIAS } from './network.ts';
-import { startDaemon, together, WEED } from './programs.ts';
+import { startDaemon, WEED } from './programs.ts';
 
 const [accessKey, secretKey] = ['test-id', 'made-up-s3-key'];
 const BUCKET = 'http://127.0.0.1:8333/bucket';
@@ -23,7 +24,7 @@ async function startSeaweed(dir, defer) {
 
 /** What a user brings: PostgreSQL and S3. Their addresses are as pods reach them. */
 export async function startStorage(dir, defer) {
-  const [postgres] = await together([
+  const [postgres] = await allOver([
     startPostgres().then((server) => {
       defer(removeAtEnd(server.directory));
       defer(server.stop);
